@@ -1,0 +1,43 @@
+"""What probreg raises or warns about the user's input."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class ProbregError(ValueError):
+    """Input that probreg can't use. The message names the cause and the way out."""
+
+
+class ProbregWarning(UserWarning):
+    """Something about the data or the fit that changes how the result should be read."""
+
+
+def warn(message: str) -> None:
+    """Raise a `ProbregWarning` that points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "functools"
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ProbregWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items with commas, counting those past the first `most`."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A sentence offering the nearest known name, or else listing the known names."""
+    by_folded = {str(each).strip().casefold(): each for each in known}
+    close = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from: {listing(by_folded.values(), 20)}."
