@@ -54,7 +54,7 @@ def test_cars_are_indexed_by_name():
 
 def test_the_added_dates_put_no_workday_on_a_weekend():
     days = datasets.load("electricity")
-    assert days.loc[days["date"].dt.dayofweek >= 5, "workday"].sum() == 0
+    assert days.loc[days["date"].dt.day_of_week >= 5, "workday"].sum() == 0
 
 
 def test_an_unknown_name_gets_the_nearest_one():

@@ -1,0 +1,93 @@
+"""Workbooks, and the formats that store each column's type."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from probreg.errors import ProbregError, listing, suggestion
+from probreg.tables.header import SEARCHED_ROWS, Row, find_header, require_header
+from probreg.tables.names import column_names
+from probreg.tables.options import Options, option
+
+WORKBOOK_FORMATS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TYPED_FORMATS: dict[str, Callable[[Path], pd.DataFrame]] = {
+    ".parquet": pd.read_parquet,
+    ".pq": pd.read_parquet,
+    ".dta": pd.read_stata,
+}
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise ProbregError(
+            f"This can't be read as a {path.suffix} file ({cause}). "
+            "Export it again, or correct its extension."
+        ) from error
+
+
+def read_typed(path: Path, options: Options) -> pd.DataFrame:
+    """A Parquet or Stata file, whose types are taken at their word."""
+    with _opening(path):
+        table = TYPED_FORMATS[path.suffix.lower()](path)
+    table.columns = column_names([str(name) for name in table], options)
+    missing = pd.Series(["", *options.missing])  # Stata's missing text is empty text.
+    missing_numbers = pd.to_numeric(missing, errors="coerce").dropna()
+    for name in table:
+        column = table[name]
+        kind = pd.api.types.infer_dtype(column)
+        if kind == "date":
+            column = pd.to_datetime(column)
+        elif kind == "decimal":
+            column = column.astype(float)
+        if kind in ("string", "categorical"):
+            column = column.mask(column.isin(missing))
+        elif column.dtype.kind in "iuf" and len(missing_numbers):
+            column = column.mask(column.isin(missing_numbers))
+        table[name] = column.astype("str") if name in options.text else column
+    return table
+
+
+def read_workbook(path: Path, options: Options) -> pd.DataFrame:
+    """The cells below the header of the sheet that holds the table."""
+    with _opening(path):
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    headers = {name: find_header(_first_rows(sheets[name]), options) for name in sheets}
+    chosen = _choose_sheet(headers, options)
+    header = require_header(headers[chosen], options)
+    body = sheets[chosen].iloc[header.line :]
+    body = body.mask(body.eq("")).dropna(how="all")
+    body = body.iloc[: max(len(body) - (options.skip_footer or 0), 0)].reset_index(drop=True)
+    return body.set_axis(column_names(header.cells, options), axis="columns")
+
+
+def _first_rows(sheet: pd.DataFrame) -> list[Row]:
+    cells = sheet.head(SEARCHED_ROWS).fillna("").to_numpy()
+    return [Row([str(cell) for cell in row], line, line) for line, row in enumerate(cells, 1)]
+
+
+def _choose_sheet(headers: dict[str, Row | None], options: Options) -> str:
+    names = list(headers)
+    if options.sheet is not None:
+        by_position = {str(position): name for position, name in enumerate(names, 1)}
+        name = str(options.sheet)
+        if name not in names and name not in by_position:
+            raise ProbregError(f"There is no sheet {options.sheet!r}. {suggestion(name, names)}")
+        return name if name in names else by_position[name]
+    counts = {name: header.count_named(options) for name, header in headers.items() if header}
+    best = [name for name, count in counts.items() if count == max(counts.values())] or names[:1]
+    if len(best) > 1:
+        raise ProbregError(
+            f"The table could be on any of the sheets {listing(map(repr, best))}. "
+            f"Choose one, as in {option('sheet', best[0])}."
+        )
+    return best[0]
