@@ -1,0 +1,1 @@
+"""probreg timed beside its peers. Run `python -m benchmarks --help`."""

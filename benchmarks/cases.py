@@ -1,0 +1,113 @@
+"""Every benchmark. To add one, add an entry to `CASES`."""
+
+from functools import partial
+
+from benchmarks import tables
+from benchmarks.case import Case, Contender, Target
+from benchmarks.targets import ceiling, ess_ratio, extra_memory_ratio, speed_ratio
+
+SAMPLE = Contender("probreg", "with_probreg.sample")
+MLE = Contender("probreg", "with_probreg.mle")
+REPORT = Contender("probreg", "with_probreg.report")
+SAMPLERS = (
+    SAMPLE,
+    Contender("NumPyro", "with_numpyro.sample"),
+    Contender("Bambi + nutpie", "with_bambi.sample", in_peer_environment=True),
+)
+KIDIQ = (partial(tables.bundled, "kidiq"), "kid_score ~ mom_hs * mom_iq")
+
+
+def sum_of_columns(p: int) -> str:
+    """Spelt out, since the peers' formulas have no `.`."""
+    return "y ~ " + " + ".join(f"x{j}" for j in range(p))
+
+
+def generated(
+    title: str,
+    n: int,
+    p: int,
+    contenders: tuple[Contender, ...],
+    *targets: Target,
+    nonzero: int | None = None,
+    prior: str | None = None,
+    family: str = "gaussian",
+) -> Case:
+    """A case on simulated data, whose noise has heavy tails unless the family is Gaussian."""
+    table = partial(tables.simulated, n, p, nonzero or p, heavy_tails=family != "gaussian")
+    formula = sum_of_columns(p) if len(contenders) > 1 else "y ~ ."
+    title = f"{title}, {n:,}×{p:,}" + (f", {nonzero} nonzero" if nonzero else "")
+    return Case(title, table, formula, contenders, targets, prior, family)
+
+
+CASES = {
+    "small": Case(
+        "kidiq interaction, 434×3", *KIDIQ, SAMPLERS, (ess_ratio(80), ess_ratio(800, repeat=True))
+    ),
+    "correlated": Case(
+        "Diamonds, 5,000×24", tables.diamonds, sum_of_columns(24), SAMPLERS, (ess_ratio(3000),)
+    ),
+    "tall": generated("Default prior", 100_000, 20, SAMPLERS, ess_ratio(1000)),
+    "lasso-diabetes": Case(
+        "Lasso(), diabetes, 442×10",
+        partial(tables.bundled, "diabetes"),
+        "target ~ age + sex + bmi + bp + s1 + s2 + s3 + s4 + s5 + s6",
+        SAMPLERS,
+        (ess_ratio(40),),
+        prior="Lasso",
+    ),
+    "lasso": generated("Lasso()", 1000, 100, SAMPLERS, ess_ratio(12), nonzero=10, prior="Lasso"),
+    "horseshoe": generated(
+        "Horseshoe()",
+        100,
+        500,
+        SAMPLERS,
+        ess_ratio(5),
+        ceiling("largest R-hat", "r_hat", 1.01),
+        nonzero=8,
+        prior="Horseshoe",
+    ),
+    "student-t": generated("Student-t", 20_000, 20, SAMPLERS, ess_ratio(10), family="student_t"),
+    "million": generated(
+        "4,000 draws against a point fit",
+        1_000_000,
+        50,
+        (SAMPLE, Contender("statsmodels OLS", "with_statsmodels.ols")),
+        speed_ratio(4),
+        extra_memory_ratio(1.5),
+    ),
+    "lad": generated(
+        "Least absolute deviations",
+        100_000,
+        20,
+        (MLE, Contender("statsmodels QuantReg", "with_statsmodels.median_regression")),
+        speed_ratio(),
+        family="laplace",
+    ),
+    "lad-million": generated("Least absolute deviations", 1_000_000, 20, (MLE,), family="laplace"),
+    **{
+        f"{prior.lower()}-{shape}": generated(
+            f"{prior}()", n, p, (SAMPLE,), nonzero=10, prior=prior
+        )
+        for shape, n, p in (("wide", 200, 5000), ("tall", 100_000, 200))
+        for prior in ("Ridge", "Lasso", "Horseshoe")
+    },
+    "report": Case("Report of two fits, kidiq", *KIDIQ, (REPORT,)),
+    "report-million": generated("Report of two fits", 1_000_000, 20, (REPORT,)),
+    "predict": generated(
+        "Posterior prediction with intervals",
+        1_000_000,
+        20,
+        (Contender("probreg", "with_probreg.predict"),),
+        ceiling("peak memory, MB", "peak_memory", 1000),
+    ),
+    "command": Case(
+        "A whole program on kidiq.csv",
+        *KIDIQ,
+        (
+            Contender("probreg", "commands.probreg_fit"),
+            Contender("NumPyro", "commands.numpyro_script"),
+            Contender("Bambi + nutpie", "commands.bambi_script", in_peer_environment=True),
+        ),
+        (speed_ratio(),),
+    ),
+}

@@ -1,0 +1,35 @@
+"""Whole programs, from a CSV file to a printed summary, imports and all."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import pandas as pd
+
+from benchmarks.case import Case
+
+
+def _command(words: list[str], case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    text = table.to_csv(index=False)
+
+    def run() -> None:
+        with NamedTemporaryFile("w", suffix=".csv") as file:
+            file.write(text)
+            file.flush()
+            subprocess.run([*words, file.name, case.formula], check=True)
+
+    return run
+
+
+def probreg_fit(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    return _command([str(Path(sys.executable).with_name("probreg")), "fit"], case, table)
+
+
+def numpyro_script(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    return _command([sys.executable, "-m", f"{__package__}.with_numpyro"], case, table)
+
+
+def bambi_script(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    return _command([sys.executable, "-m", f"{__package__}.with_bambi"], case, table)

@@ -1,0 +1,57 @@
+"""probreg, through its public interface."""
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+import probreg as pr
+from benchmarks.case import Case
+from benchmarks.contenders import Sampled
+
+# probreg loads these on first use, which would put imports on the clock.
+LOADED_LAZILY = (
+    *("probreg.model", "jax", "numpyro", "xarray", "arviz_stats"),
+    *("scipy.linalg", "scipy.optimize", "scipy.sparse", "scipy.special", "scipy.stats"),
+)
+for module in LOADED_LAZILY:
+    importlib.import_module(module)
+
+
+def _model(case: Case, table: pd.DataFrame) -> Any:
+    prior = getattr(pr, case.prior)() if case.prior else None
+    return pr.Model(case.formula, table, prior=prior, family=case.family)
+
+
+def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
+    def run() -> Sampled:
+        fit = _model(case, table).sample(seed=0)
+        draws = {name: values.to_numpy() for name, values in fit.draws.items()}
+        return Sampled(draws, getattr(fit, "divergences", None))
+
+    return run
+
+
+def mle(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    return lambda: _model(case, table).mle().coef
+
+
+def report(case: Case, table: pd.DataFrame) -> Callable[[], None]:
+    for plotting in ("arviz_plots", "matplotlib.pyplot", "probreg.reporting"):
+        importlib.import_module(plotting)
+    model = _model(case, table)
+    fits = {"OLS": model.mle(), "Bayes": model.sample(seed=0)}
+
+    def run() -> None:
+        with TemporaryDirectory() as folder:
+            pr.report(fits, Path(folder) / "report.html")
+
+    return run
+
+
+def predict(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    fit = _model(case, table.head(10_000)).sample(seed=0)
+    return lambda: fit.predict(table, kind="observation")
