@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TextIO
 
 import pandas as pd
 
@@ -59,7 +59,7 @@ def read_delimited(path: Path, options: Options) -> tuple[pd.DataFrame, str | No
         raise ProbregError(f"The compressed file is damaged ({error}).") from error
 
 
-def _open(path: Path, options: Options) -> IO[str]:
+def _open(path: Path, options: Options) -> TextIO:
     try:
         encoding = codecs.lookup(options.encoding).name
         encoding = "utf-8-sig" if encoding == "utf-8" else encoding
@@ -72,7 +72,7 @@ def _open(path: Path, options: Options) -> IO[str]:
         ) from error
 
 
-def _first_lines(file: IO[str], options: Options) -> list[str]:
+def _first_lines(file: TextIO, options: Options) -> list[str]:
     """Enough lines to find the layout in; fewer of them when the table is very wide."""
     lines = list(islice(file, (options.header or 0) + _FEWEST_LINES))
     return lines + file.readlines(_SAMPLED_CHARACTERS)[: SEARCHED_ROWS - _FEWEST_LINES]
@@ -207,7 +207,7 @@ class _Body:
                     yield row
 
     @contextmanager
-    def lines(self) -> Iterator[IO[str]]:
+    def lines(self) -> Iterator[TextIO]:
         above = self.layout.header.last_line
         with _open(self.path, self.options) as file:
             for _ in range(above):
@@ -230,6 +230,9 @@ class _Body:
             settings = {"names": kept, "usecols": kept, "index_col": False} | settings
         with self.lines() as lines, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            plain = self.layout.header.last_line == 1 and lines.newlines in ("\n", "\r\n")
+            if plain and not self.footer_line:  # pandas is twice as fast given the path.
+                return pd.read_csv(self.path, skiprows=1, encoding=lines.encoding, **settings)
             return pd.read_csv(lines, **settings)
 
     def is_rectangular(self) -> bool:
