@@ -1,0 +1,241 @@
+"""A formula's outcome, terms and offsets. formulaic expands its algebra over placeholders."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode
+
+from probreg import limits
+from probreg.design.calls import CallReader, call, is_basis
+from probreg.design.columns import LABELLED, Kind, no_such_column
+from probreg.design.expressions import Call, Column, Constant, Expression, Variable, blaming
+from probreg.design.tokens import Token, nesting, tokenise
+from probreg.errors import ProbregError
+
+Term = tuple[Variable, ...]
+_ALGEBRA = {*"+-*/:^().", "**", "%in%"}
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula. Parsing `text` against `mentioned` and `weights` gives it again."""
+
+    text: str
+    outcome: Variable
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...]
+    intercept: bool
+    weights: str | None
+    mentioned: dict[str, Kind]
+
+    @cached_property
+    def predictors(self) -> tuple[Variable, ...]:
+        """The distinct variables of the terms."""
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @cached_property
+    def inputs(self) -> dict[str, Kind]:
+        """The columns that a prediction needs."""
+        variables = (*self.predictors, *self.offsets)
+        return {name: self.mentioned[name] for each in variables for name in each.columns}
+
+    @cached_property
+    def used(self) -> dict[str, Kind]:
+        """The columns that a fit needs."""
+        names = [*self.outcome.columns, *self.inputs, *filter(None, [self.weights])]
+        return {name: self.mentioned[name] for name in names}
+
+
+def is_factor(variable: Variable) -> bool:
+    return variable.expression.kind == "category"
+
+
+def parse(
+    text: str, columns: Mapping[str, Any], kind_of: Callable[[Any], Kind], weights: str | None
+) -> Formula:
+    """Parse `text` against a table's columns. `kind_of` sees only those that it mentions."""
+    tokens = tokenise(text)
+    tildes = [position for position, token in enumerate(tokens) if token.text == "~"]
+    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
+        raise ProbregError(
+            f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
+        )
+    reader = _Reader(text, columns, kind_of)
+    outcome = reader.outcome(tokens[: tildes[0]])
+    if weights is not None and reader.column(weights).kind not in ("number", "logical"):
+        raise ProbregError(f"The weights {weights!r} must be numbers. Convert that column.")
+    algebra = " ".join(reader.algebra(tokens[tildes[0] + 1 :]))
+
+    others = []
+    if "." in algebra:
+        spoken_for = {weights, *outcome.columns}
+        spoken_for.update(name for each in reader.offsets.values() for name in each.columns)
+        others = [reader.other(name) for name in columns if name not in spoken_for]
+    expanded = _expand(algebra, others, text)
+
+    terms, offsets = [], []
+    for names in filter(None, expanded):
+        if reader.offsets.keys().isdisjoint(names):
+            terms.append(tuple(map(reader.predictor, names)))
+        elif len(names) == 1:
+            offsets.append(reader.offsets[names[0]])
+        else:
+            raise ProbregError(f"An offset can't be part of an interaction, in {text!r}.")
+    if len(offsets) < len(reader.offsets):
+        raise ProbregError("An offset can't be removed with -. Write + offset(-x) to subtract x.")
+    if any(len(term) == 1 and term[0].label == outcome.label for term in terms):
+        raise ProbregError(f"The outcome {outcome.label!r} is also a predictor. Remove it there.")
+    if not terms and () not in expanded:
+        raise ProbregError(f"{text!r} has no coefficients. Add a predictor or an intercept.")
+    mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
+    return Formula(text, outcome, tuple(terms), tuple(offsets), () in expanded, weights, mentioned)
+
+
+class _Reader:
+    """Replaces each name or call by a placeholder, and remembers what it stood for."""
+
+    def __init__(self, text: str, columns: Mapping[str, Any], kind_of: Callable) -> None:
+        self._text, self._columns, self._kind_of = text, columns, kind_of
+        self._calls = CallReader(columns, self.column)
+        self._placeholders: dict[str, str] = {}
+        self._variables: dict[str, Variable | str] = {}
+        self._predictors: dict[str, Variable] = {}
+        self.kinds: dict[str, Kind] = {}
+        self.offsets: dict[str, Variable] = {}
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            raise no_such_column(name, self._columns)
+        if name not in self.kinds:
+            self.kinds[name] = self._kind_of(self._columns[name])
+        return Column(name, self.kinds[name])
+
+    def outcome(self, tokens: list[Token]) -> Variable:
+        return _numeric(self._variable(tokens), "outcome")
+
+    def other(self, name: str) -> str:
+        """A column's placeholder. It is looked at only if it stays among the terms."""
+        return self._placeholder(f"`{name}`", name)
+
+    def predictor(self, placeholder: str) -> Variable:
+        if placeholder not in self._predictors:
+            found = self._variables[placeholder]
+            if isinstance(found, str):
+                found = Variable(
+                    "`Intercept`" if found == "Intercept" else found, self.column(found)
+                )
+            self._predictors[placeholder] = Variable(found.label, _encoded(found.expression))
+        return self._predictors[placeholder]
+
+    def algebra(self, tokens: list[Token]) -> Iterator[str]:
+        depths, position = nesting(tokens), 0
+        while position < len(tokens):
+            token, end = tokens[position], position + 1
+            if token.name is None:
+                yield self._operator(token, tokens[position - 1].text if position else "")
+            elif end < len(tokens) and tokens[end].text == "(":
+                end = depths.index(depths[position], end) + 1
+                yield self._call(tokens[position:end])
+            else:
+                self.column(token.name)
+                yield self.other(token.name)
+            position = end
+
+    def _operator(self, token: Token, previous: str) -> str:
+        is_power = previous in ("^", "**") and token.text.isdigit() and len(token.text) < 3
+        if is_power or token.text in _ALGEBRA or token.text in ("0", "1"):
+            return token.text
+        hint = {
+            "number": "Arithmetic goes inside I(...), as in I(2 * x).",
+            "string": "A name with spaces or symbols goes in backticks.",
+        }.get(token.kind, "Terms are joined by + - * / : and ^; arithmetic goes inside I(...).")
+        if token.text in ("|", "||"):
+            hint = "Group-level terms aren't supported; use factor(group) with a shrinkage prior."
+        raise ProbregError(f"Unexpected {token.text} in {self._text!r}. {hint}")
+
+    def _call(self, tokens: list[Token]) -> str:
+        if tokens[0].text != "offset":
+            variable = self._variable(tokens)
+            return self._placeholder(variable.expression.key, variable)
+        variable = _numeric(self._variable(tokens, skip=1), "offset")
+        placeholder = self._placeholder(f"offset({variable.expression.key})", variable)
+        self.offsets[placeholder] = variable
+        return placeholder
+
+    def _variable(self, tokens: list[Token], skip: int = 0) -> Variable:
+        if len(tokens) == 1 and tokens[0].name:
+            return Variable(tokens[0].name, self.column(tokens[0].name))
+        label = self._text[tokens[0].start : tokens[-1].end]
+        with blaming(label):
+            expression = self._calls.read(tokens[skip:])
+            if isinstance(expression, Constant):
+                raise ProbregError("it uses no column")
+        return Variable(label, expression)
+
+    def _placeholder(self, key: str, variable: Variable | str) -> str:
+        placeholder = self._placeholders.setdefault(key, f"v{len(self._placeholders)}")
+        self._variables.setdefault(placeholder, variable)
+        return placeholder
+
+
+def _numeric(variable: Variable, role: str) -> Variable:
+    if variable.expression.kind in LABELLED or is_basis(variable.expression):
+        raise ProbregError(
+            f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
+            f"as.numeric({variable.label}) converts it or names the value that isn't a number."
+        )
+    return variable
+
+
+def _encoded(expression: Expression) -> Expression:
+    """Text and logical predictors are factors."""
+    already = isinstance(expression, Call) and expression.function == "factor"
+    if expression.kind in (*LABELLED, "logical") and not already:
+        return call("factor", expression, asked=False)
+    return expression
+
+
+def _expand(algebra: str, others: list[str], text: str) -> list[tuple[str, ...]]:
+    """The terms as tuples of placeholders, lowest degree first. The intercept is empty."""
+    context = {"__formulaic_variables_available__": others, "__formulaic_variables_used_lhs__": []}
+    parser = DefaultFormulaParser()
+    try:
+        _most_terms(parser.get_ast(algebra, context=context), len(others))
+        terms = parser.get_terms(algebra, context=context).root
+    except (FormulaicError, StopIteration, TypeError, AttributeError):
+        raise ProbregError(
+            f"Can't read the terms of {text!r}: an operator or a term is missing or misplaced."
+        ) from None
+    found = [tuple(each.expr for each in term.factors if each.expr != "1") for term in terms]
+    if any(name[0] != "v" for term in found for name in term):
+        raise ProbregError(f"A number stands as a term in {text!r}. Put arithmetic in I(...).")
+    return sorted(dict.fromkeys(found), key=len)
+
+
+def _most_terms(tree: Any, others: int) -> None:
+    """Bound the work of expanding the tree, without recursing down a long sum."""
+    nodes = [tree]
+    for node in nodes:
+        nodes.extend(node.args if isinstance(node, ASTNode) else ())
+    most: dict[int, int] = {}
+    for node in reversed(nodes):
+        sizes = [most[id(each)] for each in getattr(node, "args", ())]
+        match node.operator.symbol if isinstance(node, ASTNode) else None:
+            case None:
+                size = 1
+            case ".":
+                size = others
+            case ":":
+                size = sizes[0] * sizes[1]
+            case "*":
+                size = sizes[0] * sizes[1] + sum(sizes)
+            case "^" | "**":
+                size = max(sizes[0], 1) ** int(node.args[1].token)
+            case _:
+                size = sum(sizes)
+        most[id(node)] = size = min(size, 10**15)
+        limits.require(size, limits.FORMULA_TERMS, "products to expand", "Use fewer interactions.")

@@ -1,0 +1,107 @@
+"""The pass over the rows that reduces them, and notes their ranges and what was left out."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg import limits
+from probreg.design.columns import LABELLED, Rows, Screened
+from probreg.design.encoding import CodedTerm, Encoder
+from probreg.design.formula import is_factor
+from probreg.design.reduction import Partial, Reduction, reduction_blocks
+from probreg.design.sources import merge_present
+from probreg.errors import ProbregError
+from probreg.parallel import thread_map
+
+_LARGE_FACTOR = 30  # levels
+
+
+class Scan(NamedTuple):
+    """The result of the pass over some partitions."""
+
+    partial: Partial | None
+    ranges: dict[str, tuple[float, float]]
+    reasons: Counter[str]
+    rows: int
+
+    @classmethod
+    def of(cls, encoder: Encoder, part: Screened) -> "Scan":
+        rows, ranges = part.rows, {}
+        for name, kind in encoder.formula.inputs.items():
+            if len(rows) and kind not in LABELLED:
+                ranges[name] = float(rows.columns[name].min()), float(rows.columns[name].max())
+        return cls(reduce_rows(encoder, rows), ranges, part.reasons, len(part.kept))
+
+    def merge(self, other: "Scan") -> "Scan":
+        ranges = self.ranges | other.ranges
+        for name, (low, high) in self.ranges.items():
+            ranges[name] = min(low, ranges[name][0]), max(high, ranges[name][1])
+        merged = merge_present(Partial.merge, self.partial, other.partial)
+        return Scan(merged, ranges, self.reasons + other.reasons, self.rows + other.rows)
+
+
+def _grouping(encoder: Encoder) -> CodedTerm | None:
+    """The main effect of the largest factor, if it is worth centring within its levels."""
+    main = [
+        each for each in encoder.terms if len(each.variables) == 1 and is_factor(each.variables[0])
+    ]
+    largest = max(main, key=lambda term: term.width, default=None)
+    return largest if largest and largest.width >= _LARGE_FACTOR else None
+
+
+def reduce_rows(encoder: Encoder, rows: Rows) -> Partial | None:
+    if not len(rows):
+        return None
+    _require_room(encoder, len(rows))
+    group = _grouping(encoder)
+    terms = tuple(term for term in encoder.terms if term is not group)
+    width = sum(term.width for term in terms) + 1
+
+    def reduce_block(which: slice) -> Partial:
+        block = rows.take(which)
+        A = np.empty((len(block), width), order="F")
+        encoder.fill(A, block, terms)
+        A[:, -1] = encoder.outcome(block) - encoder.offset(block)
+        weights = encoder.weights(block) if encoder.formula.weights else None
+        if group is None:
+            return Partial.of(A, weights)
+        levels = group.variables[0].values(block, encoder.states)
+        return Partial.of(A, weights, levels.codes, len(levels.categories))
+
+    return reduce(Partial.merge, thread_map(reduce_block, reduction_blocks(len(rows), width)))
+
+
+def finish(encoder: Encoder, partial: Partial) -> Reduction:
+    _require_room(encoder, partial.n)
+    formula, group = encoder.formula, _grouping(encoder)
+    first = int(formula.intercept)
+    dummies = (
+        slice(group.columns.start - first, group.columns.stop - first) if group else slice(0, 0)
+    )
+    reduction = partial.finish(formula.intercept, dummies)
+    _require_sane_magnitudes(reduction, [*encoder.names[first:], formula.outcome.label])
+    return replace(reduction, R=reduction.R * ~reduction.constant)
+
+
+def _require_room(encoder: Encoder, rows: int) -> None:
+    if encoder.terms:
+        width = len(encoder.names)
+        widest = max(encoder.terms, key=lambda term: term.width)
+        way_out = f"The widest term is {widest.label!r}, with {widest.width:,} columns. Use fewer."
+        limits.require(
+            min(rows, width) * width, limits.REDUCED_CELLS, "cells in the reduced design", way_out
+        )
+
+
+def _require_sane_magnitudes(reduction: Reduction, names: list[str]) -> None:
+    """Squares of the columns, and of their ratios, must stay within float64."""
+    size = np.maximum(np.abs(reduction.R).max(axis=0), np.abs(reduction.mean))
+    sane = (size == 0) | ((1 / limits.MAGNITUDE < size) & (size < limits.MAGNITUDE))
+    if not sane.all():
+        raise ProbregError(
+            f"{names[sane.argmin()]!r} has values outside the magnitudes {1 / limits.MAGNITUDE:g} "
+            f"to {limits.MAGNITUDE:g} (allowing for weights). Correct them, or change its units."
+        )

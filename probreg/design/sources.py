@@ -1,0 +1,118 @@
+"""Where the rows live: in memory, or in the partitions of a Dask frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from probreg.design.columns import Rows, Screened, as_categories, screen
+from probreg.design.formula import Formula
+
+SAMPLE_ROWS = 20_000
+_FAN_IN = 8
+
+Summarise = Callable[[Screened], Any]
+Merge = Callable[[Any, Any], Any]
+
+
+class Source(Protocol):
+    def survey(self, summarise: Summarise, merge: Merge) -> Any:
+        """One pass: merge the summaries of all partitions. A summary of None is passed over."""
+
+    @property
+    def rows(self) -> Rows:
+        """The rows used, or a random sample of them if they aren't in memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """Rows that may be views of `owner`, which pandas protects while it is held."""
+
+    screened: Screened
+    owner: pd.DataFrame | None = None
+
+    def survey(self, summarise: Summarise, merge: Merge) -> Any:
+        return summarise(self.screened)
+
+    @property
+    def rows(self) -> Rows:
+        return self.screened.rows
+
+
+def is_dask(table: Any) -> bool:
+    return type(table).__module__.startswith("dask") and hasattr(table, "columns")
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    frame: Any
+    formula: Formula
+
+    def _partitions(self) -> list[Any]:
+        used = [label for label in self.frame.columns if str(label) in self.formula.used]
+        return self.frame[used].to_delayed()
+
+    def survey(self, summarise: Summarise, merge: Merge) -> Any:
+        from dask import delayed
+
+        task = delayed(partial(_summarise, summarise, self.formula.used, self.formula.weights))
+        return _merge_as_tree([task(each) for each in self._partitions()], merge)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """A uniform sample in the table's order: the rows that draw the smallest random keys."""
+        from dask import delayed
+
+        task = delayed(partial(_keyed_sample, self.formula.used, self.formula.weights))
+        samples = [task(each, number) for number, each in enumerate(self._partitions())]
+        frame, _ = _merge_as_tree(samples, _merge_samples)
+        columns = {
+            name: each.to_numpy() if each.dtype == np.float64 else as_categories(each)
+            for name, each in frame.items()
+        }
+        return Rows(columns, frame.index)
+
+
+def _summarise(summarise: Summarise, kinds: dict, weights: str | None, frame: pd.DataFrame) -> Any:
+    return summarise(screen(frame, kinds, weights))
+
+
+def merge_present(merge: Merge, *summaries: Any) -> Any:
+    present = [summary for summary in summaries if summary is not None]
+    return reduce(merge, present) if present else None
+
+
+def _merge_as_tree(tasks: list[Any], merge: Merge) -> Any:
+    from dask import delayed
+
+    merge_task = delayed(partial(merge_present, merge))
+    while len(tasks) > 1:
+        tasks = [merge_task(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
+    return tasks[0].compute()
+
+
+Sample = tuple[pd.DataFrame, np.ndarray]
+
+
+def _smallest(keys: np.ndarray) -> np.ndarray:
+    return np.sort(keys.argpartition(min(SAMPLE_ROWS, len(keys)) - 1)[:SAMPLE_ROWS])
+
+
+def _keyed_sample(
+    kinds: dict, weights: str | None, frame: pd.DataFrame, seed: int
+) -> Sample | None:
+    rows = screen(frame, kinds, weights).rows
+    if not len(rows):
+        return None
+    keys = np.random.default_rng(seed).random(len(rows))
+    chosen = _smallest(keys)
+    return rows.take(chosen).to_frame(), keys[chosen]
+
+
+def _merge_samples(a: Sample, b: Sample) -> Sample:
+    keys = np.concatenate([a[1], b[1]])
+    chosen = _smallest(keys)
+    return pd.concat([a[0], b[0]]).iloc[chosen], keys[chosen]
