@@ -1,0 +1,54 @@
+"""What probreg needs to know about a NumPyro distribution that the user gives."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from probreg.errors import ProbregError
+from probreg.lazy import dist
+
+
+def is_distribution(value: Any) -> bool:
+    # The user can't hold one unless NumPyro is already imported.
+    return "numpyro" in sys.modules and isinstance(value, dist.Distribution)
+
+
+def require_continuous(value: Any, what: str) -> None:
+    if not is_distribution(value) or value.support.is_discrete or value.event_shape:
+        raise ProbregError(
+            f"{what} must be a continuous NumPyro distribution of one number, such as "
+            f"dist.Normal(0, 1) or dist.Exponential(1); got {show(value)}."
+        )
+
+
+def is_improper(distribution: Any) -> bool:
+    return isinstance(distribution, dist.ImproperUniform)
+
+
+def bounds(distribution: Any) -> tuple[float, float]:
+    support = getattr(distribution.support, "base_constraint", distribution.support)
+    low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    return float(np.min(low)), float(np.max(high))
+
+
+def show(value: Any) -> str:
+    """A distribution as the call that makes it."""
+    if not is_distribution(value):
+        return repr(value)
+    if is_improper(value):
+        return "flat on ({:g}, {:g})".format(*bounds(value))
+    parts = (
+        [show(value.base_dist)] if "base_dist" in vars(value) and not _is_standard(value) else []
+    )
+    for name in value.arg_constraints:
+        numbers = np.ravel(getattr(value, name, []))
+        if len(numbers):
+            shown = ", ".join(f"{each:.6g}" for each in numbers[:4]) + ", …" * (len(numbers) > 4)
+            parts.append(f"{name}={shown}" if len(numbers) == 1 else f"{name}=[{shown}]")
+    return f"{type(value).__name__}({', '.join(parts)})"
+
+
+def _is_standard(value: Any) -> bool:
+    """Whether its own arguments define it, as with LogNormal, whatever it is built on."""
+    return isinstance(value, dist.TransformedDistribution) and bool(value.arg_constraints)

@@ -1,0 +1,118 @@
+"""Priors for the noise scale."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probreg.errors import ProbregError
+from probreg.lazy import dist, jax, jnp
+from probreg.priors import distributions
+
+
+class SigmaPrior(ABC):
+    @abstractmethod
+    def distribution(self) -> Any:
+        """For the NumPyro program."""
+
+    @abstractmethod
+    def log_density(self, sigma: np.ndarray) -> np.ndarray:
+        """For the NumPy engines, up to a constant."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @property
+    def is_proper(self) -> bool:
+        return True
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+    @property
+    def interior(self) -> tuple[float, float]:
+        """The bounds, moved just inside the support."""
+        low, high = self.bounds
+        return low * (1 + 1e-12), high * (1 - 1e-12)
+
+
+@dataclass(frozen=True)
+class Exponential(SigmaPrior):
+    mean: float
+
+    def distribution(self) -> Any:
+        return dist.Exponential(1 / self.mean)
+
+    def log_density(self, sigma: np.ndarray) -> np.ndarray:
+        return sigma / -self.mean
+
+    def describe(self) -> str:
+        return f"sigma ~ Exponential(mean {self.mean:.4g})"
+
+
+@dataclass(frozen=True)
+class Power(SigmaPrior):
+    """The improper density sigma^(k - 1) exp(-sse / 2 sigma²). By default, 1 / sigma."""
+
+    k: float = 0.0
+    sse: float = 0.0
+
+    def distribution(self) -> Any:
+        from probreg.priors.densities import flat
+
+        return flat(lambda sigma: self._log_density(sigma, jnp), dist.constraints.positive)
+
+    def log_density(self, sigma: np.ndarray) -> np.ndarray:
+        return self._log_density(sigma, np)
+
+    def _log_density(self, sigma: Any, numpy: Any) -> Any:
+        return (self.k - 1) * numpy.log(sigma) - 0.5 * self.sse / sigma**2
+
+    def describe(self) -> str:
+        power = f"sigma^{self.k - 1:.4g}" if self.k else "1 / sigma"
+        return f"p(sigma) ∝ {power}" + (f" exp(−{self.sse / 2:.4g} / sigma²)" if self.sse else "")
+
+    @property
+    def is_proper(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Given(SigmaPrior):
+    """The user's own distribution."""
+
+    given: Any
+
+    @classmethod
+    def checked(cls, given: Any) -> "Given":
+        distributions.require_continuous(given, "`sigma_prior`")
+        if given.batch_shape or distributions.bounds(given)[0] < 0:
+            raise ProbregError(
+                f"`sigma_prior` must be one distribution of positive numbers, and "
+                f"{distributions.show(given)} isn't. Use HalfNormal, Exponential, LogNormal or "
+                "TruncatedNormal(..., low=0)."
+            )
+        return cls(given)
+
+    def distribution(self) -> Any:
+        return self.given
+
+    def log_density(self, sigma: np.ndarray) -> np.ndarray:
+        from probreg.priors.densities import log_prob_or_minus_infinity
+
+        with jax.enable_x64(True):
+            found = np.asarray(log_prob_or_minus_infinity(self.given, sigma))
+        return np.where(np.isnan(found), -np.inf, found)
+
+    def describe(self) -> str:
+        return f"sigma ~ {distributions.show(self.given)}"
+
+    @property
+    def is_proper(self) -> bool:
+        return not distributions.is_improper(self.given)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return distributions.bounds(self.given)
