@@ -21,7 +21,8 @@ def warn(message: str) -> None:
     """Raise a `ProbregWarning` that points at the user's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "functools"
+        frame.f_code.co_filename.startswith(_PACKAGE)
+        or frame.f_globals.get("__name__") == "functools"
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ProbregWarning, stacklevel=level)

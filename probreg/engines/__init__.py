@@ -1,0 +1,1 @@
+"""One algorithm per file: arrays and bound priors in, arrays out."""

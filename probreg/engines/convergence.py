@@ -1,0 +1,120 @@
+"""Whether chains can be trusted, by ArviZ's R-hat and effective sample sizes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.design.reduction import row_blocks
+from probreg.parallel import thread_map
+
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
+LEAST_DRAWS = 8  # per chain, for the statistics to exist
+_SUSPECTS = 2
+_BATCH = 20
+
+
+def by_parameter(
+    draws: dict[str, np.ndarray], coefficients: Sequence[str]
+) -> tuple[list[str], np.ndarray]:
+    """A name for each number drawn, and all of them as (parameters, chains, draws)."""
+    names, arrays = [], []
+    for name in sorted(draws, key=lambda name: (name != "beta", name != "sigma")):
+        shape = draws[name].shape
+        if name == "beta":
+            names += coefficients
+        else:
+            names += [f"{name}{list(at) or ''}" for at in np.ndindex(shape[2:])]
+        arrays.append(np.moveaxis(draws[name].reshape(*shape[:2], -1), -1, 0))
+    return names, np.concatenate(arrays)
+
+
+def statistics(
+    values: np.ndarray, names: Sequence[str] = ("mcse", "ess_bulk", "ess_tail", "r_hat")
+) -> dict[str, np.ndarray]:
+    """ArviZ's diagnostics for each parameter of (parameters, chains, draws). NaN if constant."""
+    from arviz_stats.base import array_stats
+
+    if values.shape[1] == 1:  # R-hat needs two chains
+        half = values.shape[2] // 2
+        values = values[:, 0, : 2 * half].reshape(-1, 2, half)
+    found = {name: np.full(len(values), np.nan) for name in names}
+    spread = values.std(axis=(1, 2))
+    varies = spread > 0
+    if values.shape[2] < LEAST_DRAWS // 2 or not varies.any():
+        return found
+    # ArviZ takes a parameter with a range below 1e-15 for a constant.
+    unit = values[varies] / spread[varies, None, None]
+    compute = {
+        "mcse": lambda: array_stats.mcse(unit) * spread[varies],
+        "ess_bulk": lambda: array_stats.ess(unit, method="bulk"),
+        "ess_tail": lambda: array_stats.ess(unit, method="tail", prob=(0.05, 0.95)),
+        "r_hat": lambda: array_stats.rhat(unit),
+    }
+    with np.errstate(all="ignore"):
+        for name in names:
+            found[name][varies] = compute[name]()
+    return found
+
+
+class Worst(NamedTuple):
+    """The highest R-hat and the lowest bulk ESS, with the parameters' positions."""
+
+    r_hat: float
+    r_hat_at: int
+    ess: float
+    ess_at: int
+
+    def problems(self, names: Sequence[str], advice: str) -> tuple[str, ...]:
+        found = []
+        if not self.r_hat <= MOST_R_HAT:
+            found.append(
+                f"The chains disagree on {names[self.r_hat_at]} "
+                f"(R-hat {self.r_hat:.3f}, above {MOST_R_HAT}). {advice}"
+            )
+        if not self.ess >= LEAST_ESS:
+            found.append(
+                f"The draws of {names[self.ess_at]} are worth only {self.ess:.0f} independent "
+                f"ones (bulk ESS, below {LEAST_ESS}). {advice}"
+            )
+        return tuple(found)
+
+
+def worst(values: np.ndarray) -> Worst:
+    """ArviZ's verdict on the parameters that a vectorised screen finds most suspect.
+
+    ArviZ takes 2 ms a parameter, which on all of them would often outlast the sampling.
+    """
+    if values.shape[2] < LEAST_DRAWS:
+        return Worst(np.nan, 0, np.nan, 0)
+    blocks = row_blocks(len(values), values[0].size)
+    disagreement, slowness = np.hstack(list(thread_map(lambda at: _screen(values[at]), blocks)))
+    found = []
+    for name, suspicion, sign in (("r_hat", disagreement, 1), ("ess_bulk", slowness, -1)):
+        suspects = np.argsort(-suspicion)[: _SUSPECTS + len(values) // 100]
+        exact = np.nan_to_num(statistics(values[suspects], [name])[name], nan=np.inf * sign)
+        at = (sign * exact).argmax()
+        found += [float(exact[at]), int(suspects[at])]
+    return Worst(*found)  # type: ignore[arg-type]
+
+
+def _screen(values: np.ndarray) -> np.ndarray:
+    """The variance between half-chains and between short batches, of rank-normalised draws."""
+    from scipy.special import ndtri
+
+    count, half = len(values), values.shape[2] // 2
+    flat = values[..., : 2 * half].reshape(count, -1)
+    scores = ndtri((np.arange(flat.shape[1]) + 0.625) / (flat.shape[1] + 0.25))
+    order = flat.argsort(axis=1)
+    median = np.take_along_axis(flat, order[:, None, flat.shape[1] // 2], axis=1)
+    bulk, folded = np.empty_like(flat), np.empty_like(flat)
+    np.put_along_axis(bulk, order, scores, axis=1)
+    np.put_along_axis(folded, np.abs(flat - median).argsort(axis=1), scores, axis=1)
+    between = np.maximum(
+        *(z.reshape(count, -1, half).mean(axis=2).var(axis=1) for z in (bulk, folded))
+    )
+    size = min(_BATCH, half)
+    batches = bulk[:, : flat.shape[1] // size * size].reshape(count, -1, size).mean(axis=2)
+    varies = np.ptp(flat, axis=1) > 0
+    return np.array([between, batches.var(axis=1) + 2 * between]) * varies

@@ -1,0 +1,108 @@
+"""Gibbs sampling for Gaussian noise under any Gaussian scale mixture prior.
+
+An iteration costs nothing per row. Chains that haven't converged run twice as long, keeping every
+second draw, until they have or the bound on work is reached.
+"""
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probreg.design.reduction import Reduction
+from probreg.engines import convergence
+from probreg.engines.gibbs_kernel import Chains
+from probreg.engines.run import Request, Run
+from probreg.parallel import one_blas_thread, thread_map
+from probreg.priors.base import JointPrior
+from probreg.priors.mixture import Mixture
+from probreg.progress import progress_bar
+
+MOST_THINNING = 64
+MOST_WORK = 1e13  # floating-point operations spent on factorisations
+_THREADED_WORK = 3e6  # per iteration, past which two threads beat one batch
+_SLOW_AUTOCORRELATION = 0.7
+
+
+def sample(data: Reduction, prior: JointPrior, names: list[str], request: Request) -> Run:
+    slopes = prior.slopes
+    assert isinstance(slopes, Mixture)
+    units = np.append(slopes.units, 1)
+    scaled = replace(data, R=data.R / units, mean=data.mean / units)
+    work = min(len(data.R), data.p) ** 2 * data.p
+    sizes = [
+        len(each) for each in np.array_split(range(request.chains), 1 + (work > _THREADED_WORK))
+    ]
+    rng = np.random.default_rng(request.seed)
+    groups = [Chains(scaled, prior, size, rng.spawn(1)[0]) for size in sizes if size]
+    warmup = request.warmup
+    if warmup is None:
+        warmup = 200 if groups[0].collapses else 50
+
+    with one_blas_thread(), progress_bar("Gibbs", (warmup + request.draws) * request.chains) as bar:
+        runner = _Runner(groups, bar)
+        runner.warm_up(warmup)
+        kept, thin = runner.collect(request.draws, 1), 1
+        while True:
+            theta, sigma, tau = kept
+            draws = {"beta": prior.draw_intercept(theta / slopes.units, sigma, rng), "sigma": sigma}
+            if slopes.lam is None:
+                draws |= {"tau": tau, **slopes.implied(sigma, tau)}
+            labels, values = convergence.by_parameter(draws, names)
+            worst = convergence.worst(values)
+            enough = worst.r_hat <= convergence.MOST_R_HAT and worst.ess >= sigma.size / 10
+            spent = 2 * work * thin * sigma.size
+            if enough or np.isnan(worst.ess) or thin == MOST_THINNING or 2 * spent > MOST_WORK:
+                break
+            del draws, values
+            runner.collapse()
+            bar.total += thin * sigma.size
+            thin *= 2
+            older = [each[:, request.draws % 2 + 1 :: 2] for each in kept]
+            newer = runner.collect(request.draws - older[0].shape[1], thin)
+            kept = [np.concatenate(pair, axis=1) for pair in zip(older, newer, strict=True)]
+    advice = "Ask for more `draws`, or remove nearly duplicate predictors."
+    return Run("gibbs", draws, {}, warmup, thin, worst.problems(labels, advice))
+
+
+class _Runner:
+    """Runs groups of chains side by side, and stops them all if one is interrupted."""
+
+    def __init__(self, groups: list[Chains], bar: Any) -> None:
+        self._groups, self._bar, self._stop = groups, bar, threading.Event()
+
+    def collapse(self) -> None:
+        for chains in self._groups:
+            chains.collapses = True
+
+    def warm_up(self, iterations: int) -> None:
+        log_tau = np.log(self.collect(iterations, 1, adapting=True)[2][:, iterations // 4 :])
+        if log_tau.shape[1] > 10:
+            centred = log_tau - log_tau.mean()
+            if (centred[:, 1:] * centred[:, :-1]).mean() > _SLOW_AUTOCORRELATION * centred.var():
+                self.collapse()
+
+    def collect(self, draws: int, thin: int, adapting: bool = False) -> list[np.ndarray]:
+        """theta, sigma and tau, each as (chains, draws, ...)."""
+
+        def run(chains: Chains) -> list[np.ndarray]:
+            count, p = chains.theta.shape
+            theta, (sigma, tau) = np.empty((count, draws, p)), np.empty((2, count, draws))
+            # A proposal that overflows is simply rejected.
+            with np.errstate(all="ignore"):
+                for draw in range(draws):
+                    for _ in range(thin):
+                        if self._stop.is_set():
+                            return []
+                        chains.step(adapting * (draw + 4) ** -0.5)
+                    theta[:, draw], sigma[:, draw], tau[:, draw] = (
+                        chains.theta,
+                        chains.sigma,
+                        chains.tau,
+                    )
+                    self._bar.update(count * thin)
+            return [theta, sigma, tau]
+
+        pieces = list(thread_map(run, self._groups, self._stop))
+        return [np.concatenate(each) for each in zip(*pieces, strict=True)]

@@ -1,0 +1,100 @@
+"""Least absolute deviations, on a design `Q` with orthonormal columns."""
+
+import numpy as np
+from scipy import special
+
+from probreg.design.reduction import EPSILON, row_blocks
+from probreg.errors import ProbregError
+
+_MAD_TO_SD = 1.4826
+
+
+def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Qᵀ diag(weights) Q. Q is orthonormal, so no conditioning is lost."""
+    return sum((Q[at].T * weights[at]) @ Q[at] for at in row_blocks(*Q.shape, cells=2**16))  # type: ignore[return-value]
+
+
+def robust_sd(residuals: np.ndarray, y: np.ndarray) -> float:
+    """A spread that ignores outliers, and rows that are fitted exactly. Zero if all are."""
+    size = np.abs(residuals)
+    size = size[size > 1e3 * EPSILON * (np.abs(y) + np.median(np.abs(y)))]
+    return _MAD_TO_SD * float(np.median(size)) if len(size) else 0.0
+
+
+def approximate(
+    Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float, heed: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """Reweighted least squares from `b`, until it moves less than `tolerance` standard errors."""
+    for _ in range(100):
+        residuals = y - Q @ b
+        size = np.abs(residuals)
+        typical = float(np.median(size[:: 1 + len(y) // 5000])) or float(size.mean())
+        if not typical:
+            break
+        weights = heed / np.maximum(size, 0.05 * typical)
+        step = np.linalg.lstsq(weighted_gram(Q, weights), (weights * residuals) @ Q)[0]
+        b = b + step
+        if np.abs(step).max() < tolerance * typical:
+            break
+    return b
+
+
+def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The exact optimum of the linear programme.
+
+    Rows far from an approximate fit are assumed to stay on their side of it, which leaves a small
+    programme; the assumption is then checked (Portnoy and Koenker, 1997).
+    """
+    from scipy.optimize import linprog
+
+    (n, k), b = Q.shape, approximate(Q, y, start, tolerance=0.02)
+    residuals = y - Q @ b
+    unit = robust_sd(residuals, y)
+    if not unit:
+        return b
+    reach = np.sqrt(np.einsum("ij,ij->i", Q, Q)) + 1e-300
+    nearest = np.argsort(np.abs(residuals) / reach)
+    signs, near = np.where(residuals < 0, -1.0, 1.0), np.zeros(n, dtype=bool)
+    count = int(0.7 * (n * k) ** 0.5) + 4 * k
+    while True:
+        near[nearest[:count]] = True
+        # The dual: maximise r·d subject to Qᵀd = 0 and |d| ≤ 1. Its multipliers are the step.
+        result = linprog(
+            -(residuals[near] / unit).clip(-1e9, 1e9),
+            A_eq=Q[near].T * n**0.5,
+            b_eq=-(signs * ~near) @ Q * n**0.5,
+            bounds=(-1, 1),
+            method="highs-ds",
+            options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
+        )
+        if result.success:
+            step = -result.eqlin.marginals * unit * n**0.5
+            crossed = ~near & (signs * (residuals - Q @ step) < -1e-10 * unit)
+            if not crossed.any():
+                return b + step
+            if crossed.sum() < count:
+                near |= crossed
+                continue
+        elif near.all():
+            raise ProbregError(f"The linear programme failed ({result.message}). Try student_t.")
+        count *= 2
+
+
+def sandwich_root(Q: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """A square root of Powell's covariance, which allows the noise to differ between rows."""
+    n, k = Q.shape
+    # The k rows that the fit passes through say nothing about the noise's density.
+    informative = np.ones(n, dtype=bool)
+    informative[np.argsort(np.abs(residuals))[:k]] = False
+    spread = robust_sd(residuals[informative], residuals[informative])
+    if not spread:
+        return np.zeros((k, k))
+    # Hall and Sheather's bandwidth for a box kernel, then the normal kernel of equal variance.
+    share = min(0.9716 * (n - k) ** (-1 / 3), 0.45)
+    width = BW * spread * special.ndtri(0.5 + share)
+    density = np.exp(-0.5 * (residuals / width).clip(-30, 30) ** 2) / (width * (2 * np.pi) ** 0.5)
+    density[~informative] = density[informative].mean()
+    return 0.5 * np.linalg.inv(weighted_gram(Q, density))
+
+
+BW = 3**-0.5

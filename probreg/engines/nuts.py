@@ -1,0 +1,118 @@
+"""NumPyro's NUTS, with one thread per chain and one compilation per shape."""
+
+import threading
+from collections.abc import Hashable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+
+from probreg.engines.run import Request, Run
+from probreg.engines.target import Target, compiled, split, starting_point
+from probreg.errors import ProbregError
+from probreg.parallel import thread_map
+from probreg.program import Program
+from probreg.progress import progress_bar
+
+_WARMUP = 500
+_MOST_STEPS_PER_CALL = 100
+_MOST_DENSE = 60  # parameters, for a dense mass matrix
+
+
+def _kernel(form: Hashable, numbers: list, z: Any, key: Any, accept: Any) -> tuple:
+    program_form, warmup = form  # type: ignore[misc]
+    target = Target(program_form, numbers)
+    initialise, step = hmc(potential_fn=target.energy)
+    state = initialise(
+        z,
+        warmup,
+        step_size=0.1,
+        dense_mass=len(z) <= _MOST_DENSE,
+        target_accept_prob=accept,
+        rng_key=key,
+    )
+    return target, state, step
+
+
+@partial(jax.jit, static_argnums=0)
+def _initialise(form: Hashable, numbers: list, z: Any, key: Any, accept: Any) -> Any:
+    return _kernel(form, numbers, z, key, accept)[1]
+
+
+@partial(jax.jit, static_argnums=0)
+def _advance(form: Hashable, numbers: list, state: Any, steps: Any, accept: Any) -> tuple:
+    target, _, step = _kernel(form, numbers, state.z, state.rng_key, accept)
+
+    def record(state: Any) -> tuple[dict, dict]:
+        statistics = {
+            "diverging": state.diverging,
+            "energy": state.energy,
+            "n_steps": state.num_steps,
+            "acceptance_rate": state.accept_prob,
+        }
+        return target.parameters(state.z), statistics
+
+    def advance(index: Any, carried: tuple) -> tuple:
+        state = step(carried[0])
+        return state, jax.tree.map(
+            lambda kept, new: kept.at[index].set(new), carried[1], record(state)
+        )
+
+    empty = jax.tree.map(
+        lambda each: jnp.zeros((_MOST_STEPS_PER_CALL, *each.shape), each.dtype),
+        jax.eval_shape(record, state),
+    )
+    return jax.lax.fori_loop(0, steps, advance, (state, empty))
+
+
+def sample(program: Program, start: dict[str, float], request: Request) -> Run:
+    warmup = _WARMUP if request.warmup is None else request.warmup
+    total, accept = warmup + request.draws, np.float64(request.target_accept)
+    rng, stop = np.random.default_rng(request.seed), threading.Event()
+    with jax.enable_x64(True):
+        program_form, numbers = split(program)
+        form, (centre, _) = (program_form, warmup), starting_point(program_form, numbers, start)
+        starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
+        keys = rng.integers(2**32, size=(request.chains, 2), dtype=np.uint32)
+        initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)
+        states = [initialise(numbers, z, key, accept) for z, key in zip(starts, keys, strict=True)]
+        if not all(np.isfinite(state.potential_energy) for state in states):
+            raise ProbregError(
+                "The model's density isn't finite where NUTS starts. Check that the priors' "
+                "parameters are valid, and that a prior function returns finite slopes."
+            )
+        advance = compiled(_advance, form, numbers, states[0], np.int64(1), accept)
+
+    def run_chain(state: Any) -> Any:
+        pieces, done, steps = [], 0, 1
+        with jax.enable_x64(True):
+            while done < total and not stop.is_set():
+                began, steps = perf_counter(), min(steps, total - done)
+                state, recorded = advance(numbers, state, np.int64(steps), accept)
+                pieces.append(jax.tree.map(lambda each, n=steps: np.asarray(each)[:n], recorded))
+                done += steps
+                bar.update(steps)
+                # Short calls keep the bar moving and let Ctrl-C through; the draws don't change.
+                pace = 0.2 / (perf_counter() - began)
+                steps = int(np.clip(steps * pace, 1, min(2 * steps, _MOST_STEPS_PER_CALL)))
+        return jax.tree.map(lambda *each: np.concatenate(each)[warmup:], *pieces or [None])
+
+    with progress_bar("NUTS", total * request.chains) as bar:
+        chains = list(thread_map(run_chain, states, stop))
+    draws, statistics = jax.tree.map(lambda *each: np.stack(each), *chains)
+    problems = _divergences(statistics["diverging"], request.target_accept)
+    return Run("nuts", draws, statistics, warmup, problems=problems)
+
+
+def _divergences(diverging: np.ndarray, target_accept: float) -> tuple[str, ...]:
+    if not diverging.any():
+        return ()
+    return (
+        f"{diverging.sum():,} of {diverging.size:,} NUTS transitions diverged, so the draws may "
+        f"miss part of the posterior. Raise `target_accept` above {target_accept:g}, towards "
+        "0.99, or tighten the priors.",
+    )

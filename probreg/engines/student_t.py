@@ -1,0 +1,126 @@
+"""Maximum likelihood under Student-t noise, on a design `Q` with orthonormal columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from probreg.engines import lad
+from probreg.errors import ProbregError
+from probreg.families import StudentT
+
+MOST_DF = 1000.0
+_COLLAPSED = 1e-7  # sigma, as a share of the residuals' spread
+_RIVAL_GAP = 5.0  # in log likelihood
+_RIVAL_DISTANCE = 3.0  # in standard errors
+
+
+class Optimum(NamedTuple):
+    b: np.ndarray
+    sigma: float
+    df: float
+    loglik: float
+    information: np.ndarray
+    has_rival: bool = False
+
+
+def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, df: float | None) -> Optimum:
+    """The best of the maxima reached from several robust starts."""
+    n, k = Q.shape
+    # With fewer degrees of freedom, fitting k rows exactly makes the likelihood unbounded.
+    least_df = min(max(1.0, 2 * k / (n - k)), MOST_DF / 2)
+    bounds = (least_df, MOST_DF) if df is None else (df, df)
+    leverage = np.einsum("ij,ij->i", Q, Q)
+    everyone = lad.approximate(Q, y, start, tolerance=0.2)
+    # Outliers with leverage capture the median too; the central rows alone escape them.
+    central = np.where(leverage <= np.median(leverage), 1, 1e-4)
+    starts = [(everyone, 0.0), (lad.approximate(Q, y, start, 0.2, central), -1.0)]
+    found = sorted((_climb(Q, y, *each, bounds) for each in starts), key=lambda each: -each.loglik)
+    best, other = found
+    distance = np.linalg.norm(best.b - other.b) / max(best.sigma, other.sigma)
+    rival = best.loglik - other.loglik < _RIVAL_GAP and distance > _RIVAL_DISTANCE
+    return best._replace(has_rival=bool(rival))
+
+
+def _climb(Q: np.ndarray, y: np.ndarray, b: np.ndarray, angle: float, bounds: tuple) -> Optimum:
+    """Newton's method in b, log sigma and an angle whose sine sweeps log df across its bounds."""
+    from scipy.optimize import minimize
+
+    (n, k), residuals = Q.shape, y - Q @ b
+    unit, log_df = lad.robust_sd(residuals, y), np.log(bounds)
+    middle, half, root_n = log_df.mean(), np.ptp(log_df) / 2, n**0.5
+    if not unit:
+        raise _unbounded()
+
+    def unpack(x: np.ndarray) -> tuple[np.ndarray, float, float]:
+        sigma = float(np.exp(x[k]))
+        if sigma < _COLLAPSED:
+            raise _unbounded()
+        return (
+            (residuals / unit - Q @ x[:k] * root_n) / sigma,
+            sigma,
+            np.exp(middle + half * np.sin(x[-1])),
+        )
+
+    def loss(x: np.ndarray) -> float:
+        z, _, df = unpack(x)
+        return x[k] - StudentT().log_density(z, df).mean()
+
+    latest: dict[bytes, tuple] = {}
+
+    def derivatives(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if x.tobytes() not in latest:
+            z, sigma, df = unpack(x)
+            gradient, hessian = _derivatives(Q, z, df)
+            chain = np.append(np.full(k, root_n / sigma), [1, df * half * np.cos(x[-1])])
+            hessian *= np.outer(chain, chain)
+            bend = df * half * (half * np.cos(x[-1]) ** 2 - np.sin(x[-1]))
+            hessian[-1, -1] += gradient[-1] * bend if half else n
+            latest[x.tobytes()] = gradient * chain / n, hessian / n
+        return latest[x.tobytes()]
+
+    x = minimize(
+        loss,
+        np.append(np.zeros(k + 1), angle),
+        jac=lambda x: derivatives(x)[0],
+        hess=lambda x: derivatives(x)[1],
+        method="trust-exact",
+        options={"gtol": 1e-9, "max_trust_radius": 1e6},
+    ).x
+    _, sigma, df = unpack(x)
+    loglik, information = -n * (loss(x) + np.log(unit)), derivatives(x)[1][: k + 1, : k + 1]
+    # Sigma is estimated too, so its share of the information is taken out.
+    information = (
+        information[:k, :k] - np.outer(information[k, :k], information[k, :k]) / information[k, k]
+    )
+    return Optimum(
+        b + x[:k] * root_n * unit, sigma * unit, float(df), loglik, information / unit**2
+    )
+
+
+def _derivatives(Q: np.ndarray, z: np.ndarray, df: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of minus the log likelihood, in b / sigma, log sigma and df."""
+    n, k = Q.shape
+    squares, total = z * z, df + z * z
+    score = (df + 1) * z / total
+    curvature = (df + 1) / total * (df - squares) / total
+    score_by_df, share = z / total * (squares - 1) / total, squares / total
+    halves = np.array([df + 1, df]) / 2
+    slope = -np.diff(special.digamma(halves))[0] / 2 - 0.5 / df
+    bend = -np.diff(special.polygamma(1, halves))[0] / 4 + 0.5 / df**2
+    by_b = np.array([score, score + curvature * z, score_by_df]) @ Q
+
+    by_df = 0.5 * np.log1p(squares / df).sum() - (df + 1) / (2 * df) * share.sum() - n * slope
+    hessian = np.zeros((k + 2, k + 2))
+    hessian[:k, :k] = lad.weighted_gram(Q, curvature)
+    hessian[k, : k + 1] = [*by_b[1], (score + curvature * z) @ z]
+    hessian[-1, : k + 1] = [*-by_b[2], -score_by_df @ z]
+    hessian[-1, -1] = share @ ((df + 1) * (1 + df / total) / (2 * df**2) - 1 / df) - n * bend
+    return np.array([*-by_b[0], n - score @ z, by_df]), np.tril(hessian) + np.tril(hessian, -1).T
+
+
+def _unbounded() -> ProbregError:
+    return ProbregError(
+        "The Student-t likelihood has no maximum: so many rows can be fitted exactly that sigma "
+        'falls to zero. Use family="laplace" or "gaussian", or a larger StudentT(df=...).'
+    )

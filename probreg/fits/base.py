@@ -1,0 +1,281 @@
+"""What every kind of fit holds and can do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments, limits
+from probreg.design.columns import screen
+from probreg.design.design import Block, Design
+from probreg.design.outcome import Logarithm, as_logarithm
+from probreg.design.sources import Partitioned, is_dask
+from probreg.errors import ProbregError, warn
+from probreg.families import Family
+from probreg.fits.new_rows import Inputs, NewRows
+from probreg.fits.uncertainty import Draws, bounds
+from probreg.formatting import Readable
+
+INTERVAL = ["estimate", "lower", "upper"]
+
+
+class RowFit(NamedTuple):
+    """The fit on `design.rows`."""
+
+    fitted: np.ndarray
+    residuals: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Readable, ABC):
+    """A fitted model.
+
+    Attributes
+    ----------
+    sigma
+        The noise scale of a row of weight 1. `family.sigma_meaning` says what it measures.
+    df
+        The degrees of freedom of Student-t noise; None in other families.
+    kept, beta
+        The positions of the coefficients that aren't aliased, and their estimates.
+    method
+        The engine that made the fit.
+    assumptions
+        The likelihood and any priors, in words and numbers.
+    """
+
+    design: Design
+    family: Family
+    kept: np.ndarray
+    beta: np.ndarray
+    sigma: float
+    df: float | None
+    method: str
+    assumptions: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What kind of fit this is, in a few words."""
+
+    @abstractmethod
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """One row per coefficient: `estimate`, `sd`, `lower`, `upper`, and more. Unrounded."""
+
+    @property
+    @abstractmethod
+    def plausible(self) -> Draws | None:
+        """Draws from the posterior or the sampling distribution; None for a penalised mode."""
+
+    @abstractmethod
+    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
+        """The bounds, as (2, rows), of `X @ beta` plus noise of scale `noise * sigma`."""
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients in the data's units. NaN where aliased."""
+        return self.by_coefficient({"estimate": self.beta})["estimate"]
+
+    def by_coefficient(self, columns: dict[str, Any]) -> pd.DataFrame:
+        """Values of the kept coefficients, as a table of all of them."""
+        names = pd.Index(self.design.names, name="coef")
+        return pd.DataFrame(columns, index=names[self.kept]).reindex(names)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self.design.n
+
+    def mean_of(self, block: Block) -> np.ndarray:
+        beta = np.zeros(block.X.shape[1])
+        beta[self.kept] = self.beta
+        return block.X @ beta + block.offset
+
+    @cached_property
+    def on_rows(self) -> RowFit:
+        def evaluate(block: Block) -> tuple[np.ndarray, ...]:
+            fitted = self.mean_of(block)
+            return fitted, block.y - fitted, block.weights
+
+        return RowFit(*map(np.concatenate, zip(*self.design.map_blocks(evaluate), strict=True)))
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted values of the rows used, on the user's index. Lazy for data on Dask."""
+        return self._by_row("fitted")
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The outcome less the fitted values."""
+        return self._by_row("residuals")
+
+    def _by_row(self, name: str) -> pd.Series:
+        if isinstance(source := self.design.source, Partitioned):
+            meta = pd.Series(dtype=float, name=name)
+            return source.frame.map_partitions(
+                partial(_on_partition, self._portable(), name), meta=meta
+            )
+        return pd.Series(getattr(self.on_rows, name), self.design.rows.index, name=name)
+
+    def _portable(self) -> "Fit":
+        """This fit without its rows, to send to Dask's workers."""
+        return replace(self, design=replace(self.design, source=None))
+
+    def predict(
+        self, new: Any = None, kind: str = "mean", level: float = 0.95, scale: str = "model"
+    ) -> pd.DataFrame:
+        """Predictions with intervals: `estimate`, `lower` and `upper`, on the index of `new`.
+
+        Parameters
+        ----------
+        new
+            A table with the predictors; by default the rows used. A Dask frame stays lazy.
+        kind
+            "mean" for the mean outcome of such rows, "observation" for one new outcome.
+        level
+            The intervals' probability.
+        scale
+            "original" undoes a log outcome. `estimate` is then the outcome's mean, and a
+            `median` column is added.
+        """
+        with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
+        level = arguments.probability("level", level)
+        log = self.logarithm(scale)
+        columns = [*INTERVAL, "median"] if scale == "original" else INTERVAL
+        if new is None and isinstance(self.design.source, Partitioned):
+            new = self.design.source.frame
+        if is_dask(new):
+            predict = partial(
+                type(self).predict, self._portable(), kind=kind, level=level, scale=scale
+            )
+            return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
+
+        def predict_block(block: Inputs) -> np.ndarray:
+            mean = block.X @ self.beta + block.offset
+            if log and not with_noise:
+                return np.vstack([self._mean_of_original(log, block, level), log.undo(mean)])
+            interval = (
+                self.interval(block.X, level, block.noise if with_noise else None) + block.offset
+            )
+            if log:
+                average = log.undo(mean + self.retransformation(log, self.sigma * block.noise))
+                return np.vstack([average, log.undo(interval), log.undo(mean)])
+            return np.vstack([mean, interval, mean])[: len(columns)]
+
+        rows = NewRows.of(self.design, self.kept, new, with_noise or log is not None)
+        if log:
+            self.warn_if_mean_is_infinite(log)
+        return pd.DataFrame(
+            rows.map(predict_block, len(columns)).T, rows.index, columns, copy=False
+        )
+
+    def logarithm(self, scale: str) -> Logarithm | None:
+        """The logarithm to undo to reach this scale, if there is one."""
+        outcome = self.design.formula.outcome
+        if arguments.one_of("scale", scale, ("model", "original")) == "model":
+            return None
+        log = as_logarithm(outcome.expression)
+        if log is None and outcome.label not in outcome.columns:
+            raise ProbregError(
+                f'scale="original" undoes only logarithms, and the outcome is {outcome.label!r}. '
+                'Use scale="model", and transform the bounds yourself.'
+            )
+        return log
+
+    def retransformation(self, log: Logarithm, scale: Any) -> Any:
+        """What noise of this scale adds on the log scale to the mean. NaN if that is infinite."""
+        added = self.family.log_mean_exp(log.rate * np.asarray(scale)) / log.rate
+        return np.where(np.isfinite(added), added, np.nan)
+
+    def warn_if_mean_is_infinite(self, log: Logarithm) -> None:
+        typical = self.sigma * (self.nobs / self.design.reduction.weight) ** 0.5
+        if np.isnan(self.retransformation(log, typical)):
+            warn(
+                f"With this {self.family.name} noise on the log scale, the outcome's mean is "
+                "infinite, so it is given as NaN. Use the median, or the Gaussian family."
+            )
+
+    def _mean_of_original(self, log: Logarithm, block: Inputs, level: float) -> np.ndarray:
+        """The mean at the point estimates: averaged over uncertainty in sigma, it is infinite."""
+        found = np.full((3, len(block.X)), np.nan)
+        found[0] = block.X @ self.beta + self.retransformation(log, self.sigma * block.noise)
+        if draws := self.plausible:
+            for at in draws.blocks(len(block.X)):
+                noise = block.noise[at, None] if np.ptp(block.noise[at]) else block.noise[at][0]
+                added = self.family.log_mean_exp(log.rate * noise * draws.sigma) / log.rate
+                found[1:, at] = bounds(draws.means(block.X[at]) + added.clip(max=1e300), level)
+        return log.undo(np.where(np.isnan(found[0]), np.nan, found + block.offset))
+
+    def predictive_draws(
+        self, new: Any = None, scale: str = "model", seed: int | None = None
+    ) -> pd.DataFrame:
+        """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
+        draws, log = self.require_draws("predictive draws"), self.logarithm(scale)
+        rows, count = NewRows.of(self.design, self.kept, new, with_noise=True), len(draws.sigma)
+        limits.require(
+            len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
+        )
+        found = rows.map(lambda block: draws.means(block.X).T + block.offset, count).T
+        scales = np.ones(len(found))
+        scales[rows.complete] = self.design.encoder.weights(rows.rows) ** -0.5
+        rng = np.random.default_rng(arguments.seed_or_fresh(seed))
+        for at in draws.blocks(len(found)):
+            found[at] += (
+                scales[at, None] * draws.sigma * self.family.noise(rng, found[at].shape, draws.df)
+            )
+        labels = pd.RangeIndex(count, name="draw")
+        return pd.DataFrame(log.undo(found) if log else found, rows.index, labels, copy=False)
+
+    def probability_above(
+        self, threshold: float, new: Any = None, scale: str = "model"
+    ) -> pd.Series:
+        """For each row, the probability that a new outcome exceeds `threshold`."""
+        self.require_draws("probabilities")
+        threshold = arguments.finite("threshold", threshold)
+        if log := self.logarithm(scale):
+            above_floor = threshold + log.shift
+            threshold = np.log(above_floor) / log.rate if above_floor > 0 else -np.inf
+        rows = NewRows.of(self.design, self.kept, new, with_noise=True)
+        found = rows.map(lambda block: self.upper_tail(block, threshold)[None], 1)[0]
+        return pd.Series(found, rows.index, name="probability")
+
+    def upper_tail(self, block: Inputs, threshold: float) -> np.ndarray:
+        draws, found = self.require_draws("probabilities"), np.empty(len(block.X))
+        for at in draws.blocks(len(found)):
+            gap = draws.means(block.X[at]) + (block.offset[at, None] - threshold)
+            found[at] = self.family.cdf(gap / (block.noise[at, None] * draws.sigma), draws.df).mean(
+                axis=1
+            )
+        return found
+
+    def require_draws(self, what: str) -> Draws:
+        if self.plausible is None:
+            raise ProbregError(
+                f"A posterior mode has no measure of uncertainty, so it gives no {what}. "
+                "Use `model.sample()` or `model.mle()`."
+            )
+        return self.plausible
+
+    def heading(self) -> str:
+        dropped = f", {self.design.dropped_rows:,} dropped" if self.design.dropped_rows else ""
+        return f"{self.title}: {self.design.formula.text}  ({self.nobs:,} rows{dropped})"
+
+
+def _on_partition(fit: Fit, name: str, frame: pd.DataFrame) -> pd.Series:
+    rows = screen(frame, fit.design.formula.used, fit.design.formula.weights).rows
+    block = fit.design.block(rows)
+    fitted = fit.mean_of(block)
+    return pd.Series(fitted if name == "fitted" else block.y - fitted, rows.index, name=name)
+
+
+def require_fit(value: Any) -> Fit:
+    if not isinstance(value, Fit):
+        raise ProbregError(
+            f"Expected a fit, got a {type(value).__name__}. "
+            "Pass the result of `model.mle()`, `model.map()` or `model.sample()`."
+        )
+    return value

@@ -1,0 +1,211 @@
+"""The maximum-likelihood fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probreg import arguments, formatting
+from probreg.design.design import Block
+from probreg.design.reduction import triangle
+from probreg.design.sources import Partitioned
+from probreg.errors import ProbregError
+from probreg.families import Gaussian, Laplace, StudentT
+from probreg.fits.base import Fit
+from probreg.fits.new_rows import Inputs
+from probreg.fits.uncertainty import Draws, Elliptical, row_norms, times
+from probreg.formatting import number
+
+
+class FTest(NamedTuple):
+    """Whether a larger model explains more than a smaller one nested in it."""
+
+    statistic: float
+    df: int
+    residual_df: int
+    p_value: float
+
+    @classmethod
+    def of(cls, extra_sse: float, df: int, sse: float, residual_df: int) -> "FTest":
+        statistic = (
+            np.nan
+            if not df
+            else np.inf
+            if not sse
+            else max(extra_sse, 0) / df / (sse / residual_df)
+        )
+        return cls(statistic, df, residual_df, float(special.fdtrc(df, residual_df, statistic)))
+
+    def __str__(self) -> str:
+        return (
+            f"F = {number(self.statistic)} on {self.df:,} and {self.residual_df:,} df, "
+            f"p {'' if self.p_value < 0.001 else '= '}{formatting.p_value(self.p_value)}"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MLE(Fit):
+    """Maximum likelihood: least squares, least absolute deviations, or the Student-t fit.
+
+    Attributes
+    ----------
+    sigma, sigma_mle
+        With Gaussian noise, `sigma` is R's residual standard error, which divides by the residual
+        degrees of freedom, and `sigma_mle` divides by n. In other families they are equal.
+    loglik
+        The maximised log likelihood.
+    root
+        The kept coefficients' covariance is ``root @ root.T``.
+    """
+
+    sigma_mle: float
+    loglik: float
+    root: np.ndarray
+
+    @property
+    def title(self) -> str:
+        named = {Gaussian: "Least squares", Laplace: "Least absolute deviations"}
+        return named.get(type(self.family), "Student-t maximum likelihood")
+
+    @property
+    def residual_df(self) -> int:
+        return self.nobs - len(self.kept)
+
+    @property
+    def sse(self) -> float:
+        """The weighted sum of squared residuals."""
+        if isinstance(self.family, Gaussian):
+            return self.sigma_mle**2 * self.nobs
+        data = self.design.rank.independent.with_intercept_column()
+        return data.sse(self.beta)
+
+    @property
+    def r2(self) -> float:
+        """R², of the outcome less its offset. Uncentred without an intercept, as in R."""
+        total = float(self.design.reduction.length[-1]) ** 2
+        return 1 - self.sse / total if total else np.nan
+
+    @property
+    def r2_adjusted(self) -> float:
+        return 1 - (1 - self.r2) * self.design.reduction.df / self.residual_df
+
+    @property
+    def f_test(self) -> FTest:
+        """The test of all the slopes at once."""
+        self.require_gaussian("The F test")
+        data = self.design.reduction
+        return FTest.of(
+            data.length[-1] ** 2 - self.sse, data.df - self.residual_df, self.sse, self.residual_df
+        )
+
+    @property
+    def _parameters(self) -> int:
+        return len(self.kept) + 1 + (self.family == StudentT())
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.nobs)) * self._parameters - 2 * self.loglik
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the estimated coefficients."""
+        names = pd.Index(self.design.names)[self.kept]
+        return pd.DataFrame(self.root @ self.root.T, names, names)
+
+    @cached_property
+    def _sampling(self) -> Elliptical:
+        return Elliptical(self.beta, self.root, self.sigma, self.residual_df)
+
+    @cached_property
+    def plausible(self) -> Draws:
+        return self._sampling.simulate(self.family, self.df)
+
+    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
+        closed_form = noise is None or isinstance(self.family, Gaussian)
+        return (self._sampling if closed_form else self.plausible).interval(X, level, noise)
+
+    def upper_tail(self, block: Inputs, threshold: float) -> np.ndarray:
+        if not isinstance(self.family, Gaussian):
+            return super().upper_tail(block, threshold)
+        scale = np.hypot(row_norms(block.X, self.root), self.sigma * block.noise)
+        return special.stdtr(
+            self.residual_df, (block.X @ self.beta + block.offset - threshold) / scale
+        )
+
+    def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
+        """`estimate`, `sd`, `lower`, `upper`, `t` and `p_value` for each coefficient.
+
+        With ``cov="HC3"``, least squares' standard errors allow for unequal variances.
+        """
+        robust = arguments.one_of("cov", cov, ("classical", "HC3")) == "HC3"
+        sd = np.linalg.norm(self._hc3_root() if robust else self.root, axis=1)
+        half = sd * special.stdtrit(
+            self.residual_df, (1 + arguments.probability("level", level)) / 2
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = self.beta / sd
+        bounds = {"lower": self.beta - half, "upper": self.beta + half}
+        tests = {"t": t, "p_value": 2 * special.stdtr(self.residual_df, -np.abs(t))}
+        return self.by_coefficient({"estimate": self.beta, "sd": sd, **bounds, **tests})
+
+    def require_gaussian(self, what: str) -> None:
+        if not isinstance(self.family, Gaussian):
+            raise ProbregError(
+                f"{what} is for least squares, and this fit is {self.title.lower()}."
+            )
+
+    def _hc3_root(self) -> np.ndarray:
+        self.require_gaussian('cov="HC3"')
+        inverse = self.design.rank.inverse_with_intercept
+        portable = self._portable()
+
+        def scores(block: Block) -> tuple[np.ndarray, np.ndarray]:
+            root_weights = np.sqrt(block.weights)
+            Q = times(block.X[:, portable.kept], inverse) * root_weights[:, None]
+            left = 1 - np.einsum("ij,ij->i", Q, Q)
+            alone = left < 1e-8
+            errors = (
+                (block.y - portable.mean_of(block)) * root_weights / np.where(alone, np.inf, left)
+            )
+            return triangle(Q * errors[:, None]), np.abs(Q[alone] @ inverse.T).sum(axis=0)
+
+        R, alone = self.design.reduce_blocks(
+            scores, lambda a, b: (triangle(np.vstack([a[0], b[0]])), a[1] + b[1])
+        )
+        # A row that is fitted by itself shows nothing of its own noise.
+        unknown = alone > 1e-6 * np.linalg.norm(inverse, axis=1)
+        return np.where(unknown[:, None], np.nan, inverse @ R.T)
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        lines = [f"sigma {number(self.sigma)} on {self.residual_df:,} degrees of freedom"]
+        if isinstance(self.family, Gaussian):
+            kind = "R²" if self.design.formula.intercept else "uncentred R²"
+            lines.append(f"{kind} {self.r2:.4f}, adjusted {self.r2_adjusted:.4f}")
+            lines[-1] += f"; {self.f_test}" if self.f_test.df else ""
+        else:
+            lines = [f"sigma {number(self.sigma)}: {self.family.sigma_meaning}"]
+            lines += [f"df {number(self.df, digits=3)}"] if self.df else []
+        lines.append(f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}")
+        if self.design.source is not None and not isinstance(self.design.source, Partitioned):
+            rows = self.on_rows
+            five = np.quantile(rows.residuals * np.sqrt(rows.weights), np.linspace(0, 1, 5))
+            weighted = "weighted " if self.design.formula.weights else ""
+            shown = ", ".join(number(each, self.sigma / 10) for each in five)
+            lines.append(f"{weighted}residuals (min, quartiles, max): {shown}")
+        lines += [
+            f"aliased: {each}" for each in self.design.rank.aliases(self.design.slope_names)[:8]
+        ]
+        return [
+            self.heading(),
+            *self.assumptions[1:],
+            formatting.rounded_summary(self.summary()),
+            *lines,
+        ]

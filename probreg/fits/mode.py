@@ -1,0 +1,42 @@
+"""The posterior mode: the ridge or lasso estimate, or the mode under another prior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments, formatting
+from probreg.fits.bayesian import BayesianFit
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Mode(BayesianFit):
+    """A point estimate. It has no honest standard error, so its intervals are NaN."""
+
+    @property
+    def title(self) -> str:
+        return f"Posterior mode under {self.prior!r}"
+
+    @property
+    def plausible(self) -> None:
+        return None
+
+    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
+        return np.full((2, len(X)), np.nan)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """`estimate` for each coefficient, with NaN for `sd`, `lower` and `upper`."""
+        arguments.probability("level", level)
+        unknown = dict.fromkeys(("sd", "lower", "upper"), np.nan)
+        return self.by_coefficient({"estimate": self.beta, **unknown})
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        zeros = int((self.beta == 0).sum())
+        return [
+            self.heading(),
+            formatting.rounded_summary(self.summary())[["estimate"]],
+            f"sigma {formatting.number(self.sigma)}" + f"; {zeros:,} exactly zero" * bool(zeros),
+            *(self.bridge() or self.assumptions),
+            "A mode has no standard errors: `sample()` gives intervals.",
+        ]

@@ -1,0 +1,131 @@
+"""The rows that a fit is asked about: checked, encoded in blocks, and put back in their order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.design.columns import Columns, Rows, as_frame, screen
+from probreg.design.design import Design
+from probreg.design.reduction import row_blocks
+from probreg.errors import ProbregError, listing, warn
+from probreg.formatting import plain
+from probreg.parallel import thread_map
+from probreg.progress import progress_bar
+
+
+class Inputs(NamedTuple):
+    """Some rows' estimated columns, offsets, and noise scales as multiples of sigma."""
+
+    X: np.ndarray
+    offset: np.ndarray
+    noise: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    design: Design
+    kept: np.ndarray
+    rows: Rows
+    complete: np.ndarray
+    index: pd.Index
+
+    @classmethod
+    def of(
+        cls, design: Design, kept: np.ndarray, new: Any, with_noise: bool, quiet: bool = False
+    ) -> "NewRows":
+        """Check `new`, or take the training rows if it is None."""
+        if new is None:
+            rows = design.rows
+            return cls(design, kept, rows, np.ones(len(rows), dtype=bool), rows.index)
+        frame, kinds, weights = _as_frame(design, new), dict(design.formula.inputs), None
+        notes = []
+        if with_noise and design.formula.weights:
+            if design.formula.weights in Columns(frame):
+                weights = design.formula.weights
+                kinds[weights] = "number"
+            else:
+                notes.append(
+                    f"The new rows have no {design.formula.weights!r} column, so each is taken to "
+                    "have weight 1. Add that column if they don't."
+                )
+        screened = screen(frame, kinds, weights)
+        if screened.reasons:
+            reasons = listing(
+                f"{count:,} with {reason}" for reason, count in screened.reasons.items()
+            )
+            notes.append(f"Some rows can't be predicted, and get NaN: {reasons}.")
+        for note in () if quiet else (*notes, *extrapolation(design, screened.rows.columns)):
+            warn(note)
+        return cls(design, kept, screened.rows, screened.kept, frame.index)
+
+    def map(self, work: Callable[[Inputs], np.ndarray], width: int) -> np.ndarray:
+        """`work` gives (width, rows) for a block. Rows that can't be answered get NaN."""
+        encoder, drops_columns = self.design.encoder, len(self.kept) < len(self.design.names)
+        found = np.full((width, len(self.index)), np.nan)
+        positions = np.flatnonzero(self.complete)
+
+        def answer(at: slice) -> int:
+            rows = self.rows.take(at)
+            X, known = encoder.matrix(rows), np.ones(len(rows), dtype=bool)
+            if drops_columns:
+                X, known = X[:, self.kept], self.design.rank.identifies(X)
+            values = work(Inputs(X, encoder.offset(rows), encoder.weights(rows) ** -0.5))
+            found[:, positions[at]] = np.where(known, values, np.nan)
+            return int((~known).sum())
+
+        blocks, unknown = row_blocks(len(self.rows), max(len(self.design.names), width, 64)), 0
+        with progress_bar("Predicting", len(blocks), "block") as bar:
+            for count in thread_map(answer, blocks):
+                unknown += count
+                bar.update()
+        if unknown:
+            warn_unidentified(self.design, unknown)
+        return found
+
+
+def warn_unidentified(design: Design, count: int) -> None:
+    warn(
+        f"The fit can't identify {count:,} of these rows, which get NaN: they break a pattern "
+        f"that held in all the data ({listing(design.rank.aliases(design.slope_names), 3)}). "
+        "Add such rows to the data, or use a shrinkage prior."
+    )
+
+
+def _as_frame(design: Design, new: Any) -> pd.DataFrame:
+    if not isinstance(new, np.ndarray | list):
+        return as_frame(new)
+    names, array = list(design.formula.inputs), np.asarray(new)
+    if array.ndim == 1 and len(names) == 1:
+        array = array[:, None]
+    if array.ndim != 2 or array.shape[1] != len(names) or not design.formula.text.endswith("."):
+        raise ProbregError(
+            f"The new rows must be a table with the columns {listing(names)}; got an array of "
+            f"shape {array.shape}."
+        )
+    return pd.DataFrame(array, columns=names, copy=False)
+
+
+def show_value(design: Design, name: str, value: float) -> str:
+    """A value of a numeric input, as the user would write it."""
+    if design.formula.mentioned[name] == "date":
+        return str(np.datetime64(round(value), "D"))
+    return plain(value, 4).replace(",", "")
+
+
+def extrapolation(design: Design, columns: dict[str, Any]) -> Iterator[str]:
+    """A note, if any of these values lies outside the data's range."""
+    outside = []
+    for name, (low, high) in design.ranges.items():
+        values = np.asarray(columns.get(name, ()), dtype=float)
+        slack = 1e-9 * (high - low)
+        if count := int(((values < low - slack) | (values > high + slack)).sum()):
+            span = f"{show_value(design, name, low)} to {show_value(design, name, high)}"
+            outside.append(f"{name} is outside {span} in {count:,} of {len(values):,} rows")
+    if outside:
+        yield (
+            f"Extrapolating beyond the data's range: {listing(outside, 4)}. The intervals assume "
+            "that the model still holds there."
+        )

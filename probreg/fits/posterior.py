@@ -1,0 +1,191 @@
+"""The posterior, as draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments, formatting, limits
+from probreg.design.design import Block
+from probreg.design.reduction import triangle
+from probreg.engines import convergence
+from probreg.engines.run import Run
+from probreg.errors import warn
+from probreg.fits.bayesian import BayesianFit
+from probreg.fits.uncertainty import Draws, Elliptical, bounds
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# With sigma known this closely, a Gaussian prior's posterior is a Student-t to high accuracy.
+_SETTLED_SIGMA = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Posterior(BayesianFit):
+    """Posterior draws. `coef` and `sigma` are their means.
+
+    Attributes
+    ----------
+    seed
+        Passing it to `sample` again repeats the draws.
+    """
+
+    run: Run
+    seed: int
+
+    @property
+    def title(self) -> str:
+        noise = "" if self.family.name == "gaussian" else f", {self.family.name} noise"
+        return f"Posterior under {self.prior!r}{noise}"
+
+    @property
+    def kept_names(self) -> list[str]:
+        return [self.design.names[at] for at in self.kept]
+
+    @cached_property
+    def draws(self) -> "xr.Dataset":
+        """`beta[chain, draw, coef]`, `sigma`, and any other parameters. Read-only."""
+        return as_dataset(self.run.draws, self.kept_names)
+
+    @cached_property
+    def plausible(self) -> Draws:
+        draws = self.run.draws
+        df = draws["df"].ravel() if "df" in draws else self.df
+        return Draws(
+            draws["beta"].reshape(-1, len(self.kept)), draws["sigma"].ravel(), df, self.family
+        )
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """The kept coefficients' posterior covariance is ``root @ root.T``."""
+        centred = self.plausible.beta - self.beta
+        centred /= max(len(centred) - 1, 1) ** 0.5
+        return np.ascontiguousarray(
+            (triangle(centred) if len(centred) > 2 * len(self.beta) else centred).T
+        )
+
+    @cached_property
+    def elliptical(self) -> Elliptical | None:
+        """The Student-t with the draws' moments, where the posterior is known to have that shape."""
+        spread = float(self.plausible.sigma.std()) / self.sigma
+        if self.method != "exact" or "tau" in self.run.draws or not 0 < spread < _SETTLED_SIGMA:
+            return None
+        dof = 0.5 / spread**2
+        shrink = (1 - 2 / dof) ** 0.5  # from a standard deviation to a Student-t's scale
+        return Elliptical(
+            self.beta, self.root * shrink, self.sigma * np.hypot(1, spread) * shrink, dof
+        )
+
+    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
+        return (self.elliptical or self.plausible).interval(X, level, noise)
+
+    def log_likelihood(self, block: Block) -> np.ndarray:
+        """Each row's log density under each draw, as (rows, draws)."""
+        draws = self.plausible
+        precision = np.sqrt(block.weights)[:, None] / draws.sigma
+        z = ((block.y - block.offset)[:, None] - draws.means(block.X[:, self.kept])) * precision
+        return self.family.log_density(z, draws.df) + np.log(precision)
+
+    def groups(self) -> dict[str, "xr.Dataset"]:
+        """ArviZ's groups that don't grow with the rows."""
+        statistics = (
+            {"sample_stats": as_dataset(self.run.statistics)} if self.run.statistics else {}
+        )
+        return {"posterior": self.draws, **statistics}
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The fit for ArviZ, built on first use.
+
+        It includes `log_likelihood` and `posterior_predictive` while rows × draws is at most
+        25 million, which is 200 MB for each.
+        """
+        import xarray as xr
+
+        groups, shape = self.groups(), self.run.draws["sigma"].shape
+        if self.design.source is None:
+            return xr.DataTree.from_dict(groups)
+        if self.nobs * np.prod(shape) > limits.IDATA_CELLS or self.design.is_sampled:
+            warn(
+                f"With {self.nobs:,} rows, `idata` leaves out the log likelihood and posterior "
+                "predictive to save memory. `loo` and `predict` work without them."
+            )
+            return xr.DataTree.from_dict(groups)
+        block, index = self.design.block(self.design.rows), self.design.rows.index
+        row: Any = (
+            index.to_numpy() if index.is_unique and index.nlevels == 1 else np.arange(len(index))
+        )
+        by_row = {
+            "log_likelihood": self.log_likelihood(block),
+            "posterior_predictive": self.predictive_draws(seed=self.seed + 1).to_numpy(),
+        }
+        for name, values in by_row.items():
+            groups[name] = (
+                as_dataset({"y": values.T.reshape(*shape, -1)})
+                .rename(y_dim_0="row")
+                .assign_coords(row=row)
+            )
+        groups["observed_data"] = xr.Dataset({"y": ("row", block.y.copy())}, {"row": row})
+        return xr.DataTree.from_dict(groups)
+
+    @cached_property
+    def _diagnostics(self) -> dict[str, np.ndarray]:
+        return convergence.statistics(convergence.by_parameter(self.run.draws, self.kept_names)[1])
+
+    def moments(self, level: float = 0.95) -> pd.DataFrame:
+        """The first four columns of `summary`, for the coefficients, without its cost."""
+        return self.by_coefficient(_moments(self.plausible.beta.T.copy(), level))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Means, sds, equal-tailed intervals and ArviZ's diagnostics, for every parameter."""
+        names, values = convergence.by_parameter(self.run.draws, self.kept_names)
+        table = pd.DataFrame(_moments(values.reshape(len(values), -1), level) | self._diagnostics)
+        count, coefficients = len(self.kept), self.design.names
+        table.index = pd.Index(
+            [*self.kept, *range(len(coefficients), len(coefficients) + len(names) - count)]
+        )
+        others = [f"({name})" if name in coefficients else name for name in names[count:]]
+        labels = pd.Index([*coefficients, *others], name="coef")
+        return table.reindex(range(len(labels))).set_axis(labels)
+
+    def provenance(self) -> str:
+        chains, draws = self.run.draws["sigma"].shape
+        thinned = f", thinned by {self.run.thin}" if self.run.thin > 1 else ""
+        return f"{chains} × {draws:,} draws by the {self.method} engine{thinned}, seed {self.seed}"
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        return [
+            self.heading(),
+            *(f"  {line}" for line in self.assumptions),
+            formatting.rounded_summary(self.summary()),
+            self.provenance(),
+            *self.bridge(),
+            *(f"Warning: {problem}" for problem in self.run.problems),
+        ]
+
+
+def _moments(values: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    found = {
+        "estimate": values.mean(axis=1),
+        "sd": values.std(axis=1, ddof=min(1, values.shape[1] - 1)),
+    }
+    lower, upper = bounds(values, arguments.probability("level", level))
+    return {**found, "lower": lower, "upper": upper}
+
+
+def as_dataset(arrays: dict[str, np.ndarray], coefficients: Sequence[str] = ()) -> "xr.Dataset":
+    """Arrays of shape (chains, draws, ...), with ArviZ's dimensions."""
+    import xarray as xr
+
+    variables = {}
+    for name, each in arrays.items():
+        own = ["coef"] if name == "beta" else [f"{name}_dim_{k}" for k in range(each.ndim - 2)]
+        variables[name] = (["chain", "draw", *own], each)
+    named = {"coef": list(coefficients)} if coefficients else {}
+    return xr.Dataset(
+        variables, {"chain": range(each.shape[0]), "draw": range(each.shape[1]), **named}
+    )

@@ -1,0 +1,210 @@
+"""The `Model` class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments
+from probreg.design.build import build_design
+from probreg.design.columns import as_frame
+from probreg.design.design import Design
+from probreg.engines.run import Request
+from probreg.errors import ProbregError
+from probreg.families import Family, as_family
+from probreg.fits import MLE, Mode, Posterior
+from probreg.formatting import Readable
+from probreg.model.likelihood import maximum_likelihood
+from probreg.model.mode import posterior_mode
+from probreg.model.path import PenaltyPath, penalty_path
+from probreg.model.problem import Problem
+from probreg.model.sampling import posterior
+from probreg.model.simulation import PriorPredictive, prior_predictive, simulate
+from probreg.priors import as_prior
+from probreg.priors.base import Prior
+from probreg.priors.sigma import Given
+from probreg.program import Program
+
+
+class Model(Readable):
+    """A linear regression, y = X beta + noise. Immutable; print it to see every assumption.
+
+    Parameters
+    ----------
+    formula
+        As in R: ``"kid_score ~ mom_hs * mom_iq"``.
+    data
+        A pandas, Polars, Arrow or Dask table. Incomplete rows are dropped, with a warning.
+    prior
+        `Flat`, `Ridge`, `Lasso`, `Horseshoe`, a NumPyro distribution for every slope, a dict of
+        them by coefficient, or a NumPyro function of the slopes' names. By default
+        `WeaklyInformative`.
+    sigma_prior
+        A NumPyro distribution of positive numbers.
+    family
+        "gaussian", "laplace", "student_t", or ``families.StudentT(df=4)``.
+    weights
+        A column of precision weights: a row's noise has the scale ``sigma / sqrt(weight)``.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        prior: Any = None,
+        sigma_prior: Any = None,
+        family: str | Family = "gaussian",
+        weights: Any = None,
+    ) -> None:
+        chosen = as_prior(prior), sigma_prior, as_family(family)
+        self._problem = _checked(Problem(build_design(formula, data, weights), *chosen))
+
+    @classmethod
+    def from_arrays(cls, X: Any, y: Any, *, intercept: bool = True, **options: Any) -> "Model":
+        """A model of `y` (n,) on the columns of `X` (n, p), named x0, x1, ... unless it is a table.
+
+        The other options are those of `Model`; `weights` may be an array.
+        """
+        frame = _predictors(X)
+        if np.ndim(y) not in (1, 2) or np.shape(y) not in ((len(frame),), (len(frame), 1)):
+            raise ProbregError(
+                f"`y` needs one value for each of X's {len(frame):,} rows, and has shape {np.shape(y)}."
+            )
+        if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series) and not y.index.equals(X.index):
+            raise ProbregError("`X` and `y` have different indexes. Align them, or pass arrays.")
+        name = "y"
+        while name in frame.columns:
+            name += "_"
+        outcome = pd.Series(np.array(y).ravel(), frame.index, name=name)
+        formula = f"{name} ~ ." if intercept else f"{name} ~ 0 + ."
+        return cls(formula, pd.concat([frame, outcome], axis=1), **options)
+
+    @classmethod
+    def from_design(
+        cls,
+        design: Design,
+        *,
+        prior: Any = None,
+        sigma_prior: Any = None,
+        family: str | Family = "gaussian",
+    ) -> "Model":
+        """Another model of the `design` of a model or a fit, without reading the table again."""
+        model = cls.__new__(cls)
+        model._problem = _checked(Problem(design, as_prior(prior), sigma_prior, as_family(family)))
+        return model
+
+    @property
+    def design(self) -> Design:
+        """The formula applied to the data."""
+        return self._problem.design
+
+    @property
+    def prior(self) -> Prior:
+        return self._problem.prior
+
+    @property
+    def family(self) -> Family:
+        return self._problem.family
+
+    @property
+    def program(self) -> Program:
+        """The NumPyro program, with sites `beta` (the intercept first), `sigma` and `y`.
+
+        Called with no arguments it conditions on the outcome; with ``observed=False`` it
+        simulates one.
+        """
+        return self._problem.program
+
+    def mle(self, method: str = "auto") -> MLE:
+        """The maximum-likelihood fit, which ignores the prior.
+
+        With ``method="numpyro"`` it is found by maximising the program numerically.
+        """
+        return maximum_likelihood(self._problem, method)
+
+    def map(self) -> Mode:
+        """The posterior mode: under `Ridge` or `Lasso`, the exact penalised estimate.
+
+        A learned penalty is set to its posterior median.
+        """
+        return posterior_mode(self._problem)
+
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        warmup: int | None = None,
+        seed: int | None = None,
+        method: str = "auto",
+        target_accept: float = 0.9,
+    ) -> Posterior:
+        """Draw from the posterior. Draws that can't be trusted come with a warning.
+
+        Parameters
+        ----------
+        draws, warmup
+            Per chain. Each engine has its own default warm-up; the exact engine needs none.
+        seed
+            By default a fresh one, which the fit records.
+        method
+            "exact", "gibbs", "independence" or "nuts". By default the fastest that is sound.
+        target_accept
+            For NUTS. Higher values take smaller steps, and diverge less.
+        """
+        request = Request(
+            arguments.whole_number("draws", draws),
+            arguments.whole_number("chains", chains),
+            None if warmup is None else arguments.whole_number("warmup", warmup, least=0),
+            arguments.seed_or_fresh(seed),
+            arguments.probability("target_accept", target_accept),
+        )
+        return posterior(self._problem, method, request)
+
+    def path(self, lams: Any = None, folds: int = 10, seed: int = 0) -> PenaltyPath:
+        """Ridge or lasso coefficients at each lam, with the error on held-out folds."""
+        return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed))
+
+    def prior_predictive(self, draws: int = 500, seed: int | None = None) -> PriorPredictive:
+        """Parameters drawn from the prior, and the outcomes that they imply."""
+        count = arguments.whole_number("draws", draws)
+        return prior_predictive(self._problem, count, arguments.seed_or_fresh(seed))
+
+    def simulate(
+        self, coef: Any, sigma: float, seed: int | None = None, df: float | None = None
+    ) -> pd.Series:
+        """An outcome for the rows used, from coefficients given in order or by name.
+
+        Student-t noise needs `df`, unless the family fixes it.
+        """
+        return simulate(self._problem, coef, sigma, df, arguments.seed_or_fresh(seed))
+
+    def parts(self) -> Sequence[str]:
+        design = self.design
+        try:
+            lines = self._problem.assumptions()
+        except ProbregError as error:
+            lines = (*self._problem.likelihood_lines(), f"{self.prior!r} can't be used: {error}")
+        size = f"{design.n:,} rows, {len(design.names):,} coefficients"
+        return [f"Model: {design.formula.text}  ({size})", *(f"  {line}" for line in lines)]
+
+
+def _checked(problem: Problem) -> Problem:
+    design = problem.design
+    problem.prior.check(design.names, design.formula.intercept, problem.family)
+    if problem.sigma_prior is not None:
+        Given.checked(problem.sigma_prior)
+    return problem
+
+
+def _predictors(X: Any) -> pd.DataFrame:
+    if hasattr(X, "columns"):
+        return as_frame(X)
+    try:
+        frame = pd.DataFrame(np.asarray(X))
+    except ValueError:
+        raise ProbregError(
+            "`X` must be a dense array of shape (rows, predictors), or a table."
+        ) from None
+    return frame.add_prefix("x")

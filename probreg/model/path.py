@@ -1,0 +1,123 @@
+"""Ridge or lasso coefficients along lam, with their cross-validated error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments
+from probreg.design.reduction import Reduction
+from probreg.engines import lasso
+from probreg.errors import ProbregError
+from probreg.formatting import Readable, number
+from probreg.model.mode import learned_lam
+from probreg.model.problem import Problem
+from probreg.parallel import thread_map
+from probreg.priors.conditional import Conditional
+from probreg.priors.mixture import standardised
+from probreg.priors.penalties import Lasso, Penalty, Ridge
+
+_POINTS = 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PenaltyPath(Readable):
+    """The result of `Model.path`.
+
+    Attributes
+    ----------
+    coef
+        One row per lam, from the largest down, and one column per coefficient.
+    cv
+        By lam: `error`, the held-out mean squared error, and `se`, its standard error.
+    learned_lam
+        The posterior median of lam, when the same penalty is learned.
+    sd
+        The standard deviation of each slope's column.
+    """
+
+    penalty: Penalty
+    coef: pd.DataFrame
+    cv: pd.DataFrame
+    learned_lam: float
+    sd: pd.Series
+
+    @property
+    def best_lam(self) -> float:
+        """The lam with the least cross-validated error."""
+        return float(self.cv["error"].idxmin())
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        shown = self.cv.assign(nonzero=(self.coef[self.sd.index] != 0).sum(axis=1))
+        shown = shown.iloc[:: max(len(shown) // 10, 1)].reset_index()
+        return [
+            f"{type(self.penalty).__name__} path over {len(self.cv)} values of lam",
+            shown.set_index(shown.pop("lam").map(number))
+            .rename_axis(columns="lam")
+            .map("{:.4g}".format),
+            f"least cross-validated error: {self.penalty.at(self.best_lam)!r}",
+            f"learned, at its posterior median: {self.penalty.at(self.learned_lam)!r}",
+        ]
+
+
+def penalty_path(problem: Problem, lams: Any, folds: int, seed: int) -> PenaltyPath:
+    penalty, design = problem.prior, problem.design
+    if not isinstance(penalty, Penalty) or not problem.is_gaussian:
+        raise ProbregError("`path()` needs Gaussian noise, with prior=Ridge() or prior=Lasso().")
+    folds = min(arguments.whole_number("folds", folds, least=2), design.n)
+    learned = learned_lam(replace(problem, prior=penalty.at(None)))
+    if lams is None:
+        lams = _default_lams(problem.data, penalty, [learned, penalty.lam or learned])
+    lams = np.unique([arguments.positive("lams", each) for each in np.ravel(lams)])[::-1]
+    if not len(lams):
+        raise ProbregError("`lams` is empty. Give at least one value, or leave it out.")
+
+    def held_out_error(split: tuple[Reduction, Reduction]) -> np.ndarray:
+        train, test = split[0], split[1].with_intercept_column()
+        beta = train.coefficients(_slopes(train, penalty, lams, exact=False))
+        return ((test.y - beta @ test.X.T) ** 2).sum(axis=1) / test.weight
+
+    splits = design.splits(folds, seed)
+    errors = np.array(list(thread_map(held_out_error, splits)))
+    error = np.average(errors, axis=0, weights=[test.weight for _, test in splits])
+    index = pd.Index(lams, name="lam")
+    coef = problem.data.coefficients(_slopes(problem.data, penalty, lams, exact=True))
+    return PenaltyPath(
+        penalty,
+        pd.DataFrame(coef, index, design.names),
+        pd.DataFrame(
+            {"error": error, "se": errors.std(axis=0, ddof=1) / len(errors) ** 0.5}, index
+        ),
+        learned,
+        pd.Series(problem.data.sd[:-1], design.slope_names),
+    )
+
+
+def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) -> np.ndarray:
+    """From where every slope vanishes down to where the penalty hardly matters."""
+    scaled, _ = standardised(data, penalty.standardizes)
+    if isinstance(penalty, Lasso):
+        high = lasso.largest_useful_lam(scaled.X, scaled.y) or 1.0
+        low = high * (1e-4 if data.df > data.p else 1e-2)
+    else:
+        squares = scaled.length[:-1] ** 2
+        high, low = 100 * squares.sum() or 1.0, 1e-4 * squares[squares > 0].min(initial=np.inf)
+    return np.geomspace(max(high, 2 * max(to_include)), min(low, min(to_include) / 2), _POINTS)
+
+
+def _slopes(data: Reduction, penalty: Penalty, lams: np.ndarray, exact: bool) -> np.ndarray:
+    scaled, units = standardised(data, penalty.standardizes)
+    if isinstance(penalty, Ridge):
+        conditional = Conditional.of(scaled, np.zeros(data.p), np.ones(data.p))
+        return (
+            conditional.whitening(1.0, lams[:, None] ** -0.5).forward(np.zeros((len(lams), data.p)))
+            / units
+        )
+    theta = lasso.approximate_path(scaled.X, scaled.y, lams)
+    if exact:
+        theta = np.array(
+            [lasso.solve(scaled.X, scaled.y, *each) for each in zip(lams, theta, strict=True)]
+        )
+    return theta / units

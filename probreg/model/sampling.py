@@ -1,0 +1,106 @@
+"""Choose the engine that suits a problem, run it, and judge its draws."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from probreg import arguments, limits
+from probreg.engines import convergence, exact, gibbs
+from probreg.engines.run import Request, Run
+from probreg.errors import ProbregError, warn
+from probreg.families import given_df
+from probreg.fits import Posterior
+from probreg.model.problem import Problem
+from probreg.priors.independent import Independent
+
+METHODS = ("auto", "exact", "gibbs", "independence", "nuts")
+MOST_LEVERAGE = 0.05
+
+_NEEDS = {
+    "exact": "Gaussian noise with flat or Gaussian priors",
+    "gibbs": "Gaussian noise with Lasso or Horseshoe",
+}
+
+
+def posterior(problem: Problem, method: str, request: Request) -> Posterior:
+    run = draw(problem, method, request)
+    problem.warn_about_design()
+    run = replace(run, problems=(*run.problems, *problem.robust.hidden_modes()))
+    for note in run.problems:
+        warn(note)
+    draws = run.draws
+    for each in draws.values():
+        each.flags.writeable = False
+    learned = "lam" in draws and "tau" in problem.joint.slopes.start
+    return Posterior(
+        design=problem.design,
+        family=problem.family,
+        kept=problem.kept,
+        beta=draws["beta"].mean(axis=(0, 1)),
+        sigma=float(draws["sigma"].mean()),
+        df=float(draws["df"].mean()) if "df" in draws else given_df(problem.family),
+        method=run.method,
+        assumptions=problem.assumptions(),
+        prior=problem.prior,
+        sigma_prior=problem.sigma_prior,
+        lam=float(np.median(draws["lam"])) if learned else problem.given_lam,
+        run=run,
+        seed=request.seed,
+    )
+
+
+def draw(problem: Problem, method: str, request: Request) -> Run:
+    arguments.one_of("method", method, METHODS)
+    count = request.chains * request.draws
+    limits.require(request.chains, limits.CHAINS, "chains", "Ask for more draws in fewer chains.")
+    cells = (
+        request.chains * (request.draws + (request.warmup or 0)) * (len(problem.design.names) + 4)
+    )
+    limits.require(cells, limits.DRAW_CELLS, "draws × parameters", "Ask for fewer draws.")
+    joint = problem.joint
+    fastest = joint.slopes.engine if problem.is_gaussian else "nuts"
+    if method in _NEEDS and method != fastest:
+        raise ProbregError(f'The {method} engine needs {_NEEDS[method]}. Use method="auto".')
+    engine = fastest if method == "auto" else method
+
+    if engine == "exact":
+        few = f"{count} draws are too few for reliable intervals. Ask for {convergence.LEAST_ESS} or more."
+        return replace(
+            exact.sample(joint, request), problems=(few,) * (count < convergence.LEAST_ESS)
+        )
+    if engine == "gibbs":
+        return gibbs.sample(problem.data, joint, problem.kept_names, request)
+    if isinstance(joint.slopes, Independent) and not joint.sigma.is_proper:
+        exact.sigma_posterior(joint, joint.slopes.conditional, np.ones_like)  # refuses if improper
+    if engine == "independence" or (method == "auto" and not problem.is_gaussian):
+        run = _independence(problem, request)
+        if isinstance(run, Run) and (method != "auto" or not run.problems):
+            return run
+        if method != "auto":
+            warn(f"The independence engine doesn't suit this posterior ({run}), so NUTS took over.")
+    from probreg.engines import nuts
+
+    run = nuts.sample(problem.fastest_program, problem.start, request)
+    return _judged(problem, run, "Ask for more `draws` and a longer `warmup`.")
+
+
+def _independence(problem: Problem, request: Request) -> Run | str:
+    """Its draws, or why it doesn't suit."""
+    from probreg.engines import independence
+
+    if not problem.joint.slopes.near_gaussian:
+        return "its prior isn't nearly normal"
+    if not problem.is_gaussian and problem.robust.leverage > MOST_LEVERAGE:
+        return f"one row has leverage {problem.robust.leverage:.2f}, above {MOST_LEVERAGE}"
+    try:
+        run = independence.sample(problem.fastest_program, problem.start, request)
+    except independence.Unsuited as reason:
+        return str(reason)
+    return _judged(problem, run, 'Ask for more `draws`, or use method="nuts".')
+
+
+def _judged(problem: Problem, run: Run, advice: str) -> Run:
+    names, values = convergence.by_parameter(run.draws, problem.kept_names)
+    return replace(
+        run, problems=(*run.problems, *convergence.worst(values).problems(names, advice))
+    )
