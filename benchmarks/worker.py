@@ -3,6 +3,7 @@
 python -m benchmarks.worker CASE TASK FOLDER LIMIT STARTED
 """
 
+import gc
 import importlib
 import json
 import resource
@@ -40,6 +41,7 @@ def main(name: str, task: str, folder: Path, limit: float, started: float) -> No
     imports = time.time() - started
     table = case.table()
     run = prepare(case, table)
+    gc.collect()  # The imports have earned a full collection, which would land on the clock.
     before = proc_megabytes("self/status", "VmRSS")
 
     outcome, first = _timed(run, limit)

@@ -3,10 +3,13 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
+_quiet = ContextVar("quiet", default=False)
 
 
 class ProbregError(ValueError):
@@ -17,8 +20,20 @@ class ProbregWarning(UserWarning):
     """Something about the data or the fit that changes how the result should be read."""
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence `warn` in this thread, for work that probreg does on its own account."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 def warn(message: str) -> None:
     """Raise a `ProbregWarning` that points at the user's own line."""
+    if _quiet.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and (
         frame.f_code.co_filename.startswith(_PACKAGE)

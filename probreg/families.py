@@ -19,6 +19,7 @@ class Family(ABC):
     """
 
     name: ClassVar[str]
+    label: ClassVar[str]
     sigma_meaning: ClassVar[str]
 
     @abstractmethod
@@ -43,6 +44,14 @@ class Family(ABC):
         """How much the fit heeds a row, from 0 to 1, compared with one that it fits well."""
 
     @abstractmethod
+    def pull(self, z: Any, df: Any = None) -> Any:
+        """The row's pull on the coefficients, scaled to have variance 1 if the family is right."""
+
+    @abstractmethod
+    def variance(self, df: Any = None) -> Any:
+        """Of noise with scale 1."""
+
+    @abstractmethod
     def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
         """log E[exp(noise)], which turns a median on the log scale into a mean."""
 
@@ -56,6 +65,7 @@ class Gaussian(Family):
     """Normal noise, whose maximum-likelihood fit is least squares."""
 
     name = "gaussian"
+    label = "Gaussian"
     sigma_meaning = "the standard deviation of the noise"
 
     def distribution(self, mean: Any, scale: Any) -> Any:
@@ -76,6 +86,12 @@ class Gaussian(Family):
     def row_weight(self, z: Any, df: Any = None) -> Any:
         return np.ones_like(z)
 
+    def pull(self, z: Any, df: Any = None) -> Any:
+        return z
+
+    def variance(self, df: Any = None) -> Any:
+        return 1.0
+
     def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
         return 0.5 * scale**2
 
@@ -88,6 +104,7 @@ class Laplace(Family):
     """Double-exponential noise, whose maximum-likelihood fit is least absolute deviations."""
 
     name = "laplace"
+    label = "Laplace"
     sigma_meaning = "the mean absolute size of the noise; its standard deviation is √2 sigma"
 
     def distribution(self, mean: Any, scale: Any) -> Any:
@@ -110,6 +127,12 @@ class Laplace(Family):
     def row_weight(self, z: Any, df: Any = None) -> Any:
         return 1 / np.maximum(np.abs(z), 1)
 
+    def pull(self, z: Any, df: Any = None) -> Any:
+        return np.clip(1e6 * z, -1, 1)  # the sign, but zero for a row that is fitted exactly
+
+    def variance(self, df: Any = None) -> Any:
+        return 2.0
+
     def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return -np.log1p(-(np.minimum(scale, 1) ** 2))
@@ -131,6 +154,7 @@ class StudentT(Family):
     df: float | None = None
 
     name = "student_t"
+    label = "Student-t"
     sigma_meaning = (
         "the scale of the noise; its standard deviation is sigma √(df / (df − 2)) when df > 2"
     )
@@ -162,6 +186,13 @@ class StudentT(Family):
 
     def row_weight(self, z: Any, df: Any = None) -> Any:
         return df / (df + z * z)
+
+    def pull(self, z: Any, df: Any = None) -> Any:
+        return z * np.sqrt((df + 1) * (df + 3)) / (df + z * z)
+
+    def variance(self, df: Any = None) -> Any:
+        with np.errstate(divide="ignore"):
+            return df / np.maximum(df - 2, 0)
 
     def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
         return np.full(np.shape(scale), np.inf)

@@ -12,9 +12,9 @@ import probreg as pr
 from benchmarks.case import Case
 from benchmarks.contenders import Sampled
 
-# probreg loads these on first use, which would put imports on the clock.
+# probreg, or xarray, loads these on first use, which would put imports on the clock.
 LOADED_LAZILY = (
-    *("probreg.model", "jax", "numpyro", "xarray", "arviz_stats"),
+    *("probreg.model", "jax", "numpyro", "xarray", "arviz_stats", "dask.array"),
     *("scipy.linalg", "scipy.optimize", "scipy.sparse", "scipy.special", "scipy.stats"),
 )
 for module in LOADED_LAZILY:
@@ -30,7 +30,7 @@ def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
     def run() -> Sampled:
         fit = _model(case, table).sample(seed=0)
         draws = {name: values.to_numpy() for name, values in fit.draws.items()}
-        return Sampled(draws, getattr(fit, "divergences", None))
+        return Sampled(draws, fit.divergences)
 
     return run
 

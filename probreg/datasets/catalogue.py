@@ -14,6 +14,10 @@ class Description:
     index: str | None = None
     dates: tuple[str, ...] = ()
 
+    @property
+    def credit(self) -> str:
+        return f"Data: {self.source} Licence: {self.licence}."
+
     def __repr__(self) -> str:
         width = max(map(len, self.columns))
         columns = [f"  {name:<{width}}  {meaning}" for name, meaning in self.columns.items()]

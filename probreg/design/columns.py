@@ -151,6 +151,15 @@ class Rows:
     def take(self, which: slice | np.ndarray) -> "Rows":
         return Rows({name: each[which] for name, each in self.columns.items()}, self.index[which])
 
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame) -> "Rows":
+        """Undo `to_frame`."""
+        columns = {
+            name: each.to_numpy() if each.dtype == np.float64 else as_categories(each)
+            for name, each in frame.items()
+        }
+        return cls(columns, frame.index)
+
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.columns, index=self.index, copy=False)
 

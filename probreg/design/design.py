@@ -6,6 +6,7 @@ from functools import cached_property, partial, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from probreg import limits
 from probreg.design.columns import Rows, Screened
@@ -28,6 +29,10 @@ class Block(NamedTuple):
     y: np.ndarray
     offset: np.ndarray
     weights: np.ndarray
+    labels: pd.Index
+
+    def take(self, which: slice | np.ndarray) -> "Block":
+        return Block(*(each[which] for each in self))  # type: ignore[index]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +97,11 @@ class Design:
     def block(self, rows: Rows) -> Block:
         encoder = self.encoder
         return Block(
-            encoder.matrix(rows), encoder.outcome(rows), encoder.offset(rows), encoder.weights(rows)
+            encoder.matrix(rows),
+            encoder.outcome(rows),
+            encoder.offset(rows),
+            encoder.weights(rows),
+            rows.index,
         )
 
     def map_blocks(self, work: Callable[[Block], Result], width: int = 0) -> Iterator[Result]:
@@ -115,6 +124,7 @@ class Design:
 
     def splits(self, folds: int, seed: int) -> list[tuple[Reduction, Reduction]]:
         """The training and test reductions of a random split into folds."""
+        self.require_every_row("Cross-validation")
         encoder, merge = self.encoder, partial(merge_present, Partial.merge)
 
         def by_fold(part: Screened) -> list[Partial | None]:
@@ -128,14 +138,30 @@ class Design:
             for at, test in enumerate(tests)
         ]
 
-    def dense(self, purpose: str) -> Block:
-        """All the rows at once, for a `purpose` that the reduction can't serve."""
+    def subset(self, positions: np.ndarray) -> "Design":
+        """The design of some of the rows, which may repeat, with the encoding of all of them."""
+        rows = self.rows.take(positions)
+        reduction = finish(self.encoder, reduce_rows(self.encoder, rows))  # type: ignore[arg-type]
+        return replace(self, reduction=reduction, source=InMemory.of(rows))
+
+    def require_every_row(self, purpose: str) -> None:
+        """Refuse a saved fit to Dask data, which holds only a sample of its rows."""
+        if not isinstance(self.source, Partitioned) and self.is_sampled:
+            raise ProbregError(
+                f"{purpose} needs every row, and this fit was saved with a sample. Fit it again."
+            )
+
+    def require_in_memory(self, purpose: str) -> None:
         if isinstance(self.source, Partitioned) or self.is_sampled:
             raise ProbregError(
                 f"{purpose} needs every row in memory, which Dask data doesn't give: only Gaussian "
                 "fits can be reduced partition by partition. Call `.compute()` on the table or on "
                 "a sample of it."
             )
+
+    def dense(self, purpose: str) -> Block:
+        """All the rows at once, for a `purpose` that the reduction can't serve."""
+        self.require_in_memory(purpose)
         way_out = f"{purpose} holds them all in memory. Use a sample of the rows."
         limits.require(self.n * len(self.names), limits.DENSE_CELLS, "rows × columns", way_out)
         return self.block(self.rows)

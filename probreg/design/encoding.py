@@ -34,6 +34,11 @@ class CodedTerm(NamedTuple):
         return self.columns.stop - self.columns.start
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """The table's columns that it reads."""
+        return tuple(dict.fromkeys(name for each in self.variables for name in each.columns))
+
+    @property
     def label(self) -> str:
         return ":".join(variable.label for variable in self.variables)
 

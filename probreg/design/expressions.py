@@ -87,6 +87,18 @@ class Variable:
         parts = walk(self.expression)
         return tuple(dict.fromkeys(part.name for part in parts if isinstance(part, Column)))
 
+    @property
+    def spelling(self) -> str:
+        """The label as it must be typed in a formula."""
+        return spell(self.label) if self.label in self.columns else self.label
+
+    def is_column_as_factor(self, name: str) -> bool:
+        """Whether its levels are this column's own values."""
+        inner = self.expression
+        while isinstance(inner, Call) and inner.function == "factor":
+            inner = inner.arguments[0]
+        return isinstance(inner, Column) and inner.name == name
+
     def values(self, rows: Rows, states: States) -> Values:
         """Its values in each row, all of them defined."""
         if isinstance(self.expression, Column):
@@ -126,3 +138,7 @@ def blaming(label: str) -> Iterator[None]:
             yield
     except (TypeError, ValueError, ArithmeticError) as error:
         raise ProbregError(f"Can't use {label!r}: {str(error).rstrip('.')}.") from None
+
+
+def spell(column: str) -> str:
+    return column if column.replace(".", "_").isidentifier() else f"`{column}`"

@@ -1,6 +1,7 @@
 """The levels of a factor: learned from the data, checked, and applied to new rows."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -80,10 +81,15 @@ def _in_given_order(counts: Counter[str], levels: Any) -> list[str]:
 def _refuse_near_twins(levels: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for level in levels:
-        if (twin := seen.setdefault(level.strip().lower(), level)) != level:
+        if (
+            twin := seen.setdefault(
+                unicodedata.normalize("NFKC", level).strip().rstrip(".").lower(), level
+            )
+        ) != level:
             raise ProbregError(
-                f"its levels {twin!r} and {level!r} differ only in case or spacing. Merge them "
-                "with tolower(...) or trimws(...), or keep both with factor(..., levels=c(...))"
+                f"its levels {twin!r} and {level!r} differ only in case, spacing or punctuation. "
+                "Correct them, merge them with tolower(...) or trimws(...), or keep both with "
+                "factor(..., levels=c(...))"
             )
 
 

@@ -24,6 +24,11 @@ class Logarithm(NamedTuple):
         with np.errstate(over="ignore"):
             return np.exp(self.rate * value) - self.shift
 
+    def percent(self, difference: np.ndarray) -> np.ndarray:
+        """A difference on the log scale, as a percentage change."""
+        with np.errstate(over="ignore"):
+            return 100 * np.expm1(self.rate * difference)
+
 
 def as_logarithm(expression: Expression) -> Logarithm | None:
     match expression:

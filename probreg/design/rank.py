@@ -48,12 +48,7 @@ class Rank:
     @cached_property
     def inverse_with_intercept(self) -> np.ndarray:
         """The matrix that makes the kept columns, times the roots of the weights, orthonormal."""
-        data = self.independent
-        if not data.intercept:
-            return self.inverse
-        inverse = np.pad(self.inverse, ((1, 0), (1, 0)))
-        inverse[0] = np.append(data.weight**-0.5, -data.mean[:-1] @ self.inverse)
-        return inverse
+        return self.independent.root_with_intercept(self.inverse)
 
     @property
     def fits_exactly(self) -> bool:

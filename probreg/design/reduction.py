@@ -131,6 +131,14 @@ class Reduction:
         intercept = (self.mean[-1] if level is None else level) - slopes @ self.mean[:-1]
         return np.concatenate([intercept[..., None], slopes], axis=-1)
 
+    def root_with_intercept(self, root: np.ndarray) -> np.ndarray:
+        """Extend a square root of the slopes' covariance, in units of sigma, to the intercept."""
+        if not self.intercept:
+            return root
+        whole = np.pad(root, ((1, 0), (1, 0)))
+        whole[0] = np.append(self.weight**-0.5, -self.mean[:-1] @ root)
+        return whole
+
     def sse(self, slopes: np.ndarray) -> float:
         """The weighted sum of squared errors, with the best intercept for these slopes."""
         return float(np.sum((self.y - self.X @ slopes) ** 2))

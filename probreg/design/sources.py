@@ -1,5 +1,6 @@
 """Where the rows live: in memory, or in the partitions of a Dask frame."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -8,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows, Screened, as_categories, screen
+from probreg.design.columns import Rows, Screened, screen
 from probreg.design.formula import Formula
 
 SAMPLE_ROWS = 20_000
@@ -33,6 +34,10 @@ class InMemory:
 
     screened: Screened
     owner: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, rows: Rows) -> "InMemory":
+        return cls(Screened(rows, np.ones(len(rows), dtype=bool), Counter()))
 
     def survey(self, summarise: Summarise, merge: Merge) -> Any:
         return summarise(self.screened)
@@ -69,11 +74,7 @@ class Partitioned:
         task = delayed(partial(_keyed_sample, self.formula.used, self.formula.weights))
         samples = [task(each, number) for number, each in enumerate(self._partitions())]
         frame, _ = _merge_as_tree(samples, _merge_samples)
-        columns = {
-            name: each.to_numpy() if each.dtype == np.float64 else as_categories(each)
-            for name, each in frame.items()
-        }
-        return Rows(columns, frame.index)
+        return Rows.from_frame(frame)
 
 
 def _summarise(summarise: Summarise, kinds: dict, weights: str | None, frame: pd.DataFrame) -> Any:

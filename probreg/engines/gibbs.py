@@ -49,6 +49,8 @@ def sample(data: Reduction, prior: JointPrior, names: list[str], request: Reques
             draws = {"beta": prior.draw_intercept(theta / slopes.units, sigma, rng), "sigma": sigma}
             if slopes.lam is None:
                 draws |= {"tau": tau, **slopes.implied(sigma, tau)}
+            if not request.until_converged:
+                return Run("gibbs", draws, warmup=warmup)
             labels, values = convergence.by_parameter(draws, names)
             worst = convergence.worst(values)
             enough = worst.r_hat <= convergence.MOST_R_HAT and worst.ess >= sigma.size / 10

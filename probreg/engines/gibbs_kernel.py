@@ -11,7 +11,7 @@ from probreg.priors.sigma import Given, Power
 
 _VARIANCE_RANGE = 1e-250, 1e250
 _TARGET_ACCEPTANCE = 0.44
-SWEEPS = 2
+SWEEPS = 1
 
 
 class Chains:
@@ -118,4 +118,4 @@ class Chains:
         return density + self._slopes.log_tau_density(tau) if self._lam is None else density
 
 
-PIN = 1.0
+PIN = 0.3

@@ -12,6 +12,7 @@ class Request:
     warmup: int | None
     seed: int
     target_accept: float = 0.9
+    until_converged: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """What every kind of fit holds and can do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -75,6 +76,10 @@ class Fit(Readable, ABC):
     def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
         """The bounds, as (2, rows), of `X @ beta` plus noise of scale `noise * sigma`."""
 
+    def moments(self, level: float = 0.95) -> pd.DataFrame:
+        """Just `estimate`, `sd`, `lower` and `upper`, for just the coefficients."""
+        return self.summary(level)[["estimate", "sd", "lower", "upper"]]
+
     @property
     def coef(self) -> pd.Series:
         """The coefficients in the data's units. NaN where aliased."""
@@ -117,11 +122,11 @@ class Fit(Readable, ABC):
         if isinstance(source := self.design.source, Partitioned):
             meta = pd.Series(dtype=float, name=name)
             return source.frame.map_partitions(
-                partial(_on_partition, self._portable(), name), meta=meta
+                partial(_on_partition, self.portable(), name), meta=meta
             )
         return pd.Series(getattr(self.on_rows, name), self.design.rows.index, name=name)
 
-    def _portable(self) -> "Fit":
+    def portable(self) -> "Fit":
         """This fit without its rows, to send to Dask's workers."""
         return replace(self, design=replace(self.design, source=None))
 
@@ -150,7 +155,7 @@ class Fit(Readable, ABC):
             new = self.design.source.frame
         if is_dask(new):
             predict = partial(
-                type(self).predict, self._portable(), kind=kind, level=level, scale=scale
+                type(self).predict, self.portable(), kind=kind, level=level, scale=scale
             )
             return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
 
@@ -279,3 +284,19 @@ def require_fit(value: Any) -> Fit:
             "Pass the result of `model.mle()`, `model.map()` or `model.sample()`."
         )
     return value
+
+
+def named_fits(fits: Any) -> dict[str, Fit]:
+    """One fit, a list of them or a dict of them, as a dict by name."""
+    if isinstance(fits, Mapping):
+        named = {str(name): require_fit(fit) for name, fit in fits.items()}
+    else:
+        listed = [require_fit(fit) for fit in (fits if isinstance(fits, list | tuple) else [fits])]
+        kinds = [type(fit).__name__ for fit in listed]
+        named = {
+            kind + (f" {at + 1}" if kinds.count(kind) > 1 else ""): fit
+            for at, (kind, fit) in enumerate(zip(kinds, listed, strict=True))
+        }
+    if not named:
+        raise ProbregError('There are no fits. Pass them by name, as in {"OLS": model.mle()}.')
+    return named

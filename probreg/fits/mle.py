@@ -164,8 +164,9 @@ class MLE(Fit):
 
     def _hc3_root(self) -> np.ndarray:
         self.require_gaussian('cov="HC3"')
+        self.design.require_every_row('cov="HC3"')
         inverse = self.design.rank.inverse_with_intercept
-        portable = self._portable()
+        portable = self.portable()
 
         def scores(block: Block) -> tuple[np.ndarray, np.ndarray]:
             root_weights = np.sqrt(block.weights)

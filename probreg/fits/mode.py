@@ -36,7 +36,8 @@ class Mode(BayesianFit):
         return [
             self.heading(),
             formatting.rounded_summary(self.summary())[["estimate"]],
-            f"sigma {formatting.number(self.sigma)}" + f"; {zeros:,} exactly zero" * bool(zeros),
+            f"sigma {formatting.number(self.sigma)}"
+            + (f"; {zeros:,} exactly zero" if zeros else ""),
             *(self.bridge() or self.assumptions),
             "A mode has no standard errors: `sample()` gives intervals.",
         ]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from probreg import arguments, formatting, limits
-from probreg.design.design import Block
 from probreg.design.reduction import triangle
 from probreg.engines import convergence
 from probreg.engines.run import Run
@@ -39,7 +38,7 @@ class Posterior(BayesianFit):
 
     @property
     def title(self) -> str:
-        noise = "" if self.family.name == "gaussian" else f", {self.family.name} noise"
+        noise = "" if self.family.name == "gaussian" else f", {self.family.label} noise"
         return f"Posterior under {self.prior!r}{noise}"
 
     @property
@@ -83,12 +82,10 @@ class Posterior(BayesianFit):
     def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
         return (self.elliptical or self.plausible).interval(X, level, noise)
 
-    def log_likelihood(self, block: Block) -> np.ndarray:
-        """Each row's log density under each draw, as (rows, draws)."""
-        draws = self.plausible
-        precision = np.sqrt(block.weights)[:, None] / draws.sigma
-        z = ((block.y - block.offset)[:, None] - draws.means(block.X[:, self.kept])) * precision
-        return self.family.log_density(z, draws.df) + np.log(precision)
+    @property
+    def divergences(self) -> int:
+        """How many of NUTS's transitions diverged; 0 for the other engines."""
+        return int(np.sum(self.run.statistics.get("diverging", 0)))
 
     def groups(self) -> dict[str, "xr.Dataset"]:
         """ArviZ's groups that don't grow with the rows."""
@@ -120,7 +117,7 @@ class Posterior(BayesianFit):
             index.to_numpy() if index.is_unique and index.nlevels == 1 else np.arange(len(index))
         )
         by_row = {
-            "log_likelihood": self.log_likelihood(block),
+            "log_likelihood": self.plausible.evaluate(block, self.kept)[2],
             "posterior_predictive": self.predictive_draws(seed=self.seed + 1).to_numpy(),
         }
         for name, values in by_row.items():
@@ -137,7 +134,6 @@ class Posterior(BayesianFit):
         return convergence.statistics(convergence.by_parameter(self.run.draws, self.kept_names)[1])
 
     def moments(self, level: float = 0.95) -> pd.DataFrame:
-        """The first four columns of `summary`, for the coefficients, without its cost."""
         return self.by_coefficient(_moments(self.plausible.beta.T.copy(), level))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from probreg.design.design import Block
 from probreg.design.reduction import row_blocks
 from probreg.families import Family
 
@@ -70,6 +71,22 @@ class Draws:
     def means(self, X: np.ndarray) -> np.ndarray:
         """X @ beta for every draw, as (rows, draws)."""
         return times(X, self._by_column)
+
+    def thinned(self, most: int) -> "Draws":
+        at = slice(None, None, max(len(self.sigma) // most, 1))
+        df = self.df[at] if isinstance(self.df, np.ndarray) else self.df
+        return Draws(self.beta[at], self.sigma[at], df, self.family)
+
+    def evaluate(self, block: Block, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's residual, standardised residual and log density, as (rows, draws)."""
+        errors = (block.y - block.offset)[:, None] - self.means(block.X[:, kept])
+        root_weights = np.sqrt(block.weights)[:, None]
+        z = errors * root_weights / self.sigma
+        return (
+            errors,
+            z,
+            self.family.log_density(z, self.df) + np.log(root_weights) - np.log(self.sigma),
+        )
 
     def blocks(self, rows: int) -> list[slice]:
         return row_blocks(rows, len(self.sigma), _CACHED_CELLS)

@@ -194,7 +194,7 @@ def _checked(problem: Problem) -> Problem:
     design = problem.design
     problem.prior.check(design.names, design.formula.intercept, problem.family)
     if problem.sigma_prior is not None:
-        Given.checked(problem.sigma_prior)
+        Given(problem.sigma_prior)  # refuses what can't be one
     return problem
 
 

@@ -74,7 +74,9 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
         exact.sigma_posterior(joint, joint.slopes.conditional, np.ones_like)  # refuses if improper
     if engine == "independence" or (method == "auto" and not problem.is_gaussian):
         run = _independence(problem, request)
-        if isinstance(run, Run) and (method != "auto" or not run.problems):
+        if isinstance(run, Run) and (
+            method != "auto" or not run.problems or not request.until_converged
+        ):
             return run
         if method != "auto":
             warn(f"The independence engine doesn't suit this posterior ({run}), so NUTS took over.")

@@ -26,8 +26,7 @@ def simulate(problem: Problem, coef: Any, sigma: float, df: float | None, seed: 
     beta, sigma = _coefficients(coef, design.names), arguments.positive("sigma", sigma)
     if isinstance(family, StudentT):
         df = arguments.positive("df", given_df(family) if df is None else df)
-    if design.is_sampled:
-        design.dense("`simulate`")
+    design.require_in_memory("`simulate`")
     pieces = design.map_blocks(lambda block: (block.X @ beta + block.offset, block.weights))
     mean, weights = map(np.concatenate, zip(*pieces, strict=True))
     noise = family.noise(np.random.default_rng(seed), len(mean), df) * sigma / np.sqrt(weights)
@@ -90,7 +89,14 @@ def prior_predictive(problem: Problem, count: int, seed: int) -> PriorPredictive
     limits.require(cells, limits.DRAW_CELLS, "draws × (parameters + rows)", "Ask for fewer draws.")
     rows = design.rows.take(slice(None, None, -(-len(design.rows) // PRIOR_PREDICTIVE_ROWS)))
     block = design.block(rows)
-    program = Program(problem.joint, problem.family, block.X[:, problem.kept], *block[1:])
+    program = Program(
+        problem.joint,
+        problem.family,
+        block.X[:, problem.kept],
+        block.y,
+        block.offset,
+        block.weights,
+    )
     draws, y = draw_prior(program, count, seed)
     return PriorPredictive(
         as_dataset({name: each[None] for name, each in draws.items()}, problem.kept_names),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probreg.errors import ProbregError
+from probreg.errors import ProbregError, suggestion
 from probreg.lazy import dist
 
 
@@ -44,7 +44,9 @@ def show(value: Any) -> str:
     for name in value.arg_constraints:
         numbers = np.ravel(getattr(value, name, []))
         if len(numbers):
-            shown = ", ".join(f"{each:.6g}" for each in numbers[:4]) + ", …" * (len(numbers) > 4)
+            shown = ", ".join(f"{each:.6g}" for each in numbers[:4]) + (
+                ", …" if len(numbers) > 4 else ""
+            )
             parts.append(f"{name}={shown}" if len(numbers) == 1 else f"{name}=[{shown}]")
     return f"{type(value).__name__}({', '.join(parts)})"
 
@@ -52,3 +54,29 @@ def show(value: Any) -> str:
 def _is_standard(value: Any) -> bool:
     """Whether its own arguments define it, as with LogNormal, whatever it is built on."""
     return isinstance(value, dist.TransformedDistribution) and bool(value.arg_constraints)
+
+
+def named(name: str) -> Any:
+    """The NumPyro distribution of this name. Nothing else in NumPyro can be reached by name."""
+    classes = {
+        each: found
+        for each in dist.__all__
+        if isinstance(found := getattr(dist, each), type) and issubclass(found, dist.Distribution)
+    }
+    classes |= {"TruncatedNormal": dist.TruncatedNormal, "TruncatedCauchy": dist.TruncatedCauchy}
+    if name not in classes:
+        raise ProbregError(
+            f"{name!r} isn't a prior or a NumPyro distribution. {suggestion(name, classes)}"
+        )
+    return classes[name]
+
+
+def flat_between(low: float, high: float) -> Any:
+    constraints = dist.constraints
+    support = {
+        (False, False): constraints.real,
+        (True, False): constraints.greater_than(low),
+        (False, True): constraints.less_than(high),
+        (True, True): constraints.interval(low, high),
+    }
+    return dist.ImproperUniform(support[low > -np.inf, high < np.inf], (), ())

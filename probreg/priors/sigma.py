@@ -85,8 +85,8 @@ class Given(SigmaPrior):
 
     given: Any
 
-    @classmethod
-    def checked(cls, given: Any) -> "Given":
+    def __post_init__(self) -> None:
+        given = self.given
         distributions.require_continuous(given, "`sigma_prior`")
         if given.batch_shape or distributions.bounds(given)[0] < 0:
             raise ProbregError(
@@ -94,7 +94,6 @@ class Given(SigmaPrior):
                 f"{distributions.show(given)} isn't. Use HalfNormal, Exponential, LogNormal or "
                 "TruncatedNormal(..., low=0)."
             )
-        return cls(given)
 
     def distribution(self) -> Any:
         return self.given

@@ -1,0 +1,5 @@
+import sys
+
+from probreg.cli import main
+
+sys.exit(main())

@@ -1,0 +1,61 @@
+"""The command line. Heavy imports wait until the arguments are read, so `--help` is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from probreg.cli.parser import build_parser
+from probreg.errors import ProbregError, ProbregWarning
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    _keep_compilations()
+    try:
+        from probreg.cli import commands
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", ProbregWarning)
+            warnings.showwarning = _WarningPrinter()
+            getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except ProbregError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail(
+            "Out of memory. Use fewer rows, columns or draws, or a folder of Parquet files."
+        )
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"probreg: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status
+
+
+class _WarningPrinter:
+    """Prints each distinct warning once, on one line."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def __call__(self, message: Warning | str, *where: object, **more: object) -> None:
+        if str(message) not in self._seen:
+            self._seen.add(str(message))
+            print(f"probreg: warning: {message}", file=sys.stderr)
+
+
+def _keep_compilations() -> None:
+    """The process is ours, so JAX's process-wide cache can save the next run its compilation."""
+    if "jax" not in sys.modules:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "probreg" / "jax"))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

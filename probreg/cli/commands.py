@@ -1,0 +1,151 @@
+"""What `fit`, `run` and `predict` do."""
+
+import re
+import sys
+from argparse import Namespace
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import probreg as pr
+from probreg.cli import inputs
+from probreg.cli.model_file import ModelFile, read_model_file
+from probreg.cli.output import as_json, describe
+from probreg.cli.parser import READ_OPTIONS
+from probreg.cli.recipe import Recipe
+from probreg.design.build import build_design
+from probreg.design.design import Design
+from probreg.design.tokens import column_names, uses_every_column
+from probreg.errors import warn
+from probreg.files import replacing
+from probreg.fits import Fit
+from probreg.priors.penalties import Penalty
+
+
+def _given(arguments: Namespace, names: Any) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def fit(arguments: Namespace) -> None:
+    recipe = Recipe(**_given(arguments, [field.name for field in fields(Recipe)]))
+    recipes = {
+        "mle": replace(recipe, method="mle"),
+        "map": replace(recipe, method="map"),
+        "posterior": recipe,
+    }
+    job = ModelFile(Path(), recipes, _given(arguments, READ_OPTIONS), data=arguments.data)
+    options = recipe.options(job.folder)
+    if not isinstance(options["prior"], Penalty) or options["family"].name != "gaussian":
+        del recipes["map"]
+    inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
+    with inputs.cluster(arguments.scheduler):
+        design, fits = _designs(job)["posterior"], {}
+        if (
+            design.n <= len(design.names)
+            and design.rank.residual_df < 1
+            and recipe.prior not in ("default", "flat")
+        ):
+            warn(
+                f"There is no MLE, since {len(design.names):,} coefficients can fit {design.n:,} rows exactly."
+            )
+            del recipes["mle"]
+        fits = {name: each.make(design, options) for name, each in recipes.items()}
+        saves = {arguments.save: fits["posterior"]} if arguments.save else {}
+        _finish(arguments, job, fits, saves, lambda: "\n\n".join(map(str, fits.values())))
+
+
+def run(arguments: Namespace) -> None:
+    job = read_model_file(Path(arguments.model))
+    options = {name: recipe.options(job.folder) for name, recipe in job.recipes.items()}
+    paths = (
+        {name: Path(arguments.save, re.sub(r"[^\w-]+", "_", name) + ".nc") for name in job.recipes}
+        if arguments.save
+        else {}
+    )
+    inputs.require_safe_outputs(
+        [arguments.report, *paths.values()], [Path(arguments.model), *_files(job)]
+    )
+    with inputs.cluster(arguments.scheduler):
+        designs = _designs(job)
+        fits = {
+            name: recipe.make(designs[name], options[name]) for name, recipe in job.recipes.items()
+        }
+        if arguments.save:
+            Path(arguments.save).mkdir(parents=True, exist_ok=True)
+        saves = {path: fits[name] for name, path in paths.items()}
+        _finish(
+            arguments,
+            job,
+            fits,
+            saves,
+            lambda: "\n\n".join(filter(None, [job.title, str(pr.compare(fits))])),
+        )
+
+
+def predict(arguments: Namespace) -> None:
+    inputs.require_safe_outputs([arguments.output], [Path(arguments.fit), Path(arguments.new)])
+    saved, options = pr.load_fit(arguments.fit), _given(arguments, READ_OPTIONS)
+    formula = saved.design.formula
+    # Codes such as 007 were text when the model was fitted, so they are here too.
+    options["text"] = [
+        *options.get("text", ()),
+        *(name for name, kind in formula.inputs.items() if kind == "text"),
+    ]
+    new = pr.read_table(arguments.new, columns=list(formula.inputs), **options)
+    table = saved.predict(new, arguments.kind, arguments.level, arguments.scale)
+    table = table.set_axis(range(1, len(table) + 1)).rename_axis("row").reset_index()
+    text = (
+        as_json(table.to_dict("records")) + "\n"
+        if arguments.json
+        else table.to_csv(index=False, lineterminator="\n")
+    )
+    if arguments.output is None:
+        sys.stdout.write(text)
+        return
+    with replacing(arguments.output) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def _files(job: ModelFile) -> list[Path]:
+    priors = filter(None, (recipe.prior_file(job.folder) for recipe in job.recipes.values()))
+    return [*priors, *(inputs.files_of(job.folder / job.data) if job.data else ())]
+
+
+def _designs(job: ModelFile) -> dict[str, Design]:
+    """Each fit's design. The table is read once, and fits with one formula share their design."""
+    wanted = {name: (recipe.formula, recipe.weights) for name, recipe in job.recipes.items()}
+    if job.data is None:
+        table = pr.datasets.load(job.dataset or "")
+    else:
+        names = [
+            name
+            for formula, weights in wanted.values()
+            for name in (*column_names(formula), weights)
+            if name
+        ]
+        every = any(uses_every_column(formula) for formula, _ in wanted.values())
+        table = inputs.read(job.folder / job.data, list(dict.fromkeys(names)), every, job.read)
+    built = {key: build_design(key[0], table, key[1]) for key in dict.fromkeys(wanted.values())}
+    return {name: built[key] for name, key in wanted.items()}
+
+
+def _finish(
+    arguments: Namespace, job: ModelFile, fits: dict[str, Fit], saves: dict[Any, Fit], text: Any
+) -> None:
+    """Print first, so that a file that can't be written doesn't cost the results."""
+    try:
+        print(
+            as_json({name: describe(each) for name, each in fits.items()})
+            if arguments.json
+            else text(),
+            flush=True,
+        )
+    finally:
+        for path, each in saves.items():
+            pr.save_fit(each, path, rows=not arguments.no_rows)
+            print(f"Saved {path}", file=sys.stderr)
+        if arguments.report:
+            credit = pr.datasets.describe(job.dataset).credit if job.dataset else None
+            description = " ".join(filter(None, [job.description, credit]))
+            pr.report(fits, arguments.report, title=job.title, description=description)
+            print(f"Wrote {arguments.report}", file=sys.stderr)

@@ -1,0 +1,102 @@
+"""The tables that a command reads, and the guard against writing over them."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from probreg.errors import ProbregError, listing
+from probreg.tables import read_table
+
+
+def files_of(data: Path) -> list[Path]:
+    """A file itself, the Parquet files under a folder, or a glob's matches."""
+    if data.is_dir():
+        found = sorted(
+            each
+            for each in data.rglob("*")
+            if each.suffix in (".parquet", ".pq") and each.is_file()
+        )
+    elif data.exists() or not glob.has_magic(str(data)):
+        return [data]
+    else:
+        found = sorted(map(Path, glob.glob(str(data), recursive=True)))  # noqa: PTH207
+    if not found:
+        raise ProbregError(
+            f"No files found in {data}. Give a folder of Parquet files, or a glob that matches."
+        )
+    return found
+
+
+def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, Any]) -> Any:
+    """One file as a pandas frame; several as a Dask frame."""
+    files = files_of(data)
+    reader = partial(read_table, columns=columns, all_columns=all_columns, **options)
+    if files == [data]:
+        return reader(data)
+    dataframe = _dask("dataframe")
+    if all(each.suffix in (".parquet", ".pq") for each in files):
+        try:
+            return dataframe.read_parquet(
+                data.resolve() if data.is_dir() else [each.resolve() for each in files]
+            )
+        except ValueError as error:
+            raise ProbregError(f"Can't read {data} as Parquet: {error}") from None
+    # Each text file is a partition, read with the same care as a single file.
+    first = reader(files[0])
+    kept = [name for name in first.columns if all_columns or name in columns]
+    part = partial(_read_part, reader, kept)
+    return dataframe.from_map(
+        part, [each.resolve() for each in files], meta=first[kept][:0], enforce_metadata=False
+    )
+
+
+def _read_part(reader: Any, columns: list[str], file: Path) -> pd.DataFrame:
+    table = reader(file)
+    if missing := [name for name in columns if name not in table]:
+        raise ProbregError(
+            f"{file} lacks {listing(missing)}, which the first file has. Give every file the same columns."
+        )
+    return table[columns]
+
+
+def _dask(module: str) -> Any:
+    try:
+        return getattr(__import__(f"dask.{module}"), module)
+    except ImportError:
+        raise ProbregError(
+            "Reading several files needs Dask. Install probreg with its `dask` extra."
+        ) from None
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Compute on this scheduler, or else on local threads."""
+    if address is None:
+        yield
+        return
+    try:
+        client = _dask("distributed").Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise ProbregError(f"Can't reach the Dask scheduler at {address}: {error}") from None
+    with client:
+        yield
+
+
+def require_safe_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[Path]) -> None:
+    """Refuse, before any work, an output that can't be written or would replace another file in use."""
+    existing, seen = [each for each in inputs if each.exists()], set()
+    for output in map(Path, filter(None, outputs)):
+        if output.exists() and any(map(output.samefile, existing)):
+            raise ProbregError(
+                f"{output} is also an input, and would be overwritten. Choose another name."
+            )
+        if output.resolve() in seen:
+            raise ProbregError(
+                f"Two outputs would be written to {output}. Choose another name for one."
+            )
+        seen.add(output.resolve())

@@ -1,0 +1,42 @@
+"""Fits as JSON."""
+
+import json
+import math
+from typing import Any
+
+from probreg.fits import MLE, Fit, Posterior
+from probreg.fits.bayesian import BayesianFit
+
+
+def as_json(value: Any) -> str:
+    """Strict JSON, with null for what isn't finite."""
+    return json.dumps(_finite(value), indent=2, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def describe(fit: Fit) -> dict[str, Any]:
+    found = {
+        "formula": fit.design.formula.text,
+        "family": fit.family.name,
+        "method": fit.method,
+        "nobs": fit.nobs,
+        "dropped": fit.design.dropped_rows,
+        "coef": fit.coef.to_dict(),
+        "sigma": fit.sigma,
+        "df": fit.df,
+        "summary": fit.summary().to_dict("index"),
+    }
+    if isinstance(fit, MLE):
+        found |= {"r2": fit.r2, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic}
+    if isinstance(fit, BayesianFit):
+        found |= {"prior": repr(fit.prior), "lam": fit.lam}
+    if isinstance(fit, Posterior):
+        found |= {"seed": fit.seed, "problems": fit.run.problems}
+    return found

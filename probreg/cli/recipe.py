@@ -1,0 +1,116 @@
+"""One fit as the command line or a model file describes it, and how to make it."""
+
+import ast
+import runpy
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from probreg import arguments
+from probreg.design.design import Design
+from probreg.errors import ProbregError, suggestion
+from probreg.families import Family, StudentT, as_family
+from probreg.fits import Fit
+from probreg.model import Model
+from probreg.priors import NAMED, distributions
+
+_PRIOR_OPTIONS = ("lam", "standardize", "expected_nonzero")
+_SAMPLING_OPTIONS = ("draws", "chains", "warmup", "target_accept")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    formula: str
+    method: str = "sample"
+    weights: str | None = None
+    prior: str | dict[str, str] = "default"
+    lam: float | None = None
+    standardize: bool | None = None
+    expected_nonzero: float | None = None
+    sigma_prior: str | None = None
+    family: str = "gaussian"
+    df: float | None = None
+    draws: int | None = None
+    chains: int | None = None
+    warmup: int | None = None
+    seed: int = 0
+    engine: str = "auto"
+    target_accept: float | None = None
+
+    def __post_init__(self) -> None:
+        arguments.one_of("method", self.method, ("mle", "map", "sample"))
+        for name in ("formula", "weights", "sigma_prior"):
+            if not isinstance(getattr(self, name), str | None):
+                raise ProbregError(f"`{name}` must be text in quotes, got {getattr(self, name)!r}.")
+
+    def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def prior_file(self, folder: Path) -> Path | None:
+        file = str(self.prior).rpartition(":")[0]
+        return folder / file if isinstance(self.prior, str) and file.endswith(".py") else None
+
+    def options(self, folder: Path) -> dict[str, Any]:
+        """The arguments of `Model`. A prior's file is looked for in `folder`."""
+        sigma_prior = None if self.sigma_prior is None else _distribution(self.sigma_prior)
+        return {"prior": self._prior(folder), "sigma_prior": sigma_prior, "family": self._family()}
+
+    def make(self, design: Design, options: dict[str, Any]) -> Fit:
+        model = Model.from_design(design, **options)
+        if self.method == "sample":
+            return model.sample(
+                seed=self.seed, method=self.engine, **self._given(_SAMPLING_OPTIONS)
+            )
+        return model.mle() if self.method == "mle" else model.map()
+
+    def _family(self) -> Family:
+        family = as_family(self.family)
+        if self.df is not None and not isinstance(family, StudentT):
+            raise ProbregError(
+                f"`df` is for the student_t family, and the family is {self.family}."
+            )
+        return family if self.df is None else StudentT(self.df)
+
+    def _prior(self, folder: Path) -> Any:
+        options, kind = self._given(_PRIOR_OPTIONS), NAMED.get(str(self.prior).lower())
+        accepted = {each.name for each in fields(kind)} if kind else set()  # type: ignore[arg-type]
+        for name in options.keys() - accepted:
+            owner = "horseshoe" if name == "expected_nonzero" else "ridge or lasso"
+            raise ProbregError(f"`{name}` needs the prior {owner}, and the prior is {self.prior}.")
+        if kind:
+            return kind(**options)
+        if isinstance(self.prior, dict):
+            return {name: _distribution(each) for name, each in self.prior.items()}
+        if file := self.prior_file(folder):
+            return _function(file, self.prior.rpartition(":")[2])
+        if "(" not in str(self.prior):
+            raise ProbregError(f"There is no prior {self.prior!r}. {suggestion(self.prior, NAMED)}")
+        return _distribution(self.prior)
+
+
+def _distribution(text: Any) -> Any:
+    """A call with literal arguments, such as "Normal(0, 1)" or "Lasso(lam=5)". It is never run."""
+    try:
+        call: Any = ast.parse(text.strip(), mode="eval").body
+        name, positional = call.func.id, [float(ast.literal_eval(each)) for each in call.args]
+        named = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+        return (NAMED.get(name.lower()) or distributions.named(name))(*positional, **named)
+    except ProbregError:
+        raise
+    except (SyntaxError, ValueError, TypeError, AttributeError, AssertionError) as error:
+        raise ProbregError(
+            f'Can\'t read the prior {text!r} ({error}). Write it like "Normal(0, 2.5)".'
+        ) from None
+
+
+def _function(file: Path, name: str) -> Any:
+    try:
+        defined = runpy.run_path(str(file))
+    except Exception as error:  # the user's own code can raise anything
+        raise ProbregError(
+            f"Can't load the prior from {file}: {type(error).__name__}: {error}"
+        ) from None
+    functions = [each for each, value in defined.items() if callable(value)]
+    if name not in functions:
+        raise ProbregError(f"{file} has no function {name!r}. {suggestion(name, functions)}")
+    return defined[name]

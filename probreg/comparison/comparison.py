@@ -1,0 +1,136 @@
+"""The `compare` function and its result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from probreg import arguments
+from probreg.comparison import gaps, ranking
+from probreg.errors import ProbregError, listing
+from probreg.fits import Fit, Mode, Posterior
+from probreg.fits.base import named_fits
+from probreg.fits.bayesian import BayesianFit
+from probreg.formatting import MISSING, Readable, number
+from probreg.priors.penalties import Lasso
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Readable):
+    """The result of `compare`."""
+
+    fits: dict[str, Fit]
+    level: float
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """One row per coefficient. For each fit: `estimate`, `sd`, `lower`, `upper`."""
+        tables = {name: fit.moments(self.level) for name, fit in self.fits.items()}
+        return pd.concat(tables, axis=1, names=["fit", None], sort=False)
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        """By Bayesian fit and coefficient: its distance from the MLE of the same model.
+
+        `gap` and `mc_error` are in the MLE's standard errors; `cause` says what explains it.
+        """
+        return gaps.gaps(self.fits)
+
+    @cached_property
+    def _ranking(self) -> tuple[pd.DataFrame, list[str]]:
+        return ranking.rank(self.fits)
+
+    @property
+    def predictive(self) -> pd.DataFrame:
+        """By fit, best first: `elpd`, `se`, `elpd_diff` from the best, `diff_se`, stacking `weight`."""
+        return self._ranking[0]
+
+    @property
+    def contenders(self) -> list[str]:
+        """The fits that don't predict clearly worse than the best."""
+        table = self.predictive
+        # Below about 4, a difference in elpd is small whatever its standard error.
+        return list(table.index[table["elpd_diff"] >= -(2 * table["diff_se"]).clip(lower=4)])
+
+    def _verdict(self) -> list[str]:
+        ranked, best = self.predictive.dropna().index, self.contenders
+        if worse := [name for name in ranked if name not in best]:
+            return [f"Clearly worse than {ranked[0]} at predicting: {listing(worse)}."]
+        equal = "No fit predicts clearly worse than the best, so the order and weights mean little."
+        return [equal] * (len(ranked) > 1)
+
+    def coefficient_text(self) -> pd.DataFrame:
+        """Each estimate with its standard error or posterior sd in brackets, then sigma."""
+        table, shown = self.coefficients, {}
+        finest = table.xs("sd", axis=1, level=1).min(axis=1)
+        for name, fit in self.fits.items():
+            present = set(fit.design.names)
+            shown[name] = [
+                ""
+                if coefficient not in present
+                else MISSING
+                if pd.isna(value)
+                else number(value, guide)
+                if pd.isna(sd)
+                else f"{number(value, sd)} ({number(sd, sd)})"
+                for coefficient, value, sd, guide in zip(
+                    table.index, table[name, "estimate"], table[name, "sd"], finest, strict=True
+                )
+            ] + [number(fit.sigma, fit.sigma / (2 * fit.nobs) ** 0.5)]
+        return pd.DataFrame(shown, [*table.index, "sigma"])
+
+    def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
+        """The ranking as text, if there is one, and what it says."""
+        try:
+            table, notes = self._ranking
+        except ProbregError as error:
+            return None, [str(error)]
+        shown = table.map(lambda value: number(value, 1.0))
+        shown["weight"] = table["weight"].map(
+            lambda weight: MISSING if pd.isna(weight) else f"{weight:.2f}"
+        )
+        return shown, [*self._verdict(), *notes]
+
+    def explanations(self) -> list[str]:
+        """Why the Bayesian fits differ from the MLE, and from each other."""
+        lines = [
+            gaps.describe(str(name), table.droplevel(0))
+            for name, table in self.gaps.groupby(level=0, sort=False)
+        ]
+        lassos = [
+            fit
+            for fit in self.fits.values()
+            if isinstance(fit, BayesianFit) and isinstance(fit.prior, Lasso)
+        ]
+        if any(isinstance(fit, Posterior) for fit in lassos) and any(
+            isinstance(fit, Mode) for fit in lassos
+        ):
+            lines.append(
+                "The lasso's mode can be exactly zero, because the Laplace prior peaks in a corner there. "
+                "Its posterior never is: a single point has no probability, so the mean averages "
+                "over small values on both sides."
+            )
+        return lines
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        parts: list[str | pd.DataFrame] = [
+            "Estimates (standard error or posterior sd)",
+            self.coefficient_text(),
+            *self.explanations(),
+        ]
+        if sum(not isinstance(fit, Mode) for fit in self.fits.values()) > 1:
+            table, notes = self.predictive_text()
+            parts += [
+                "",
+                "Prediction of left-out rows",
+                *([] if table is None else [table]),
+                *notes,
+            ]
+        return parts
+
+
+def compare(fits: Any, level: float = 0.95) -> Comparison:
+    """Lay fits side by side. `fits` is a dict of them by name, or a list."""
+    return Comparison(named_fits(fits), arguments.probability("level", level))

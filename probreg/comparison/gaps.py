@@ -1,0 +1,71 @@
+"""How far each Bayesian estimate lies from the MLE of the same model, and why."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probreg.engines.convergence import statistics
+from probreg.families import Gaussian
+from probreg.fits import MLE, Fit, Posterior
+from probreg.fits.bayesian import BayesianFit
+
+PRIOR, CHANCE, SKEW = "prior", "Monte Carlo error", "skewed likelihood"
+
+
+def matching_mle(fit: Fit, fits: Mapping[str, Fit]) -> str | None:
+    """The name of the first MLE with this fit's family, columns and data."""
+    ours = fit.design
+    for name, other in fits.items():
+        theirs = other.design
+        if (
+            isinstance(other, MLE)
+            and other.family == fit.family
+            and theirs.names == ours.names
+            and np.allclose(theirs.reduction.length, ours.reduction.length, rtol=1e-9, atol=0)
+        ):
+            return name
+    return None
+
+
+def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
+    tables = {}
+    for name, fit in fits.items():
+        if isinstance(fit, BayesianFit) and (reference := matching_mle(fit, fits)) is not None:
+            mle = fits[reference].summary()
+            mcse = np.zeros(len(fit.kept))
+            if isinstance(fit, Posterior):
+                mcse = statistics(np.moveaxis(fit.run.draws["beta"], -1, 0), ["mcse"])["mcse"]
+            table = fit.by_coefficient({"gap": fit.beta, "mc_error": mcse})
+            table["gap"] -= mle["estimate"]
+            table = table.div(mle["sd"].where(mle["sd"] > 0), axis=0).dropna()
+            chance = (
+                table["gap"].abs() <= -special.ndtri(0.005 / max(len(table), 1)) * table["mc_error"]
+            )
+            # Under robust noise a posterior's mean differs from its peak, whatever the prior.
+            other = PRIOR if fit.prior.shrinks or isinstance(fit.family, Gaussian) else SKEW
+            tables[name] = table.assign(cause=np.where(chance, CHANCE, other), mle=reference)
+    if not tables:
+        index = pd.MultiIndex.from_arrays([[], []], names=["fit", "coef"])
+        return pd.DataFrame(index=index, columns=["gap", "mc_error", "cause", "mle"])
+    return pd.concat(tables, names=["fit"])
+
+
+def describe(name: str, table: pd.DataFrame) -> str:
+    """One fit's gaps, in a sentence."""
+    real, size = table[table["cause"] != CHANCE], table["gap"].abs()
+    mle = table["mle"].iloc[0]
+    if real.empty:
+        return f"{name} matches {mle} to within Monte Carlo error: the largest gap is {size.max():.2f} standard errors."
+    slopes = real.drop(index="Intercept", errors="ignore")
+    worst = (slopes if len(slopes) else real)["gap"].abs().idxmax()
+    cause = (
+        "the prior"
+        if real.loc[worst, "cause"] == PRIOR
+        else "a skewed likelihood, whose mean isn't its peak"
+    )
+    return (
+        f"{name} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of {cause}; "
+        f"{worst} moves by {size[worst]:.2f} standard errors."
+    )

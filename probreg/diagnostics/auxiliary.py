@@ -1,0 +1,57 @@
+"""Regressions beside the model's own, which ask what a change to it would gain."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import pinvh
+
+from probreg.diagnostics.leverage import least_squares_hat
+from probreg.diagnostics.memo import once_per_fit
+from probreg.diagnostics.residuals import Residuals, residuals_of
+from probreg.fits import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Auxiliary:
+    residuals: Residuals
+
+    @cached_property
+    def _projection(self) -> tuple[np.ndarray, np.ndarray | None, int]:
+        Q = least_squares_hat(self.residuals.fit).Q(self.residuals.block)
+        if not self.residuals.sample_note:
+            return Q, None, Q.shape[1]
+        return Q, *pinvh(Q.T @ Q, rtol=1e-9, return_rank=True)
+
+    @property
+    def df(self) -> int:
+        return len(self.residuals.rows) - self._projection[2]
+
+    def unexplained(self, values: np.ndarray) -> np.ndarray:
+        """What the model's columns leave of these, which are already weighted."""
+        Q, inverse, _ = self._projection
+        along = Q.T @ values
+        return values - Q @ (along if inverse is None else inverse @ along)
+
+    @cached_property
+    def log_gain(self) -> float:
+        """The log likelihood gained by modelling the outcome's log; -inf if that can't be done."""
+        block, formula = self.residuals.block, self.residuals.fit.design.formula
+        plain = formula.outcome.label in formula.outcome.columns and not formula.offsets
+        if not plain or block.y.min() <= 0 or self.df < 3:
+            return -np.inf
+        both = np.column_stack([block.y, np.log(block.y)]) * np.sqrt(block.weights)[:, None]
+        raw, logged = (self.unexplained(both) ** 2).sum(axis=0) + 1e-300
+        return float(len(block.y) / 2 * np.log(raw / logged) - np.log(block.y).sum())
+
+    def log_repair(self, rival_gain: float = 0.0) -> str | None:
+        """The log outcome as a repair, if it is clearly better."""
+        formula = self.residuals.fit.design.formula
+        if self.log_gain > max(3, 0.01 * len(self.residuals.rows), rival_gain):
+            return f"the outcome `log({formula.outcome.spelling})`"
+        return None
+
+
+@once_per_fit
+def auxiliary_of(fit: Fit) -> Auxiliary:
+    return Auxiliary(residuals_of(fit))

@@ -1,0 +1,156 @@
+"""Score each row as if the fit had never seen it: in closed form, or by importance sampling."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from probreg.design.design import Block
+from probreg.diagnostics.leverage import ALONE, hat_of, leverage_of
+from probreg.families import Gaussian, StudentT
+from probreg.fits import MLE, Fit, Posterior
+from probreg.fits.uncertainty import Draws
+from probreg.model.problem import Problem
+from probreg.priors.independent import Flat
+from probreg.priors.penalties import Ridge
+
+MOST_PARETO_K = 0.7
+_SETTLED_DF = 200  # past which the default prior's scores are the flat prior's
+_SCREENED_ROWS, _SCREENING_DRAWS, _CALM = 5000, 250, 0.2
+
+
+class Scores(NamedTuple):
+    """By row: log predictive density, residual, probability of a lower outcome, and Pareto k.
+
+    The density is NaN where it can't be trusted.
+    """
+
+    elpd: np.ndarray
+    residual: np.ndarray
+    pit: np.ndarray
+    pareto_k: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ClosedForm:
+    """A conjugate fit, whose predictive without a row is a Student-t."""
+
+    fit: Fit
+    sse: float
+    df: float
+
+    @classmethod
+    def of(cls, fit: Fit) -> "ClosedForm | None":
+        if not isinstance(fit.family, Gaussian):
+            return None
+        if isinstance(fit, MLE):
+            return cls(fit, fit.sse, fit.residual_df)
+        if not isinstance(fit, Posterior) or fit.sigma_prior is not None:
+            return None
+        design = fit.design
+        if isinstance(fit.prior, Ridge) and fit.prior.lam:
+            problem = Problem(design, fit.prior, None, fit.family)
+            mode = problem.at_given_lam
+            df, beta = (
+                design.reduction.df - mode.sigma_prior.k,
+                problem.data.coefficients(mode.slopes),
+            )
+            return (
+                cls(replace(fit, beta=beta), df * mode.sigma**2, df)
+                if 2 < df < design.reduction.df
+                else None
+            )
+        rank = design.rank
+        if isinstance(fit.prior, Flat) or (
+            not fit.prior.shrinks and rank.residual_df > max(_SETTLED_DF, design.n / 2)
+        ):
+            data = rank.independent
+            beta = data.coefficients(rank.inverse @ data.y[:-1])
+            return cls(replace(fit, beta=beta), float(data.y[-1] ** 2), rank.residual_df)
+        return None
+
+    def score(self, block: Block, with_pit: bool) -> Scores:
+        h = leverage_of(hat_of(self.fit).Q(block))
+        left, df = (
+            np.where((h < ALONE) & (self.df > 1) & (self.sse > 0), 1 - h, np.nan),
+            max(self.df - 1, 1e-9),
+        )
+        residual = (block.y - self.fit.mean_of(block)) / left
+        remaining = np.maximum(self.sse - block.weights * residual**2 * left, 1e-16 * self.sse)
+        scale = np.sqrt(remaining / df / left / block.weights)
+        z, unknown = residual / scale, np.full(len(h), np.nan)
+        elpd = StudentT().log_density(z, df) - np.log(scale)
+        return Scores(elpd, residual, StudentT().cdf(z, df) if with_pit else unknown, unknown)
+
+
+@dataclass(frozen=True, eq=False)
+class Importance:
+    """ArviZ's Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
+
+    fit: Fit
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return self.fit.require_draws("leave-one-out predictions")
+
+    def score(self, block: Block, with_pit: bool) -> Scores:
+        draws, found = self._draws, np.full((4, len(block.y)), np.nan)
+        pending = np.arange(len(block.y))
+        if self.fit.nobs > _SCREENED_ROWS:
+            # Most of many rows barely move the posterior: a few plain weights settle those.
+            few = draws.thinned(_SCREENING_DRAWS)
+            for at in few.blocks(len(pending)):
+                errors, z, log_density = few.evaluate(block.take(at), self.fit.kept)
+                calm = np.flatnonzero(log_density.std(axis=1) < _CALM)
+                found[:3, at.start + calm] = _weighted(
+                    few, errors[calm], z[calm], log_density[calm], -log_density[calm], with_pit
+                )
+            pending = np.flatnonzero(np.isnan(found[0]))
+        for at in draws.blocks(len(pending)):
+            errors, z, log_density = draws.evaluate(block.take(pending[at]), self.fit.kept)
+            log_weights, k = _smoothed(log_density)
+            scores = _weighted(draws, errors, z, log_density, log_weights, with_pit)
+            limit = min(MOST_PARETO_K, 1 - 1 / np.log10(max(len(draws.sigma), 11)))
+            found[:, pending[at]] = [*np.where(k <= limit, scores, np.nan), k]
+        return Scores(*found)
+
+
+def _smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from arviz_stats.base import array_stats
+
+    try:
+        with np.errstate(all="ignore"):
+            return array_stats.psislw(log_density.copy())
+    except ValueError:  # too few draws, or too few distinct ones, to fit a tail
+        return -log_density, np.full(len(log_density), np.inf)
+
+
+def held_out(fit: Fit, block: Block) -> np.ndarray:
+    """The first three `Scores` of rows that this fit never saw."""
+    draws = fit.require_draws("predictions")
+    errors, z, log_density = draws.evaluate(block, fit.kept)
+    scores = _weighted(draws, errors, z, log_density, np.zeros_like(z), with_pit=False)
+    identified = len(fit.kept) == block.X.shape[1] or fit.design.rank.identifies(block.X)
+    return np.where(identified, scores, np.nan)
+
+
+def _weighted(
+    draws: Draws,
+    errors: np.ndarray,
+    z: np.ndarray,
+    log_density: np.ndarray,
+    log_weights: np.ndarray,
+    with_pit: bool,
+) -> np.ndarray:
+    log_weights = log_weights - logsumexp(log_weights, axis=1, keepdims=True)
+    weights = np.exp(log_weights)
+    pit = (
+        (weights * draws.family.cdf(z, draws.df)).sum(axis=1)
+        if with_pit
+        else np.full(len(z), np.nan)
+    )
+    return np.array(
+        [logsumexp(log_weights + log_density, axis=1), (weights * errors).sum(axis=1), pit]
+    )

@@ -1,0 +1,103 @@
+"""Slopes and contrasts: a variable's whole effect, across all the terms that it is in."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments
+from probreg.design.design import Design
+from probreg.design.expressions import Column
+from probreg.design.outcome import as_logarithm
+from probreg.errors import ProbregError
+from probreg.fits import Fit
+from probreg.fits.base import INTERVAL, require_fit
+from probreg.interpretation import scenarios
+from probreg.interpretation.scenarios import Averager, converted, estimate
+
+
+def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
+    """The change in the predicted outcome per unit of `var`: `estimate`, `lower`, `upper`.
+
+    Parameters
+    ----------
+    var
+        An input column. For a factor, each level is compared with the reference.
+    at
+        Values of any inputs, such as ``{"mom_hs": [0, 1]}``; there is one row per combination.
+        The slope is averaged over the data's values of the inputs not given.
+
+    Notes
+    -----
+    With a log outcome there are also `percent` columns and, when `var` enters through a
+    logarithm, `elasticity` columns: the percentage change per 1% of `var`.
+    """
+    design, level = require_fit(fit).design, arguments.probability("level", level)
+    scenarios.require_input(design, var)
+    given, averager = scenarios.combinations(at), Averager(design)
+    if not scenarios.is_continuous(design, var):
+        if var in given[0]:
+            raise ProbregError(
+                f"{var!r} is a factor, so `at` can't set it. Use `contrast` for two levels."
+            )
+        reference, *others = scenarios.levels_of(design, var)
+        given = [setting | {var: other} for setting in given for other in others]
+        base = converted(design, [{var: reference}])[0]
+        rows = [averager.row(each) - averager.row(each | base) for each in converted(design, given)]
+        return _in_percent(fit, estimate(fit, np.array(rows), level)).set_axis(
+            scenarios.index_of(given, var)
+        )
+
+    settings = converted(design, given)
+    table = estimate(fit, np.array([averager.derivative(var, each) for each in settings]), level)
+    table, log = _in_percent(fit, table), as_logarithm(design.formula.outcome.expression)
+    if log and enters_as_logarithm(design, var):
+        rows = [averager.derivative(var, each, per_log=True) for each in settings]
+        table[_named("elasticity")] = (
+            log.rate * estimate(fit, np.array(rows), level, quiet=True).to_numpy()
+        )
+    return table.set_axis(scenarios.index_of(given, var))
+
+
+def contrast(fit: Fit, before: Any, after: Any, level: float = 0.95) -> pd.DataFrame:
+    """The change in the predicted outcome when inputs go from `before` to `after`.
+
+    Each is a dict of values by column, or a table. Lists give one row per position. Inputs that
+    a side doesn't set keep their values in the data, and the change is averaged over its rows.
+    With a log outcome there are also `percent` columns.
+    """
+    design, level = require_fit(fit).design, arguments.probability("level", level)
+    sides = [scenarios.columns_of(before, "before"), scenarios.columns_of(after, "after")]
+    lengths = {len(values) for side in sides for values in side.values()} | {1}
+    if len(lengths) > 2 or not any(sides):
+        raise ProbregError(
+            "`before` and `after` need values for some input, in lists of one length."
+        )
+    averager = Averager(design)
+    old, new = (
+        converted(
+            design,
+            [
+                {name: values[at % len(values)] for name, values in side.items()}
+                for at in range(max(lengths))
+            ],
+        )
+        for side in sides
+    )
+    rows = [averager.row(b) - averager.row(a) for a, b in zip(old, new, strict=True)]
+    return _in_percent(fit, estimate(fit, np.array(rows), level))
+
+
+def enters_as_logarithm(design: Design, name: str) -> bool:
+    logs = (as_logarithm(each.expression) for each in design.formula.predictors)
+    return any(log and isinstance(log.inner, Column) and log.inner.name == name for log in logs)
+
+
+def _named(measure: str) -> list[str]:
+    return [measure, f"{measure}_lower", f"{measure}_upper"]
+
+
+def _in_percent(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
+    if log := as_logarithm(fit.design.formula.outcome.expression):
+        table[_named("percent")] = log.percent(table[INTERVAL].to_numpy())
+    return table

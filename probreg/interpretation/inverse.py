@@ -1,0 +1,171 @@
+"""Inverse prediction: the input at which the mean outcome reaches a target."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg import arguments
+from probreg.errors import ProbregError, warn
+from probreg.fits import Fit
+from probreg.fits.base import INTERVAL, require_fit
+from probreg.fits.new_rows import extrapolation
+from probreg.formatting import plain
+from probreg.interpretation import scenarios
+from probreg.interpretation.scenarios import Averager, Setting, estimate
+
+_REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
+
+Curve = Callable[
+    [np.ndarray], np.ndarray
+]  # to (3, points): the estimate and bounds, less the target
+
+
+def solve(
+    fit: Fit, var: str, target: float, at: Any = None, level: float = 0.95, scale: str = "model"
+) -> pd.DataFrame:
+    """Every value of `var` at which the predicted mean equals `target`, with an interval.
+
+    The interval holds the values at which the mean could be the target (Fieller's method), so it
+    is unbounded when the slope may be zero. With no solution the table is empty, and a warning
+    gives the nearest outcome that the model reaches.
+
+    Parameters
+    ----------
+    at
+        Values of other inputs. The prediction is averaged over the data for those not given.
+    scale
+        "original" gives the target of a log outcome in the outcome's own units, as its median.
+    """
+    design, level = require_fit(fit).design, arguments.probability("level", level)
+    given, log = scenarios.combinations(at), fit.logarithm(scale)
+    if not scenarios.is_continuous(design, scenarios.require_input(design, var)) or var in given[0]:
+        raise ProbregError(
+            f"{var!r} must be a numeric input that `at` doesn't set. For a factor, use `contrast`."
+        )
+    goal = arguments.finite("target", target)
+    if log:
+        goal = np.log(arguments.positive("target", goal + log.shift)) / log.rate
+
+    averager, grid, found, labels = Averager(design), _grid(*design.ranges[var]), [], []
+    for label, setting in zip(given, scenarios.converted(design, given), strict=True):
+        averager.row(setting | {var: design.ranges[var][1]})  # refuses a bad setting aloud
+        curve = _curve(fit, averager, setting, var, goal, level)
+        x = _with_turning_points(curve, grid)
+        values = curve(x)
+        solutions = _solutions(curve, x, values)
+        if not solutions:
+            warn(
+                _no_solution(
+                    var, target, x, log.undo(values[0] + goal) if log else values[0] + goal
+                )
+            )
+        found += solutions
+        labels += [label] * len(solutions)
+    table = pd.DataFrame(found, columns=INTERVAL, dtype=float)
+    for note in extrapolation(design, {var: table["estimate"]}):
+        warn(note)
+    return table.set_axis(scenarios.index_of(labels, var)) if labels and labels[0] else table
+
+
+def _grid(low: float, high: float) -> np.ndarray:
+    span = high - low or 1.0
+    outward = span * np.geomspace(0.01, _REACH, 50)
+    toward_zero = abs(low) * np.geomspace(1e-12, 1, 30) if low > 0 else []  # where a logarithm ends
+    return np.unique(
+        np.concatenate([low - outward, toward_zero, np.linspace(low, high, 121), high + outward])
+    )
+
+
+def _curve(
+    fit: Fit, averager: Averager, setting: Setting, var: str, goal: float, level: float
+) -> Curve:
+    def row(x: float) -> np.ndarray:
+        try:
+            return averager.row(setting | {var: x})
+        except ProbregError:  # outside the domain of a log or a root
+            return np.full(len(fit.design.names) + 1, np.nan)
+
+    def curve(x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return (
+                estimate(fit, np.array([row(each) for each in x]), level, quiet=True).to_numpy().T
+                - goal
+            )
+
+    return curve
+
+
+def _with_turning_points(curve: Curve, x: np.ndarray) -> np.ndarray:
+    """Two solutions close to a peak could otherwise share one cell of the grid."""
+    from scipy.optimize import minimize_scalar
+
+    with np.errstate(invalid="ignore"):
+        rising = np.sign(np.diff(curve(x)[0]))
+    turns = np.flatnonzero(rising[:-1] * rising[1:] < 0)[:20]
+    peaks = [
+        minimize_scalar(
+            lambda at, sign=rising[turn]: -sign * curve(np.array([at]))[0, 0],
+            bounds=(x[turn], x[turn + 2]),
+            options={"xatol": 1e-9 * (x[turn + 2] - x[turn])},
+        ).x
+        for turn in turns
+    ]
+    return np.union1d(x, peaks)
+
+
+def _crossings(
+    curve: Curve, x: np.ndarray, values: np.ndarray, which: int
+) -> list[tuple[float, bool]]:
+    """Where one of the three curves changes sign, and whether it passes through zero there."""
+    from scipy.optimize import brentq
+
+    def f(at: float) -> float:
+        return float(np.nan_to_num(curve(np.array([at]))[which, 0]))
+
+    y, found = values[which], []
+    for at in np.flatnonzero(
+        ((y[:-1] < 0) != (y[1:] < 0)) & np.isfinite(y[:-1]) & np.isfinite(y[1:])
+    ):
+        if f(x[at]) * f(x[at + 1]) > 0:  # the sign was only rounding, so the root is at an end
+            root = x[at + np.abs(y[at : at + 2]).argmin()]
+        else:
+            root = brentq(f, x[at], x[at + 1], xtol=1e-13 * (x[at + 1] - x[at]))
+        found.append((root, abs(f(root)) <= 1e-6 * abs(y[at + 1] - y[at])))
+    return found
+
+
+def _solutions(curve: Curve, x: np.ndarray, values: np.ndarray) -> list[tuple[float, float, float]]:
+    roots = np.array([root for root, is_zero in _crossings(curve, x, values, 0) if is_zero])
+    if not len(roots) or np.isnan(values[1]).all():
+        return [(root, np.nan, np.nan) for root in roots]
+    defined = np.flatnonzero(np.isfinite(values[0]))
+    ends = [
+        -np.inf if defined[0] == 0 else x[defined[0]],
+        np.inf if defined[-1] == len(x) - 1 else x[defined[-1]],
+    ]
+    inner = sorted(at for which in (1, 2) for at, _ in _crossings(curve, x, values, which))
+    edges, finite = (
+        np.array([ends[0], *inner, ends[1]]),
+        np.array([x[defined[0]], *inner, x[defined[-1]]]),
+    )
+    _, lower, upper = curve((finite[:-1] + finite[1:]) / 2)
+    bounds = np.array([roots, roots])
+    # Each stretch where the mean could be the target goes to the solutions in it, or the nearest.
+    for at in np.flatnonzero((lower <= 0) & (upper >= 0)):
+        distance = np.maximum(finite[at] - roots, roots - finite[at + 1]).clip(0)
+        owners = distance == distance.min()
+        bounds[0, owners] = np.minimum(bounds[0, owners], edges[at])
+        bounds[1, owners] = np.maximum(bounds[1, owners], edges[at + 1])
+    return list(zip(roots, *bounds, strict=True))
+
+
+def _no_solution(var: str, target: float, x: np.ndarray, outcome: np.ndarray) -> str:
+    if np.isnan(outcome).all():
+        return f"The fit can't identify the effect of {var}, so there is no solution."
+    nearest = np.nanargmin(np.abs(outcome - target))
+    return (
+        f"No value of {var} gives a prediction of {plain(target, 6)}. The nearest is "
+        f"{plain(outcome[nearest], 4)}, at {var} = {plain(x[nearest], 4)}."
+    )

@@ -1,0 +1,198 @@
+"""The one mechanism behind slopes, contrasts and inverse prediction.
+
+Set some inputs, leave the others as they are in the data, and average the design's rows. Every
+answer is then a linear combination of the coefficients, for which any fit gives an interval.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg import limits
+from probreg.design.columns import LABELLED, Rows, convert
+from probreg.design.design import Design
+from probreg.design.encoding import CodedTerm
+from probreg.design.expressions import Variable
+from probreg.design.formula import is_factor
+from probreg.design.reduction import row_blocks
+from probreg.errors import ProbregError, suggestion, warn
+from probreg.fits import Fit
+from probreg.fits.base import INTERVAL
+from probreg.fits.new_rows import extrapolation, warn_unidentified
+
+Setting = dict[str, Any]  # a number, or a level's label, for some inputs
+Part = CodedTerm | Variable  # a term, or an offset
+Measure = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
+
+
+def require_input(design: Design, name: Any) -> str:
+    if not isinstance(name, str) or name not in design.formula.inputs:
+        raise ProbregError(
+            f"{name!r} isn't one of the model's input columns. {suggestion(name, design.formula.inputs)}"
+        )
+    return name
+
+
+def is_continuous(design: Design, name: str) -> bool:
+    """Whether the model reads the column as a number, and not only as levels."""
+    variables = (*design.formula.predictors, *design.formula.offsets)
+    numeric = design.formula.inputs[name] not in (*LABELLED, "logical")
+    return numeric and any(name in each.columns and not is_factor(each) for each in variables)
+
+
+def levels_of(design: Design, name: str) -> list[Any]:
+    """The values of a column that is read as levels, the reference first."""
+    kind = design.formula.inputs[name]
+    if kind == "logical":
+        return [False, True]
+    for variable in design.formula.predictors:
+        if is_factor(variable) and variable.is_column_as_factor(name):
+            levels = design.encoder.levels(variable)
+            return levels if kind in LABELLED else pd.to_numeric(levels).tolist()
+    return sorted(pd.unique(design.rows.columns[name]))
+
+
+def columns_of(values: Any, what: str) -> dict[str, list]:
+    if isinstance(values, pd.DataFrame):
+        values = values.to_dict("list")
+    if not isinstance(values, Mapping | pd.Series):
+        raise ProbregError(
+            f'`{what}` must give values by column, such as {{"x": 1}}; got {values!r}.'
+        )
+    found = {name: list(each) if np.ndim(each) else [each] for name, each in values.items()}
+    if not all(found.values()):
+        raise ProbregError(f"`{what}` has an empty list of values.")
+    return found
+
+
+def combinations(at: Any) -> list[Setting]:
+    """Every combination of the listed values, as the user wrote them."""
+    columns = columns_of({} if at is None else at, "at")
+    count = np.prod([len(each) for each in columns.values()], dtype=float)
+    limits.require(count, limits.SCENARIOS, "combinations in `at`", "List fewer values.")
+    return [dict(zip(columns, values, strict=True)) for values in product(*columns.values())]
+
+
+def index_of(settings: list[Setting], default: str) -> pd.Index:
+    if not settings[0]:
+        return pd.Index([default] * len(settings))
+    index = pd.MultiIndex.from_frame(pd.DataFrame(settings))
+    return index if index.nlevels > 1 else index.get_level_values(0)
+
+
+def converted(design: Design, settings: list[Setting]) -> list[Setting]:
+    """The settings in the model's own terms, with a warning of any outside the data."""
+    columns = {}
+    for name in settings[0]:
+        kind = design.formula.inputs[require_input(design, name)]
+        values = convert(pd.Series([each[name] for each in settings], name=name), kind)
+        if pd.isna(values).any() or (kind not in LABELLED and np.isinf(values).any()):
+            raise ProbregError(
+                f"{name!r} is set to a missing or infinite value. Give it a real one."
+            )
+        columns[name] = values
+    for note in extrapolation(design, columns):
+        warn(note)
+    return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
+
+
+@dataclass(frozen=True, eq=False)
+class Averager:
+    """Average rows of the design, with the offset as a last entry. Terms are cached by setting."""
+
+    design: Design
+    _cache: dict = field(default_factory=dict)
+
+    def row(self, setting: Setting) -> np.ndarray:
+        found = np.zeros(len(self.design.names) + 1)
+        found[0] = self.design.formula.intercept
+        for part, columns, where in self._parts():
+            key = id(part), *(setting.get(name) for name in columns)
+            if key not in self._cache:
+                self._cache[key] = self._average(
+                    part, columns, setting, lambda encode, rows: encode(rows)
+                )
+            found[where] += self._cache[key]
+        return found
+
+    def derivative(self, name: str, setting: Setting, per_log: bool = False) -> np.ndarray:
+        """The average row's derivative in one input, or in its logarithm."""
+        low, high = self.design.ranges[name]
+        span = high - low or abs(high) or 1.0
+        measure = partial(
+            _derivative, name, (min(low, span) if low > 0 else 1e-3 * span, span), per_log
+        )
+        found = np.zeros(len(self.design.names) + 1)
+        for part, columns, where in self._parts():
+            if name in columns:
+                found[where] += self._average(part, columns, setting, measure)
+        return found
+
+    def _parts(self) -> list[tuple[Part, tuple[str, ...], slice]]:
+        terms = [(term, term.inputs, term.columns) for term in self.design.encoder.terms]
+        return [
+            *terms,
+            *((each, each.columns, slice(-1, None)) for each in self.design.formula.offsets),
+        ]
+
+    def _average(
+        self, part: Part, columns: tuple[str, ...], setting: Setting, measure: Measure
+    ) -> np.ndarray:
+        encoder, free = self.design.encoder, [name for name in columns if name not in setting]
+        data = self.design.rows if free else Rows({}, pd.Index(["given"]))
+        data = Rows({name: data.columns[name] for name in free}, data.index)
+        width = part.width if isinstance(part, CodedTerm) else 1
+
+        def encode(rows: Rows) -> np.ndarray:
+            if isinstance(part, Variable):
+                return part.values(rows, encoder.states)[:, None]
+            out = np.empty((len(rows), width), order="F")
+            encoder.fill(out, rows, (part,))
+            return out
+
+        total = np.zeros(width)
+        for at in row_blocks(len(data), width):
+            rows = data.take(at)
+            rows.columns.update(
+                {name: _repeated(setting[name], len(rows)) for name in columns if name in setting}
+            )
+            total += measure(encode, rows).sum(axis=0)
+        return total / len(data)
+
+
+def _repeated(value: Any, count: int) -> Any:
+    if isinstance(value, str):
+        return pd.Categorical.from_codes(np.zeros(count, dtype=np.int8), pd.Index([value], object))
+    return np.full(count, float(value))
+
+
+def _derivative(
+    name: str, sizes: tuple[float, float], per_log: bool, encode: Callable, rows: Rows
+) -> np.ndarray:
+    x = rows.columns[name]
+    step, here = 1e-5 * np.abs(x).clip(*sizes), encode(rows)
+    ahead, behind = (
+        (encode(Rows(rows.columns | {name: moved}, rows.index)) - here) / (moved - x)[:, None]
+        for moved in (x + step, x - step)
+    )
+    # Exactly at a jump or a corner the two sides disagree, and the gentler one is the slope.
+    smooth = np.abs(ahead - behind) <= 0.5 * (np.abs(ahead) + np.abs(behind))
+    gentler = np.where(np.abs(ahead) < np.abs(behind), ahead, behind) * (ahead * behind > 0)
+    return np.where(smooth, (ahead + behind) / 2, gentler) * (x[:, None] if per_log else 1)
+
+
+def estimate(fit: Fit, rows: np.ndarray, level: float, quiet: bool = False) -> pd.DataFrame:
+    """The value and interval of each of an `Averager`'s rows. NaN where the fit can't identify it."""
+    X, offset = rows[:, :-1], rows[:, -1]
+    found = np.vstack([X[:, fit.kept] @ fit.beta, fit.interval(X[:, fit.kept], level)]) + offset
+    if len(fit.kept) < X.shape[1]:
+        unknown = ~fit.design.rank.identifies(X)
+        found[:, unknown] = np.nan
+        if unknown.any() and not quiet:
+            warn_unidentified(fit.design, int(unknown.sum()))
+    return pd.DataFrame(found.T, columns=INTERVAL)

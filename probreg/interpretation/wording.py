@@ -1,0 +1,107 @@
+"""Phrases for a formula's variables and for differences in the outcome."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.design.design import Design
+from probreg.design.expressions import Call, Column, Variable
+from probreg.design.formula import is_factor
+from probreg.design.outcome import as_logarithm
+from probreg.fits.new_rows import show_value
+from probreg.formatting import number, plain
+
+
+class Reading(NamedTuple):
+    """How to speak of a numeric variable.
+
+    Attributes
+    ----------
+    step, size
+        A rise in the column in words, and the rise in the variable that it makes.
+    zero
+        The column's value at which the variable is zero, if there is a simple one.
+    """
+
+    step: str
+    size: float = 1.0
+    zero: float | None = None
+    zero_note: str = ""
+    is_logarithm: bool = False
+
+
+def reading(design: Design, variable: Variable) -> Reading | None:
+    """None for a factor, and for a power or basis that has no reading of its own."""
+    expression, log = variable.expression, as_logarithm(variable.expression)
+    if log and isinstance(log.inner, Column):
+        name = log.inner.name + (f" + {log.shift:g}" if log.shift else "")
+        return Reading(
+            f"10% more {name}", math.log(1.1) / log.rate, 1 - log.shift, is_logarithm=True
+        )
+    match expression:
+        case Column(name=name, kind=kind):
+            return Reading(
+                f"one {'day' if kind in ('date', 'duration') else 'unit'} more of {name}", zero=0.0
+            )
+        case Call(function="center" | "scale", arguments=(Column(name=name),), options=options) if (
+            not options
+        ):
+            state = design.encoder.states[expression.key]
+            step = f"one standard deviation ({plain(state['unit'])}) more of {name}"
+            return Reading(
+                step if expression.function == "scale" else f"one unit more of {name}",
+                1.0,
+                state["shift"],
+                " (its mean)",
+            )
+    return None
+
+
+def baseline(design: Design, variable: Variable) -> str:
+    """The condition under which the variable's columns are zero."""
+    if is_factor(variable):
+        return f"{factor_name(variable)} is {design.encoder.levels(variable)[0]}"
+    found = reading(design, variable)
+    if found is None or found.zero is None:
+        return f"{variable.label} is 0"
+    return f"{variable.columns[0]} is {show_value(design, variable.columns[0], found.zero)}{found.zero_note}"
+
+
+def factor_name(variable: Variable) -> str:
+    return (
+        variable.columns[0] if variable.is_column_as_factor(variable.columns[0]) else variable.label
+    )
+
+
+def with_interval(values: np.ndarray, level: float, unit: str = "") -> tuple[str, str]:
+    """An estimate, and its interval as a clause in brackets."""
+    sd = (values[2] - values[1]) / 4
+    estimate, lower, upper = (number(each, sd, digits=3) + unit for each in values)
+    return estimate, "" if np.isnan(sd) else f" ({100 * level:g}% interval {lower} to {upper})"
+
+
+def outcome_name(design: Design) -> str:
+    """What differences are spoken of: for a log outcome, the quantity inside the logarithm."""
+    outcome, log = design.formula.outcome, as_logarithm(design.formula.outcome.expression)
+    if log and isinstance(log.inner, Column):
+        return log.inner.name + (f" + {log.shift:g}" if log.shift else "")
+    return outcome.label
+
+
+def in_outcome_units(design: Design, values: np.ndarray) -> tuple[np.ndarray, str]:
+    """Differences as they are best read: in percent if the outcome is a column's logarithm."""
+    log = as_logarithm(design.formula.outcome.expression)
+    return (log.percent(values), "%") if log and isinstance(log.inner, Column) else (values, "")
+
+
+def difference(design: Design, values: np.ndarray, level: float) -> str:
+    """Such as "0.61 higher kid_score (95% interval 0.49 to 0.72)"."""
+    if values[0] == 0 and np.isnan(values[1]):
+        return f"no difference in {outcome_name(design)}"
+    values, unit = in_outcome_units(design, values)
+    direction = "higher" if values[0] >= 0 else "lower"
+    size, interval = with_interval(values if values[0] >= 0 else -values[[0, 2, 1]], level, unit)
+    if values[1] < 0 < values[2]:
+        interval = interval.replace(")", ", so it may be either way)")
+    return f"{size} {direction} {outcome_name(design)}{interval}"

@@ -1,0 +1,44 @@
+"""Plots of fits. Each returns a matplotlib figure, and leaves matplotlib's settings alone."""
+
+from probreg.plot.coefficients import forest, path, sampling_distribution
+from probreg.plot.posterior import (
+    loo_pit,
+    posterior_predictive,
+    prior_posterior,
+    prior_predictive,
+    rank,
+    trace,
+)
+from probreg.plot.relationships import binned_means, line, sd_line, slope
+from probreg.plot.residual import (
+    leverage,
+    observed_vs_predicted,
+    qq,
+    residuals,
+    residuals_by_predictor,
+    residuals_in_order,
+    scale_location,
+)
+
+__all__ = [
+    "binned_means",
+    "forest",
+    "leverage",
+    "line",
+    "loo_pit",
+    "observed_vs_predicted",
+    "path",
+    "posterior_predictive",
+    "prior_posterior",
+    "prior_predictive",
+    "qq",
+    "rank",
+    "residuals",
+    "residuals_by_predictor",
+    "residuals_in_order",
+    "sampling_distribution",
+    "scale_location",
+    "sd_line",
+    "slope",
+    "trace",
+]

@@ -1,0 +1,205 @@
+"""Residual plots. Past 20,000 rows they show a random sample, and the most extreme of all."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special
+
+from probreg.diagnostics import diagnose, influence
+from probreg.diagnostics.normality import normal_order
+from probreg.diagnostics.residuals import Residuals, residuals_of
+from probreg.fits import Fit
+from probreg.fits.base import require_fit
+from probreg.interpretation.scenarios import require_input
+from probreg.plot.relationships import on_axis
+from probreg.plot.style import GREY, INK, ORANGE, panel, panels, points, reference, styled, text
+
+MOST_PANELS = 6
+_MOST_NAMED, _MOST_LEVELS = 4, 8
+
+
+def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Any = np.asarray) -> None:
+    """A local linear smooth, with outliers pulled in."""
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    if len(x) < 15 or len(np.unique(x)) < 5:
+        return
+    y, grid, smooth = (
+        y.clip(*np.quantile(y, [0.01, 0.99])),
+        np.linspace(*np.quantile(x, [0.02, 0.98]), 40),
+        [],
+    )
+    for at in grid:
+        distance = np.abs(x - at)
+        reach = max(np.quantile(distance, np.clip(5 * len(x) ** -0.45, 0.15, 0.9)), np.ptp(x) / 10)
+        weights = (1 - (distance / reach).clip(max=1) ** 3) ** 1.5
+        smooth.append(
+            np.linalg.lstsq(np.column_stack([weights, weights * (x - at) / reach]), weights * y)[0][
+                0
+            ]
+        )
+    axes.plot(shown_as(grid), smooth, color=ORANGE)
+
+
+def _scatter(
+    found: Residuals, x: str, y: str, labels: tuple[str, str], transform: Any = None
+) -> tuple[Figure, Axes]:
+    """Two columns of the residual table, with the flagged rows named."""
+    note = found.sample_note and f"{found.sample_note}, and the extremes"
+    figure, axes = panel(*labels, note)
+    shown = pd.concat([found.table, found.extremes]) if note else found.table
+    height = transform or np.asarray
+    points(axes, shown[x], height(shown[y]))
+    flagged = diagnose(found.fit).flagged[:_MOST_NAMED] if not found.obstacle else shown[:0]
+    middle = np.mean(axes.get_xlim())
+    for name, left, up in zip(flagged.index, flagged[x], height(flagged[y]), strict=True):
+        side = -1 if left > middle else 1
+        axes.plot(left, up, "o", ms=6, mfc="none", color=INK, mew=0.8)
+        axes.annotate(
+            text(name, 20),
+            (left, up),
+            (5 * side, 0),
+            textcoords="offset points",
+            ha="right" if side < 0 else "left",
+            va="center",
+            fontsize=7,
+        )
+    return figure, axes
+
+
+def _fitted_label(fit: Fit) -> str:
+    return f"predicted {fit.design.formula.outcome.label}"
+
+
+@styled
+def residuals(fit: Fit) -> Figure:
+    """Residuals against fitted values. Healthy: an even band around zero."""
+    found = residuals_of(require_fit(fit))
+    # Under weights, only the standardised residuals should have an even spread.
+    y, label = (
+        ("standardised", "standardised residual")
+        if fit.design.formula.weights
+        else ("residual",) * 2
+    )
+    figure, axes = _scatter(found, "fitted", y, (_fitted_label(fit), label))
+    reference(axes)
+    _trend(axes, found.table["fitted"].to_numpy(), found.table[y].to_numpy())
+    return figure
+
+
+@styled
+def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figure:
+    """Residuals against each input column; by default the six that matter most."""
+    found, design = residuals_of(require_fit(fit)), fit.design
+    strongest = list(dict.fromkeys(name for each in found.predictors for name in each.columns))
+    names = strongest[:MOST_PANELS] if var is None else np.ravel(var).tolist()
+    figure, axes = panels(
+        len([require_input(design, name) for name in names or [None]]), sharey=True
+    )
+    z = found.table["standardised"].to_numpy()
+    for each, name in zip(axes, names, strict=True):
+        x = found.rows.columns[name]
+        each.locator_params(nbins=4)
+        if isinstance(x, pd.Categorical):
+            points(each, x.codes + np.random.default_rng(0).uniform(-0.2, 0.2, len(x)), z)
+            few = len(x.categories) <= _MOST_LEVELS
+            labels = [text(level, 12) for level in x.categories] if few else []
+            each.set_xticks(range(len(labels)), labels, rotation=40 * (sum(map(len, labels)) > 16))
+        else:
+            shown_as = on_axis(each, design, name)
+            points(each, shown_as(x), z)
+            _trend(each, x, z, shown_as)
+        reference(each)
+        each.set_xlabel(text(name, 24))
+    figure.supylabel("standardised residual", fontsize=9)
+    if found.sample_note:
+        figure.suptitle(found.sample_note, fontsize=7, color=GREY, x=0.98, ha="right")
+    return figure
+
+
+@styled
+def qq(fit: Fit) -> Figure:
+    """Sorted residuals against what the family expects, in a 95% band for all the points at once."""
+    found = residuals_of(require_fit(fit))
+    scores = np.sort(found.scores[~np.isnan(found.scores)])
+    count, ranks = len(scores), np.arange(1, len(scores) + 1)
+    figure, axes = panel(
+        f"expected under {fit.family.label} noise", "residual, as a normal score", found.sample_note
+    )
+    expected, at = (
+        normal_order(count),
+        np.unique(np.geomspace(1, max(count / 2, 1), 60).astype(int)) - 1,
+    )
+    at = np.union1d(at, count - 1 - at) if count else at[:0]
+    # The equal local level that gives the whole band 95% (Weine, McPeek and Abney, 2023).
+    log_n = np.log(max(count, 10))
+    local = min(0.0513 / (2 * np.log(log_n) * log_n), 0.0074 * (10 / max(count, 10)) ** 0.3)
+    band = [
+        special.ndtri(special.betaincinv(ranks[at], count + 1 - ranks[at], p))
+        for p in (local / 2, 1 - local / 2)
+    ]
+    axes.fill_between(expected[at], *band, color=GREY, alpha=0.2, lw=0)
+    axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
+    points(axes, expected, scores)
+    return figure
+
+
+@styled
+def scale_location(fit: Fit) -> Figure:
+    """The residuals' size against fitted values. Healthy: a level trend."""
+    found = residuals_of(require_fit(fit))
+
+    def size(z: pd.Series) -> np.ndarray:
+        return np.sqrt(np.abs(z.to_numpy()))
+
+    figure, axes = _scatter(
+        found, "fitted", "standardised", (_fitted_label(fit), "√|standardised residual|"), size
+    )
+    _trend(axes, found.table["fitted"].to_numpy(), size(found.table["standardised"]))
+    axes.set_ylim(bottom=0)
+    return figure
+
+
+@styled
+def leverage(fit: Fit) -> Figure:
+    """Residuals against leverage. With Gaussian noise, dashes mark the limit on Cook's distance."""
+    found = residuals_of(require_fit(fit))
+    figure, axes = _scatter(
+        found, "leverage", "standardised", ("leverage", "standardised residual")
+    )
+    reference(axes)
+    axes.set(xlim=(0, axes.get_xlim()[1]), ylim=axes.get_ylim())
+    axes.locator_params(axis="x", nbins=5)
+    if fit.family.name == "gaussian" and not found.obstacle:
+        h = np.linspace(0, min(axes.get_xlim()[1], 1), 100)[1:]
+        edge = np.sqrt(influence.cooks_threshold(found) * found.parameters * (1 - h) / h)
+        axes.plot(h, edge, h, -edge, color=ORANGE, ls="--", lw=1)
+    return figure
+
+
+@styled
+def residuals_in_order(fit: Fit) -> Figure:
+    """Residuals in the table's order. Healthy: no runs, waves or drift."""
+    found = residuals_of(require_fit(fit))
+    figure, axes = panel("position in the table", "standardised residual", found.sample_note)
+    position = (found.positions + 1) * fit.nobs / len(fit.design.rows)
+    z = found.table["standardised"].to_numpy()
+    points(axes, position, z)
+    reference(axes)
+    _trend(axes, position, z)
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    return figure
+
+
+@styled
+def observed_vs_predicted(fit: Fit) -> Figure:
+    """The outcome against the fitted values. Healthy: scattered evenly about the diagonal."""
+    found = residuals_of(require_fit(fit))
+    labels = _fitted_label(fit), f"observed {fit.design.formula.outcome.label}"
+    figure, axes = _scatter(found, "fitted", "observed", labels)
+    middle = found.table["fitted"].mean()
+    axes.axline((middle, middle), slope=1, color=GREY, lw=0.8)
+    return figure

@@ -1,0 +1,5 @@
+"""The HTML report."""
+
+from probreg.reporting.page import Report, report
+
+__all__ = ["Report", "report"]

@@ -1,0 +1,269 @@
+"""What the report says, as plain data for the template."""
+
+import platform
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+import probreg
+from probreg.comparison import Comparison
+from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
+from probreg.diagnostics.influence import MOST_LISTED
+from probreg.diagnostics.leave_one_out import quiet_loo
+from probreg.errors import ProbregError, listing
+from probreg.fits import MLE, Fit, Mode, Posterior
+from probreg.fits.bayesian import BayesianFit
+from probreg.formatting import number, rounded_summary
+from probreg.interpretation import explain
+from probreg.plot.coefficients import largest_slopes
+from probreg.reporting import figures
+
+MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
+_PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas", "formulaic")
+
+
+def _model_of(fit: Fit) -> tuple:
+    """What fits share when they differ only in their prior."""
+    return fit.design.formula.text, fit.design.formula.weights, fit.family, fit.nobs
+
+
+def _share(value: float) -> str:
+    return "over 99%" if value > 0.99 else f"{max(value, 0):.0%}"
+
+
+def _spaced(check: str) -> str:
+    return check.replace("_", " ")
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    comparison: Comparison
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        return self.comparison.fits
+
+    @cached_property
+    def diagnoses(self) -> dict[str, Diagnosis]:
+        return {name: diagnose(fit) for name, fit in self.fits.items()}
+
+    @cached_property
+    def lead(self) -> str:
+        """The fit that the report describes: the first posterior among those that predict well."""
+        try:
+            candidates = self.comparison.contenders if len(self.fits) > 1 else []
+        except ProbregError:
+            candidates = []
+
+        def preference(name: str) -> tuple[bool, ...]:
+            fit = self.fits[name]
+            doubted = {"convergence", "prior_conflict"} & self.diagnoses[name].warnings.keys()
+            return (
+                isinstance(fit, Mode),
+                bool(doubted),
+                name not in candidates,
+                isinstance(fit, MLE),
+            )
+
+        return min(self.fits, key=preference)
+
+    @property
+    def fit(self) -> Fit:
+        return self.fits[self.lead]
+
+    def verdict(self) -> dict[str, Any]:
+        findings = self.diagnoses[self.lead].findings
+        made = [check for check, each in findings.items() if each.status != "skipped"]
+        warned, skipped = list(self.diagnoses[self.lead].warnings), len(findings) - len(made)
+        unmade = f" {skipped} more couldn't be made." if skipped else ""
+        if warned:
+            text = f"{self.lead} fails {len(warned)} of {len(made)} checks: {listing(map(_spaced, warned), 9)}.{unmade}"
+            return {"status": "warning", "headline": "Read with care.", "text": text}
+        if "linearity" not in made and "normality" not in made:
+            text = (
+                f"The residuals of {self.lead} couldn't be checked. {findings['normality'].message}"
+            )
+            return {"status": "skipped", "headline": "Not fully checked.", "text": text}
+        text = f"{self.lead} passes all {len(made)} checks that were made.{unmade}"
+        return {"status": "ok", "headline": "No problem found.", "text": text}
+
+    def found(self) -> dict[str, Any]:
+        fit, table, note = self.fit, self.comparison.coefficient_text(), ""
+        if len(table) > MOST_COEFFICIENTS + 2:
+            shown = ["Intercept", *largest_slopes(self.fits, MOST_COEFFICIENTS), "sigma"]
+            note = (
+                f"The {MOST_COEFFICIENTS} slopes of {len(table) - 2:,} that move the outcome most."
+            )
+            table = table[table.index.isin(shown)]
+        meanings = dict.fromkeys(
+            f"With {each.family.label} noise, sigma is {each.family.sigma_meaning}."
+            for each in self.fits.values()
+        )
+        return {
+            "explanation": explain(fit),
+            "strength": self._strength(),
+            "table": table,
+            "note": " ".join([note, *meanings]),
+            "figures": [*figures.relationships(fit), *figures.forest(self.fits)],
+        }
+
+    def _strength(self) -> str:
+        fit, outcome = self.fit, self.fit.design.formula.outcome.label
+        if isinstance(fit, Mode) or not fit.design.formula.terms:
+            return ""
+        r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
+        kind = "R²" if isinstance(fit, MLE) else "Bayesian R²"
+        spread = "variance" if fit.design.formula.intercept else "uncentred sum of squares"
+        text = f"The model accounts for {_share(r2)} of the {spread} of {outcome} ({kind})"
+        if fit.design.source is not None and not pd.isna(left_out := quiet_loo(fit).r2):
+            text += f", and {_share(left_out)} in rows left out of the fit"
+        return f"{text}."
+
+    def trust(self) -> dict[str, Any]:
+        lead = self.diagnoses[self.lead]
+        statuses = {name: each.to_frame()["status"] for name, each in self.diagnoses.items()}
+        matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=_spaced)
+        others, told = [], {(_model_of(self.fit), check) for check in lead.warnings}
+        for name, diagnosis in self.diagnoses.items():
+            for check, finding in diagnosis.warnings.items():
+                key = (
+                    name
+                    if check in ("convergence", "prior_conflict")
+                    else _model_of(diagnosis.fit),
+                    check,
+                )
+                if name != self.lead and key not in told:
+                    told.add(key)
+                    others.append((name, _spaced(check), finding))
+        return {
+            "matrix": matrix if len(self.fits) > 1 else None,
+            "findings": [(_spaced(check), each) for check, each in lead.findings.items()],
+            "others": others,
+            "sample_note": lead.sample_note,
+            "flagged": self._flagged(),
+            "figures": self._check_figures(),
+            "convergence": self._convergence(),
+        }
+
+    def _distinct_models(self) -> dict[str, Fit]:
+        """The lead fit, and one for each of a few other formulas or families."""
+        first: dict[tuple, str] = {_model_of(self.fit): self.lead}
+        for name, fit in self.fits.items():
+            first.setdefault(_model_of(fit), name)
+        names = list(first.values())[: 1 + MOST_OTHER_MODELS]
+        return {
+            name: self.fits[name] for name in names if self.fits[name].design.source is not None
+        }
+
+    def _check_figures(self) -> list[figures.Shown]:
+        shown = []
+        for name, fit in self._distinct_models().items():
+            shown += figures.basic_checks(name, fit)
+            if name == self.lead:
+                shown += figures.further_checks(self.diagnoses[name])
+        return shown
+
+    def _flagged(self) -> dict[str, pd.DataFrame]:
+        tables = {}
+        for name, fit in self._distinct_models().items():
+            if len(rows := self.diagnoses[name].flagged[:MOST_LISTED]):
+                table = rows[["observed", "fitted", "residual"]].map(number, sd=fit.sigma)
+                last = "cooks_distance" if fit.family.name == "gaussian" else "weight"
+                table[last.replace("cooks_", "Cook's ")] = [f"{each:.2f}" for each in rows[last]]
+                tables[name] = table.rename_axis("row") if table.index.nlevels == 1 else table
+        return tables
+
+    def _convergence(self) -> dict[str, Any] | None:
+        posteriors = {name: fit for name, fit in self.fits.items() if isinstance(fit, Posterior)}
+        if not posteriors:
+            return None
+        name = next((each for each, fit in posteriors.items() if fit.run.problems), None)
+        name = name or (self.lead if self.lead in posteriors else next(iter(posteriors)))
+        summary = posteriors[name].summary().dropna(subset="estimate")
+        note = (
+            f"The {MOST_PARAMETERS} least well sampled of {len(summary):,} parameters."
+            if len(summary) > MOST_PARAMETERS
+            else ""
+        )
+        if note:
+            summary = summary.nsmallest(MOST_PARAMETERS, "ess_bulk")
+        table = rounded_summary(summary).drop(columns=["lower", "upper"])
+        table.columns = ["mean", "sd", "MCSE", "bulk ESS", "tail ESS", "R-hat"]
+        return {
+            "name": name,
+            "table": table,
+            "note": note,
+            "figures": list(figures.chains(name, posteriors[name])),
+        }
+
+    def differences(self) -> dict[str, Any]:
+        ranking, notes = self.comparison.predictive_text() if len(self.fits) > 1 else (None, [])
+        if ranking is not None:
+            ranking.columns = ["elpd", "se", "gap to best", "its se", "weight"]
+        bridges = {
+            fit.prior.at(fit.lam): fit.bridge()
+            for fit in self.fits.values()
+            if isinstance(fit, BayesianFit) and fit.bridge()
+        }  # type: ignore[attr-defined]
+        gaps = (
+            self.comparison.gaps["gap"].unstack(0, sort=False)
+            if len(self.comparison.gaps)
+            else None
+        )
+        if gaps is not None:
+            gaps = gaps.loc[
+                gaps.index.isin(gaps.abs().max(axis=1).nlargest(MOST_PARAMETERS).index)
+            ].map(number, sd=0.1)
+        conflicts = [
+            shown for name, each in self.diagnoses.items() for shown in figures.priors(name, each)
+        ]
+        return {
+            "lines": self.comparison.explanations(),
+            "gaps": gaps,
+            "bridges": list(bridges.values()),
+            "ranking": ranking,
+            "notes": notes,
+            "figures": [*conflicts[:1], *figures.path(self.fits)],
+        }
+
+    def next_steps(self) -> list[tuple[str, str]]:
+        steps = [
+            (_spaced(check), each.repair)
+            for check, each in self.diagnoses[self.lead].warnings.items()
+        ]
+        for name, diagnosis in self.diagnoses.items():
+            for check in ("convergence", "prior_conflict"):
+                if name != self.lead and check in diagnosis.warnings:
+                    steps.append((f"{_spaced(check)} of {name}", diagnosis.warnings[check].repair))
+        return steps
+
+    def reproduction(self) -> dict[str, Any]:
+        fits = []
+        for name, fit in self.fits.items():
+            design = fit.design
+            reasons = listing(
+                f"{count:,} with {reason}" for reason, count in design.dropped.items()
+            )
+            dropped = (
+                f"{design.dropped_rows:,} dropped ({reasons})"
+                if design.dropped_rows
+                else "none dropped"
+            )
+            how = fit.provenance() if isinstance(fit, Posterior) else f"method {fit.method}"
+            facts = f"{fit.title}; {how}. {fit.nobs:,} rows used, {dropped}."
+            fits.append(
+                {
+                    "name": name,
+                    "formula": design.formula.text,
+                    "facts": facts,
+                    "lines": fit.assumptions[:40],
+                }
+            )
+        versions = {"probreg": probreg.__version__, "Python": platform.python_version()}
+        return {
+            "fits": fits,
+            "versions": versions | {package: version(package) for package in _PACKAGES},
+        }

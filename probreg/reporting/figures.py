@@ -1,0 +1,167 @@
+"""The report's figures, each with what it shows and what healthy looks like."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from probreg import plot
+from probreg.diagnostics import Diagnosis
+from probreg.errors import ProbregError
+from probreg.fits import Fit, Posterior
+from probreg.fits.bayesian import BayesianFit
+from probreg.model import Model
+from probreg.plot.relationships import numeric_inputs
+from probreg.priors.penalties import Penalty
+from probreg.reporting.images import data_url
+
+_MOST_PATH_CELLS = 2e7
+
+
+class Shown(NamedTuple):
+    source: str
+    title: str
+    caption: str
+    alt: str
+
+
+def _show(title: str, caption: str, draw: Callable, *arguments: Any) -> Iterator[Shown]:
+    try:
+        figure = draw(*arguments)
+    except ProbregError:  # this plot doesn't apply to this fit
+        return
+    axes = figure.axes[0]
+    alt = f"Chart: {title}." + (
+        f" {axes.get_ylabel()} against {axes.get_xlabel()}."
+        if axes.get_ylabel() and axes.get_xlabel()
+        else ""
+    )
+    yield Shown(data_url(figure), title, caption, alt)
+
+
+def relationships(fit: Fit) -> Iterator[Shown]:
+    inputs = numeric_inputs(fit) if fit.design.source is not None else []
+    if not inputs:
+        return
+    var, terms = inputs[0], [term for term in fit.design.encoder.terms if inputs[0] in term.inputs]
+    bands = (
+        " The dark band is the 95% interval of the mean, and the light band that of a new row."
+        if fit.plausible is not None
+        else ""
+    )
+    yield from _show(
+        f"The fit along {var}",
+        f"Healthy: the line runs through the middle of its points.{bands}",
+        plot.line,
+        fit,
+        var,
+    )
+    partners = [name for term in terms for name in term.inputs if name != var]
+    if partners or sum(term.width for term in terms) > 1:
+        along = partners[0] if partners else var
+        caption = "With its 95% interval. Where that excludes zero, the direction is clear; were it level, one slope would do."
+        yield from _show(
+            f"The slope of {var} as {along} changes", caption, plot.slope, fit, var, along
+        )
+    elif (
+        terms
+        and len(fit.design.names) == 2
+        and terms[0].label == var
+        and fit.design.formula.intercept
+    ):
+        caption = "The SD line matches a step of one standard deviation in each. The regression line should be the flatter: extreme inputs go with less extreme outcomes."
+        yield from _show("Regression to the mean", caption, plot.sd_line, fit, var)
+    if fit.nobs >= 100:
+        caption = "The outcome's mean in equal-sized bins, ± two standard errors. Healthy: the fitted line passes through nearly all the bars."
+        yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
+
+
+def forest(fits: dict[str, Fit]) -> Iterator[Shown]:
+    caption = (
+        "Each slope times its column's standard deviation, with 50% and 95% intervals; a mode has "
+        "none. Healthy: fits of one formula overlap, unless a prior is meant to shrink."
+    )
+    return _show("The slopes, side by side", caption, plot.forest, fits)
+
+
+def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
+    yield from _show(
+        f"Residuals of {name}",
+        "Healthy: an even band around zero, and a level orange trend.",
+        plot.residuals,
+        fit,
+    )
+    caption = f"Healthy: if the noise is {fit.family.label}, all the points stay in the grey band 95 times in 100."
+    yield from _show(f"QQ plot of {name}", caption, plot.qq, fit)
+
+
+def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
+    fit, warned = diagnosis.fit, diagnosis.warnings
+    yield from _show(
+        "Size of the residuals",
+        "Healthy: a level trend. A slope means uneven noise.",
+        plot.scale_location,
+        fit,
+    )
+    edge = "outside any dashed lines" if fit.family.name == "gaussian" else "far to the right"
+    yield from _show(
+        "Leverage",
+        f"Rows to the right have unusual predictors. Healthy: none {edge}.",
+        plot.leverage,
+        fit,
+    )
+    if "linearity" in warned:
+        yield from _show(
+            "Residuals by predictor",
+            "Healthy: every trend is level. A bend shows where a curve is missing.",
+            plot.residuals_by_predictor,
+            fit,
+        )
+    if "independence" in warned:
+        yield from _show(
+            "Residuals in the table's order",
+            "Healthy: no runs, waves or drift.",
+            plot.residuals_in_order,
+            fit,
+        )
+    if isinstance(fit, Posterior):
+        caption = "The outcome's distribution among data sets simulated from the fit. Healthy: the dark line looks like one more light one."
+        yield from _show("Posterior predictive check", caption, plot.posterior_predictive, fit)
+        if "calibration" in warned:
+            yield from _show(
+                "Calibration",
+                "Where rows fall in their left-out predictions. Healthy: close to zero throughout.",
+                plot.loo_pit,
+                fit,
+            )
+
+
+def chains(name: str, fit: Posterior) -> Iterator[Shown]:
+    return _show(
+        f"Chains of {name}",
+        "Each colour is a chain. Healthy: overlapping, level bands with no drift.",
+        plot.trace,
+        fit,
+    )
+
+
+def priors(name: str, diagnosis: Diagnosis) -> Iterator[Shown]:
+    if "prior_conflict" in diagnosis.warnings:
+        caption = "Healthy: the posterior rises steeply somewhere within the prior's gentler rise."
+        yield from _show(
+            f"Prior and posterior of {name}", caption, plot.prior_posterior, diagnosis.fit
+        )
+
+
+def path(fits: dict[str, Fit]) -> Iterator[Shown]:
+    """One for each kind of learned penalty, where it is cheap."""
+    learned = {
+        type(fit.prior).__name__: fit
+        for fit in fits.values()
+        if isinstance(fit, BayesianFit) and isinstance(fit.prior, Penalty) and not fit.prior.lam
+    }
+    for kind, fit in learned.items():
+        if fit.nobs * len(fit.kept) <= _MOST_PATH_CELLS and len(fit.kept) <= 500:
+            model = Model.from_design(
+                fit.design, prior=fit.prior, sigma_prior=fit.sigma_prior, family=fit.family
+            )
+            caption = "Slopes shrink as the penalty grows. Healthy: the learned penalty lies where the held-out error is near its least."
+            yield from _show(f"The {kind.lower()} path", caption, plot.path, model)

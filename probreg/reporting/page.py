@@ -1,0 +1,74 @@
+"""Render the report as one offline HTML file."""
+
+import html
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from probreg.comparison import compare
+from probreg.errors import quietly
+from probreg.files import as_path, replacing
+from probreg.parallel import one_blas_thread
+from probreg.reporting.content import Content
+
+
+def _with_code(text: str) -> Markup:
+    """Escape, then set what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("probreg.reporting"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["with_code"] = _with_code
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """A report's `html`, and its `path` if it was written. A notebook shows it inline."""
+
+    html: str
+    path: Path | None
+
+    def __repr__(self) -> str:
+        return f"Report({str(self.path or 'not written to a file')!r})"
+
+    def _repr_html_(self) -> str:
+        style = "width: 100%; height: 80vh; border: 1px solid #ccc"
+        return f'<iframe title="probreg report" sandbox style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+def report(
+    fits: Any, path: Any = None, *, title: str | None = None, description: str | None = None
+) -> Report:
+    """Write what was found, whether it can be trusted, why the fits differ and what to try next.
+
+    Parameters
+    ----------
+    fits
+        One fit, or a dict of them by name.
+    path
+        The HTML file to write. It needs no network, and holds no rows but those that it flags.
+    """
+    content = Content(compare(fits))
+
+    def render() -> str:
+        with quietly(), one_blas_thread():  # whatever would be warned of is in the report
+            heading = title or content.fit.design.formula.text
+            return _TEMPLATES.get_template("report.html").render(
+                content=content, title=heading, description=description
+            )
+
+    if path is None:
+        return Report(render(), None)
+    with replacing(path) as draft:
+        draft.write_text(page := render(), encoding="utf-8")
+    return Report(page, as_path(path))
