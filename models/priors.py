@@ -37,6 +37,6 @@ def pooled_levels(names: list[str], sigma: Array, sd: Array) -> Array:
 def r2d2(names: list[str], sigma: Array, sd: Array) -> Array:
     """Put a prior on R², and share it among the slopes (Zhang, Naughton, Bondell and Reich, 2022)."""
     r2 = numpyro.sample("R2", dist.Beta(1.0, 2.0))
-    share = numpyro.sample("_share", dist.Dirichlet(jnp.full(len(names), 0.5)))
+    share = numpyro.sample("_share", dist.Dirichlet(jnp.ones(len(names))))
     z = numpyro.sample("_z", dist.Normal().expand([len(names)]))
     return z * sigma * jnp.sqrt(share * r2 / (1 - r2)) / sd

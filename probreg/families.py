@@ -20,6 +20,7 @@ class Family(ABC):
 
     name: ClassVar[str]
     label: ClassVar[str]
+    effect: ClassVar[str]
     sigma_meaning: ClassVar[str]
 
     @abstractmethod
@@ -66,6 +67,7 @@ class Gaussian(Family):
 
     name = "gaussian"
     label = "Gaussian"
+    effect = "under which a row pulls harder the farther out it lies"
     sigma_meaning = "the standard deviation of the noise"
 
     def distribution(self, mean: Any, scale: Any) -> Any:
@@ -105,6 +107,7 @@ class Laplace(Family):
 
     name = "laplace"
     label = "Laplace"
+    effect = "which fits the median: a far row pulls no harder than a near one"
     sigma_meaning = "the mean absolute size of the noise; its standard deviation is √2 sigma"
 
     def distribution(self, mean: Any, scale: Any) -> Any:
@@ -155,6 +158,7 @@ class StudentT(Family):
 
     name = "student_t"
     label = "Student-t"
+    effect = "under which a row counts for less the farther out it lies"
     sigma_meaning = (
         "the scale of the noise; its standard deviation is sigma √(df / (df − 2)) when df > 2"
     )

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -63,9 +64,10 @@ class Readable:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(
+        parts = (
             part if isinstance(part, str) else f"\n{self._text(part)}\n" for part in self.parts()
-        ).strip()
+        )
+        return re.sub("\n{3,}", "\n\n", "\n".join(parts)).strip()
 
     def _text(self, table: pd.DataFrame) -> str:
         return table.to_string(max_rows=self.MOST_ROWS, index_names=False)

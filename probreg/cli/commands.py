@@ -7,6 +7,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import probreg as pr
 from probreg.cli import inputs
 from probreg.cli.model_file import ModelFile, read_model_file
@@ -37,6 +39,7 @@ def fit(arguments: Namespace) -> None:
     options = recipe.options(job.folder)
     if not isinstance(options["prior"], Penalty) or options["family"].name != "gaussian":
         del recipes["map"]
+    inputs.require_folders(arguments.report, arguments.save)
     inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
     with inputs.cluster(arguments.scheduler):
         design, fits = _designs(job)["posterior"], {}
@@ -56,6 +59,7 @@ def fit(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     job = read_model_file(Path(arguments.model))
+    inputs.require_folders(arguments.report)
     options = {name: recipe.options(job.folder) for name, recipe in job.recipes.items()}
     paths = (
         {name: Path(arguments.save, re.sub(r"[^\w-]+", "_", name) + ".nc") for name in job.recipes}
@@ -125,6 +129,8 @@ def _designs(job: ModelFile) -> dict[str, Design]:
         ]
         every = any(uses_every_column(formula) for formula, _ in wanted.values())
         table = inputs.read(job.folder / job.data, list(dict.fromkeys(names)), every, job.read)
+    if isinstance(table.index, pd.RangeIndex):
+        table.index += 1  # people count a file's rows from 1
     built = {key: build_design(key[0], table, key[1]) for key in dict.fromkeys(wanted.values())}
     return {name: built[key] for name, key in wanted.items()}
 

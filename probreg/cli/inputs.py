@@ -87,8 +87,16 @@ def cluster(address: str | None) -> Iterator[None]:
         yield
 
 
+def require_folders(*outputs: str | None) -> None:
+    for output in map(Path, filter(None, outputs)):
+        if not output.parent.is_dir():
+            raise ProbregError(
+                f"Can't write {output}: there is no folder {output.parent}. Create it."
+            )
+
+
 def require_safe_outputs(outputs: Iterable[str | Path | None], inputs: Iterable[Path]) -> None:
-    """Refuse, before any work, an output that can't be written or would replace another file in use."""
+    """Refuse, before any work, an output that would replace another file in use."""
     existing, seen = [each for each in inputs if each.exists()], set()
     for output in map(Path, filter(None, outputs)):
         if output.exists() and any(map(output.samefile, existing)):

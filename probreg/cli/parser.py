@@ -101,7 +101,12 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--warmup", type=int, help="per chain (default: the engine's own)")
     add("--seed", type=int, help="(default: 0)")
     add("--engine", help="auto (the default), exact, gibbs, independence or nuts")
-    add("--target-accept", type=float, metavar="P", help="for NUTS (default: 0.9)")
+    add(
+        "--target-accept",
+        type=float,
+        metavar="P",
+        help="for NUTS (default: 0.9, then 0.99 if it diverges)",
+    )
 
 
 def _add_outputs(parser: argparse.ArgumentParser, saved: str, save_help: str) -> None:

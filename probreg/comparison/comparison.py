@@ -114,6 +114,31 @@ class Comparison(Readable):
             )
         return lines
 
+    def model_differences(self) -> list[str]:
+        """How each other formula or family differs from the first fit's."""
+        (first_name, first), lines = next(iter(self.fits.items())), []
+        seen = {(first.design.formula.text, first.family)}
+        for name, fit in self.fits.items():
+            if (fit.design.formula.text, fit.family) in seen:
+                continue
+            seen.add((fit.design.formula.text, fit.family))
+            ours, theirs = (
+                dict.fromkeys(term.label for term in each.design.encoder.terms)
+                for each in (fit, first)
+            )
+            changes = []
+            if (outcome := fit.design.formula.outcome.label) != first.design.formula.outcome.label:
+                changes.append(f"models {outcome}")
+            if added := [term for term in ours if term not in theirs]:
+                changes.append(f"adds {listing(added, 4)}")
+            if removed := [term for term in theirs if term not in ours]:
+                changes.append(f"leaves out {listing(removed, 4)}")
+            if fit.family != first.family:
+                changes.append(f"assumes {fit.family.label} noise, {fit.family.effect}")
+            if changes:
+                lines.append(f"Unlike {first_name}, {name} {'; '.join(changes)}.")
+        return lines
+
     def parts(self) -> Sequence[str | pd.DataFrame]:
         parts: list[str | pd.DataFrame] = [
             "Estimates (standard error or posterior sd)",

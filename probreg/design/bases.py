@@ -50,13 +50,18 @@ def poly(x: np.ndarray, degree: int, bounds: Sequence[float] = (), mixing: Any =
 
 
 def _learn_knots(df: Any, knots: Any, bounds: Any, fewest_columns: int) -> Learner[dict]:
-    low, high = (yield from _spread()) if bounds is None else map(float, bounds)
-    if knots is not None:
-        inner = sorted(map(float, np.atleast_1d(knots)))
-    elif df is not None and _count("df", df, fewest_columns, limits.BASIS_COLUMNS) > fewest_columns:
-        inner = yield from quantiles(np.linspace(0, 1, int(df) - fewest_columns + 2)[1:-1].tolist())
-    else:
-        inner = []
+    inner = [] if knots is None else sorted(map(float, np.atleast_1d(knots)))
+    count = (
+        0
+        if df is None or inner
+        else _count("df", df, fewest_columns, limits.BASIS_COLUMNS) - fewest_columns
+    )
+    if count:
+        low, *inner, high = yield from quantiles(np.linspace(0, 1, count + 2).tolist())
+    elif bounds is None:
+        low, high = yield from _spread()
+    if bounds is not None:
+        low, high = map(float, bounds)
     if not (low < high and all(low < knot < high for knot in inner)):
         raise ProbregError(
             f"its knots {inner} must lie strictly between {low:g} and {high:g}. "

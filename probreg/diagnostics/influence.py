@@ -54,7 +54,7 @@ def check(residuals: Residuals) -> Finding:
     if rows.empty:
         message = (
             f"No row sways the fit more than chance allows. The largest Cook's distance is "
-            f"{largest:.2g} (limit {threshold:.2g})."
+            f"{largest:.3g} (limit {threshold:.3g})."
         )
         if len(far := discounted(residuals)):
             message += f" The fit discounts {_rows(far)}."
@@ -67,8 +67,8 @@ def check(residuals: Residuals) -> Finding:
     return Finding.warning(
         largest,
         threshold,
-        f"The fit leans on {_rows(rows)}: Cook's distance up to {largest:.2g} (limit "
-        f"{threshold:.2g}), and residuals up to {rows['standardised'].abs().max():.1f} times the "
+        f"The fit leans on {_rows(rows)}: Cook's distance up to {largest:.3g} (limit "
+        f"{threshold:.3g}), and residuals up to {rows['standardised'].abs().max():.1f} times the "
         "noise.",
         f"Check for recording errors; if there are none, {remedy}.",
     )

@@ -45,5 +45,5 @@ def check(residuals: Residuals) -> Finding:
         repair = (
             "a missing group or term" if isinstance(family, Gaussian) else '`family="gaussian"`'
         )
-    message = f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new rows will be off."
+    message = f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new rows may be off."
     return Finding.warning(straightness, threshold, message, f"Try {repair}.")

@@ -53,15 +53,11 @@ class ClosedForm:
         if isinstance(fit.prior, Ridge) and fit.prior.lam:
             problem = Problem(design, fit.prior, None, fit.family)
             mode = problem.at_given_lam
-            df, beta = (
+            df, sse = (
                 design.reduction.df - mode.sigma_prior.k,
-                problem.data.coefficients(mode.slopes),
+                mode.objective + mode.sigma_prior.sse,
             )
-            return (
-                cls(replace(fit, beta=beta), df * mode.sigma**2, df)
-                if 2 < df < design.reduction.df
-                else None
-            )
+            return cls(replace(fit, beta=problem.data.coefficients(mode.slopes)), sse, df)
         rank = design.rank
         if isinstance(fit.prior, Flat) or (
             not fit.prior.shrinks and rank.residual_df > max(_SETTLED_DF, design.n / 2)

@@ -46,7 +46,7 @@ def check(residuals: Residuals) -> Finding:
     )
     if not alarming:
         return Finding.ok(
-            ratio, LEAST_RATIO, f"The noise is about even. At worst it is {evidence}."
+            ratio, LEAST_RATIO, f"No clear sign of uneven noise. At worst it is {evidence}."
         )
     repairs = [
         auxiliary_of(residuals.fit).log_repair(),

@@ -90,13 +90,24 @@ def worst(values: np.ndarray) -> Worst:
         return Worst(np.nan, 0, np.nan, 0)
     blocks = row_blocks(len(values), values[0].size)
     disagreement, slowness = np.hstack(list(thread_map(lambda at: _screen(values[at]), blocks)))
-    found = []
-    for name, suspicion, sign in (("r_hat", disagreement, 1), ("ess_bulk", slowness, -1)):
-        suspects = np.argsort(-suspicion)[: _SUSPECTS + len(values) // 100]
-        exact = np.nan_to_num(statistics(values[suspects], [name])[name], nan=np.inf * sign)
-        at = (sign * exact).argmax()
-        found += [float(exact[at]), int(suspects[at])]
-    return Worst(*found)  # type: ignore[arg-type]
+    count = _SUSPECTS + len(values) // 100
+    r_hat, ess = (
+        _worst_of(values, "r_hat", disagreement, count),
+        _worst_of(values, "ess_bulk", slowness, count),
+    )
+    if ess[0] < 2 * LEAST_ESS:  # close enough to the limit that the screen's own noise matters
+        ess = _worst_of(values, "ess_bulk", slowness, count + 30)
+    return Worst(*r_hat, *ess)
+
+
+def _worst_of(
+    values: np.ndarray, name: str, suspicion: np.ndarray, count: int
+) -> tuple[float, int]:
+    """The worst value of a statistic among the most suspect parameters, and whose it is."""
+    suspects, sign = np.argsort(-suspicion)[:count], 1 if name == "r_hat" else -1
+    exact = np.nan_to_num(statistics(values[suspects], [name])[name], nan=np.inf * sign)
+    at = (sign * exact).argmax()
+    return float(exact[at]), int(suspects[at])
 
 
 def _screen(values: np.ndarray) -> np.ndarray:

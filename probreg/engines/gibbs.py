@@ -20,9 +20,12 @@ from probreg.priors.mixture import Mixture
 from probreg.progress import progress_bar
 
 MOST_THINNING = 64
-MOST_WORK = 1e13  # floating-point operations spent on factorisations
-_THREADED_WORK = 3e6  # per iteration, past which two threads beat one batch
+MOST_WORK = 8e12  # floating-point operations, roughly
+_WORK_PER_SLOPE = 20_000  # the equivalent of all that isn't a factorisation
+_THREADED_WORK = 2e7  # per iteration, past which two threads beat one batch
 _SLOW_AUTOCORRELATION = 0.7
+_MOST_WARMUP = 2000
+_DRIFT = 4.0  # standard deviations
 
 
 def sample(data: Reduction, prior: JointPrior, names: list[str], request: Request) -> Run:
@@ -42,7 +45,10 @@ def sample(data: Reduction, prior: JointPrior, names: list[str], request: Reques
 
     with one_blas_thread(), progress_bar("Gibbs", (warmup + request.draws) * request.chains) as bar:
         runner = _Runner(groups, bar)
-        runner.warm_up(warmup)
+        length = warmup
+        while not runner.warm_up(length) and request.warmup is None and warmup < _MOST_WARMUP:
+            warmup += length
+            bar.total += length * request.chains
         kept, thin = runner.collect(request.draws, 1), 1
         while True:
             theta, sigma, tau = kept
@@ -54,11 +60,11 @@ def sample(data: Reduction, prior: JointPrior, names: list[str], request: Reques
             labels, values = convergence.by_parameter(draws, names)
             worst = convergence.worst(values)
             enough = worst.r_hat <= convergence.MOST_R_HAT and worst.ess >= sigma.size / 10
-            spent = 2 * work * thin * sigma.size
+            spent = (work + _WORK_PER_SLOPE * data.p) * thin * sigma.size
             if enough or np.isnan(worst.ess) or thin == MOST_THINNING or 2 * spent > MOST_WORK:
                 break
             del draws, values
-            runner.collapse()
+            runner.try_harder()
             bar.total += thin * sigma.size
             thin *= 2
             older = [each[:, request.draws % 2 + 1 :: 2] for each in kept]
@@ -74,16 +80,24 @@ class _Runner:
     def __init__(self, groups: list[Chains], bar: Any) -> None:
         self._groups, self._bar, self._stop = groups, bar, threading.Event()
 
-    def collapse(self) -> None:
+    def try_harder(self) -> None:
         for chains in self._groups:
-            chains.collapses = True
+            chains.try_harder()
 
-    def warm_up(self, iterations: int) -> None:
-        log_tau = np.log(self.collect(iterations, 1, adapting=True)[2][:, iterations // 4 :])
-        if log_tau.shape[1] > 10:
-            centred = log_tau - log_tau.mean()
-            if (centred[:, 1:] * centred[:, :-1]).mean() > _SLOW_AUTOCORRELATION * centred.var():
-                self.collapse()
+    def warm_up(self, iterations: int) -> bool:
+        """Run and adapt. The result says whether sigma has stopped drifting."""
+        _, sigma, tau = self.collect(iterations, 1, adapting=True)
+        if iterations < 20:
+            return True
+        log_tau = np.log(tau[:, iterations // 4 :])
+        log_tau -= log_tau.mean()
+        slow = (log_tau[:, 1:] * log_tau[:, :-1]).mean() > _SLOW_AUTOCORRELATION * log_tau.var()
+        if slow and not self._groups[0].collapses:
+            self.try_harder()
+        *_, before, last = np.array_split(np.log(sigma), 4, axis=1)
+        return bool(
+            np.abs(before.mean(axis=1) - last.mean()).max() < _DRIFT * last.std(axis=1).min()
+        )
 
     def collect(self, draws: int, thin: int, adapting: bool = False) -> list[np.ndarray]:
         """theta, sigma and tau, each as (chains, draws, ...)."""

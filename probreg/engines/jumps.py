@@ -5,7 +5,7 @@ import numpy as np
 from probreg.design.reduction import Reduction
 from probreg.priors.mixture import Mixture
 
-_BLOCK = 256
+_BLOCK = 128
 _FAR_SHARE = 0.25  # of the proposals, made at the size that the data can just detect
 
 

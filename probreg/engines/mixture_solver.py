@@ -17,12 +17,16 @@ _RESOLUTION = 1e3  # rounding errors of the outcome, below which sigma can't be 
 
 
 class Factored(NamedTuple):
-    """Per chain: the factor (upper, in each C-ordered slice), and the least penalised SSE."""
+    """Per chain: the factor (upper, in each C-ordered slice), and the least penalised SSE.
+
+    `gram` is X diag(phi) Xᵀ for wide data, and empty for tall.
+    """
 
     phi: np.ndarray
     factors: np.ndarray
     sse: np.ndarray
     log_determinant: np.ndarray
+    gram: np.ndarray
 
     def where(self, condition: np.ndarray, other: "Factored") -> "Factored":
         """Take `other`'s chains where the condition holds. Overwrites this one."""
@@ -61,7 +65,11 @@ class Tall:
             prior = np.eye(phi.shape[1], phi.shape[1] + 1) * phi[chain, :, None] ** -0.5
             factors[chain] = triangle(np.vstack([self.R, prior]))
         pivots = diagonal * diagonal
-        return Factored(phi, factors, pivots[:, -1], np.log(pivots[:, :-1] * phi).sum(axis=1))
+        log_determinant = np.log(pivots[:, :-1] * phi).sum(axis=1)
+        return Factored(phi, factors, pivots[:, -1], log_determinant, phi[:, :0])
+
+    def refactor(self, old: Factored, growth: np.ndarray, phi: np.ndarray) -> Factored:
+        return self.factor(phi)
 
     def draw(self, factored: Factored, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         solved = sigma[:, None] * rng.standard_normal(factored.factors.shape[:2])
@@ -73,7 +81,7 @@ class Tall:
 
 class Wide:
     def __init__(self, data: Reduction) -> None:
-        self._X, self._y = np.ascontiguousarray(data.X), data.y.copy()
+        self._X, self._y = np.asfortranarray(data.X), data.y.copy()
         self._least_sse = (_RESOLUTION * data.rounding[-1]) ** 2
         self._scaled = np.empty_like(self._X)
         self._squares = (self._X**2).sum(axis=0)
@@ -82,17 +90,29 @@ class Wide:
         return np.vstack([(self._X * np.sqrt(phi)).T, np.eye(len(self._X))])
 
     def factor(self, phi: np.ndarray) -> Factored:
-        factors = np.empty((len(phi), len(self._X), len(self._X)))
-        for factor, scale in zip(factors, np.sqrt(phi), strict=True):
+        gram = np.empty((len(phi), len(self._X), len(self._X)))
+        for each, scale in zip(gram, np.sqrt(phi), strict=True):
             np.multiply(self._X, scale, out=self._scaled)
-            np.matmul(self._scaled, self._scaled.T, out=factor)
+            np.matmul(self._scaled, self._scaled.T, out=each)
+        return self._from_gram(phi, gram)
+
+    def refactor(self, old: Factored, growth: np.ndarray, phi: np.ndarray) -> Factored:
+        """`factor(phi)`, cheaply when most of phi is just `growth` times what it was."""
+        gram = old.gram * growth[:, :, None]
+        for each, change in zip(gram, phi - growth * old.phi, strict=True):
+            columns = self._X[:, change != 0]
+            each += (columns * change[change != 0]) @ columns.T
+        return self._from_gram(phi, gram)
+
+    def _from_gram(self, phi: np.ndarray, gram: np.ndarray) -> Factored:
+        factors = gram.copy()
         diagonal = _diagonals(factors)
         diagonal += 1
         for chain in _cholesky(factors):
             factors[chain] = triangle(self._stacked(phi[chain]))
         white = np.array([lapack.dtrtrs(factor.T, self._y, 1)[0] for factor in factors])
         sse = (white * white).sum(axis=1) + self._least_sse
-        return Factored(phi, factors, sse, np.log(diagonal * diagonal).sum(axis=1))
+        return Factored(phi, factors, sse, np.log(diagonal * diagonal).sum(axis=1), gram)
 
     def draw(self, factored: Factored, sigma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw from the prior, then correct by the least change that fits the data."""

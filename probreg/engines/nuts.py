@@ -19,6 +19,7 @@ from probreg.program import Program
 from probreg.progress import progress_bar
 
 _WARMUP = 500
+_TARGET_ACCEPT, _CAUTIOUS_ACCEPT = 0.9, 0.99
 _MOST_STEPS_PER_CALL = 100
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
 
@@ -70,8 +71,17 @@ def _advance(form: Hashable, numbers: list, state: Any, steps: Any, accept: Any)
 
 
 def sample(program: Program, start: dict[str, float], request: Request) -> Run:
+    run = _sample(program, start, request, request.target_accept or _TARGET_ACCEPT)
+    if run.problems and request.target_accept is None and request.until_converged:
+        return _sample(program, start, request, _CAUTIOUS_ACCEPT)
+    return run
+
+
+def _sample(
+    program: Program, start: dict[str, float], request: Request, target_accept: float
+) -> Run:
     warmup = _WARMUP if request.warmup is None else request.warmup
-    total, accept = warmup + request.draws, np.float64(request.target_accept)
+    total, accept = warmup + request.draws, np.float64(target_accept)
     rng, stop = np.random.default_rng(request.seed), threading.Event()
     with jax.enable_x64(True):
         program_form, numbers = split(program)
@@ -104,7 +114,7 @@ def sample(program: Program, start: dict[str, float], request: Request) -> Run:
     with progress_bar("NUTS", total * request.chains) as bar:
         chains = list(thread_map(run_chain, states, stop))
     draws, statistics = jax.tree.map(lambda *each: np.stack(each), *chains)
-    problems = _divergences(statistics["diverging"], request.target_accept)
+    problems = _divergences(statistics["diverging"], target_accept)
     return Run("nuts", draws, statistics, warmup, problems=problems)
 
 
@@ -113,6 +123,6 @@ def _divergences(diverging: np.ndarray, target_accept: float) -> tuple[str, ...]
         return ()
     return (
         f"{diverging.sum():,} of {diverging.size:,} NUTS transitions diverged, so the draws may "
-        f"miss part of the posterior. Raise `target_accept` above {target_accept:g}, towards "
-        "0.99, or tighten the priors.",
+        f"miss part of the posterior. Raise `target_accept` from {target_accept:g} towards 1, "
+        "or tighten the priors.",
     )

@@ -15,11 +15,12 @@ _LEAST_SIGMA_DF = 5.0
 
 
 class Penalised(NamedTuple):
-    """The mode, an estimate of sigma from its residuals, and sigma's default prior."""
+    """The mode, an estimate of sigma from its residuals, sigma's default prior, and the minimum."""
 
     slopes: np.ndarray
     sigma: float
     sigma_prior: Power
+    objective: float
 
 
 def solve(data: Reduction, penalty: Penalty, slopes: PenalisedSlopes, lam: float) -> Penalised:
@@ -35,7 +36,7 @@ def solve(data: Reduction, penalty: Penalty, slopes: PenalisedSlopes, lam: float
     sse, active = max(scaled.sse(theta), slopes.conditional.sse), np.count_nonzero(theta)
     objective, variance = sse + lam * np.abs(theta).sum(), sse / max(data.df - active, 1)
     k = max(0.0, data.df + active - float(objective / variance))
-    return Penalised(theta / slopes.units, variance**0.5, Power(k))
+    return Penalised(theta / slopes.units, variance**0.5, Power(k), float(objective))
 
 
 def _ridge(data: Reduction, slopes: RidgeSlopes, lam: float) -> Penalised:
@@ -51,4 +52,6 @@ def _ridge(data: Reduction, slopes: RidgeSlopes, lam: float) -> Penalised:
     if not spare_df and sigma_df < _LEAST_SIGMA_DF:
         sigma_df = _LEAST_SIGMA_DF
         extra_sse = max(sigma_df * variance - objective, 0.0)
-    return Penalised(theta / slopes.units, variance**0.5, Power(data.df - sigma_df, extra_sse))
+    return Penalised(
+        theta / slopes.units, variance**0.5, Power(data.df - sigma_df, extra_sse), objective
+    )

@@ -11,7 +11,7 @@ class Request:
     chains: int
     warmup: int | None
     seed: int
-    target_accept: float = 0.9
+    target_accept: float | None = None
     until_converged: bool = True
 
 

@@ -26,10 +26,8 @@ class BayesianFit(Fit):
 
     def bridge(self) -> list[str]:
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""
-        if not isinstance(self.prior, Penalty):
+        if not isinstance(self.prior, Penalty) or self.family.name != "gaussian":
             return []
         given = self.prior if self.prior.lam else self.prior.at(self.lam)
-        if self.family.name != "gaussian":
-            return []
-        learned = [] if self.prior.lam else [f"learned penalty, at its posterior median: {given!r}"]
-        return [*learned, *given.bridge(self.design.reduction)]
+        origin = "penalty" if self.prior.lam else "learned penalty, at its posterior median"
+        return [f"{origin}: {given!r}", *given.bridge(self.design.reduction)]

@@ -111,10 +111,15 @@ class _Writer:
     def _is_tangled(self, name: str) -> bool:
         """Whether no single coefficient gives this numeric input's effect."""
         design = self.fit.design
-        two_valued = design.source is not None and len(self._telling_values(name)) <= 2
         return is_continuous(design, name) and (
-            self._is_curved(name) or (bool(self._partners(name)) and not two_valued)
+            self._is_curved(name) or (bool(self._partners(name)) and not self._is_indicator(name))
         )
+
+    def _is_indicator(self, name: str) -> bool:
+        design = self.fit.design
+        if design.source is None or design.ranges.get(name) != (0, 1):
+            return False
+        return bool(np.isin(design.rows.columns[name], (0, 1)).all())
 
     def _telling_values(self, name: str) -> list:
         design = self.fit.design
@@ -160,7 +165,7 @@ class _Writer:
         ]
         shape = "follows a curve" if along == name else f"depends on {along}"
         if cases:
-            yield f"The slope of {name} {shape}. {_capital(step)} is associated with {'; '.join(cases)}."
+            yield f"The slope of {name} {shape}. {_subject(step)} is associated with {'; '.join(cases)}."
 
     def _term(self, term: CodedTerm) -> Iterator[str]:
         design = self.fit.design
@@ -181,6 +186,8 @@ class _Writer:
     def _step(self, term: CodedTerm, which: int, position: int) -> tuple[str, float]:
         """One variable's part in one of a term's columns, in words, and its size."""
         design, variable = self.fit.design, term.variables[which]
+        if self._is_indicator(variable.label):
+            return f"{variable.label} = 1 rather than 0", 1.0
         if not is_factor(variable):
             found = wording.reading(design, variable) or wording.Reading(
                 f"one unit more of {variable.label}"
@@ -220,14 +227,27 @@ class _Writer:
             else ""
         )
         far = self._far_from_zero(list(partners))
-        sentence = f"{_capital(step) if not is_factor(variable) else 'Having ' + step} is associated with {wording.difference(design, value * size, self.level)}{where}"
+        sentence = f"{_subject(step)} is associated with {wording.difference(design, value * size, self.level)}{where}"
         log, found = (
             as_logarithm(design.formula.outcome.expression),
             wording.reading(design, variable),
         )
         if log and found and found.is_logarithm:
             sentence += f": an elasticity of {plain(value[0] * size * log.rate / np.log(1.1))}"
-        return sentence + (", which lies far outside the data." if far else ".")
+        if not far:
+            return f"{sentence}."
+        return f"{sentence}. That lies far outside the data{self._average(term, position)}."
+
+    def _average(self, term: CodedTerm, position: int) -> str:
+        """A main effect with its interactions averaged in, where `slope` gives just that."""
+        (variable,), name = term.variables, term.inputs[0]
+        if self.fit.design.source is None or not variable.is_column_as_factor(name):
+            return ""
+        with quietly():
+            table = slope(self.fit, name, level=self.level)[INTERVAL].to_numpy()
+        if position >= len(table) or np.isnan(table[position, 0]):
+            return ""
+        return f"; over the actual rows it averages {wording.difference(self.fit.design, table[position], self.level)}"
 
     def _interaction(self, term: CodedTerm, position: int, value: np.ndarray) -> str:
         steps, sizes = zip(
@@ -290,5 +310,5 @@ class _Writer:
         return sentence
 
 
-def _capital(phrase: str) -> str:
-    return re.sub("^one ", "One ", phrase)
+def _subject(step: str) -> str:
+    return f"Having {step}" if " = " in step else re.sub("^one ", "One ", step)

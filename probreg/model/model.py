@@ -1,6 +1,6 @@
 """The `Model` class."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,7 @@ class Model(Readable):
         warmup: int | None = None,
         seed: int | None = None,
         method: str = "auto",
-        target_accept: float = 0.9,
+        target_accept: float | None = None,
     ) -> Posterior:
         """Draw from the posterior. Draws that can't be trusted come with a warning.
 
@@ -151,14 +151,17 @@ class Model(Readable):
         method
             "exact", "gibbs", "independence" or "nuts". By default the fastest that is sound.
         target_accept
-            For NUTS. Higher values take smaller steps, and diverge less.
+            For NUTS. Higher values take smaller steps, and diverge less. By default 0.9, and then
+            0.99 if any transition diverges.
         """
         request = Request(
             arguments.whole_number("draws", draws),
             arguments.whole_number("chains", chains),
             None if warmup is None else arguments.whole_number("warmup", warmup, least=0),
             arguments.seed_or_fresh(seed),
-            arguments.probability("target_accept", target_accept),
+            None
+            if target_accept is None
+            else arguments.probability("target_accept", target_accept),
         )
         return posterior(self._problem, method, request)
 
@@ -199,7 +202,7 @@ def _checked(problem: Problem) -> Problem:
 
 
 def _predictors(X: Any) -> pd.DataFrame:
-    if hasattr(X, "columns"):
+    if hasattr(X, "columns") or isinstance(X, Mapping):
         return as_frame(X)
     try:
         frame = pd.DataFrame(np.asarray(X))

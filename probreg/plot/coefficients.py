@@ -152,7 +152,14 @@ def path(result: PenaltyPath | Model) -> Figure:
             axes.axvline(found.learned_lam, color=INK, lw=1),
             axes.axvline(found.best_lam, color=INK, lw=1, ls=":"),
         ]
-    bottom.legend(marks, ["learned", "least error"], loc="upper left")
+    bottom.legend(
+        marks,
+        ["learned", "least error"],
+        loc="upper left",
+        frameon=True,
+        edgecolor="none",
+        framealpha=0.9,
+    )
     top.set(ylabel="slope × column's sd", xscale="log")
     bottom.set(
         xlabel=f"{type(found.penalty).__name__.lower()} penalty, lam",

@@ -19,8 +19,8 @@ from probreg.model.simulation import PriorPredictive
 from probreg.plot import through_arviz
 from probreg.plot.style import BLUE, GREY, INK, SIZE, SKY, grid_shape, legend, styled, text
 
-MOST_PARAMETERS = 6
-_REPLICATES, _PREDICTED_ROWS = 30, 2000
+MOST_PARAMETERS = 4
+_REPLICATES, _PREDICTED_ROWS, _RANKED_DRAWS = 30, 2000, 250
 
 
 def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray]:
@@ -84,7 +84,8 @@ def trace(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
 def rank(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
     """Each chain's ranks among all the draws, less uniform. Healthy: all close to zero."""
     chosen = _chosen(fit, names)
-    figure = _panel_each("rank", {"posterior": _dataset(list(chosen.values()))}, list(chosen))
+    thinned = [each[:, :: -(-each.shape[1] // _RANKED_DRAWS)] for each in chosen.values()]
+    figure = _panel_each("rank", {"posterior": _dataset(thinned)}, list(chosen))
     figure.supxlabel("rank among all the draws, as a share", fontsize=9)
     return figure
 
@@ -118,14 +119,7 @@ def prior_posterior(fit: Fit, names: Sequence[str] | str | None = None) -> Figur
         for each, (low, high) in zip(prior, limits, strict=True)
     ]
     groups = {"prior": _dataset(prior), "posterior": _dataset(posterior)}
-    figure = _panel_each(
-        "prior_posterior",
-        groups,
-        list(chosen),
-        kind="ecdf",
-        color=[GREY, BLUE],
-        visuals={"legend": False},
-    )
+    figure = _panel_each("prior_posterior", groups, list(chosen), kind="ecdf", color=[GREY, BLUE])
     for axes, (low, high) in zip(figure.axes, limits, strict=False):
         axes.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
     legend(figure, [Line2D([], [], color=each) for each in (GREY, BLUE)], ["prior", "posterior"])

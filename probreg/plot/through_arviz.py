@@ -18,7 +18,7 @@ def draw(
     layout = {"figsize": size, "FigureClass": Picture} | options.pop("figure_kwargs", {})
     # ArviZ draws through pyplot, which would otherwise show the figure and keep it open.
     with pyplot.ioff(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # advice on ArviZ's own arguments
+        warnings.simplefilter("ignore")  # they concern ArviZ's internals, not the user's input
         before = set(pyplot.get_fignums())
         try:
             plot = getattr(arviz_plots, f"plot_{name}")
@@ -28,4 +28,6 @@ def draw(
         finally:
             for number in set(pyplot.get_fignums()) - before:
                 pyplot.close(number)
-    return collection.viz["figure"].item()
+    figure = collection.viz["figure"].item()
+    figure.legends.clear()
+    return figure

@@ -18,14 +18,20 @@ _RESERVED = ("beta", "sigma", "y", "df", "row", "coef", "chain", "draw")
 
 
 class _Function:
-    """The user's function for one model.
+    """The user's function for one model's slopes.
 
-    Compiled code is cached by this object's identity. The function's own would go stale when a
-    notebook changes a variable that it reads.
+    Compiled code is cached by the identity of `prior`, which is new for each model. The function's
+    own would go stale when a notebook changes a variable that it reads.
     """
 
-    def __init__(self, function: Callable, names: list[str]) -> None:
-        self.function, self.names = function, names
+    def __init__(self, prior: "Custom", function: Callable, names: list[str]) -> None:
+        self.function, self.names, self._key = function, names, (prior, tuple(names))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Function) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def __call__(self, **offered: Any) -> Any:
         class KeepOurNamesFree(numpyro.primitives.Messenger):
@@ -56,7 +62,7 @@ class CustomSlopes(Slopes):
         return self.function(sigma=sigma, sd=self.sd)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Custom(Prior):
     """A function of the slopes' names that returns the slopes, in the data's units.
 
@@ -77,7 +83,7 @@ class Custom(Prior):
                 f"The prior {self.function} isn't stored with a saved fit, and this needs it. "
                 "Build the model again with that prior."
             )
-        slopes = CustomSlopes(_Function(self.function, names), standardised(data, True)[1])
+        slopes = CustomSlopes(_Function(self, self.function, names), standardised(data, True)[1])
         return JointPrior(slopes, Level.of(data, scales, flat=False), Exponential(scales.noise))
 
     def describe(self, joint: JointPrior) -> list[str]:

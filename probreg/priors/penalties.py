@@ -155,12 +155,11 @@ class Penalty(Prior):
 
     def bridge(self, data: Reduction) -> list[str]:
         """A given lam as a penalty, as a prior and as scikit-learn's alpha."""
-        columns = " on standardised columns (sd with n − 1)" if self.standardizes else ""
-        alpha = self.sklearn_alpha(data.weight)
+        columns = " on columns divided by their sd" if self.standardizes else ""
         return [
-            f"{self!r}: the mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
-            f"as a prior: each slope ~ {self.meaning()}",
-            f"in scikit-learn: {type(self).__name__}(alpha={alpha:.6g}){columns}",
+            f"  its mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
+            f"  as a prior, each slope ~ {self.meaning()}",
+            f"  in scikit-learn, {type(self).__name__}(alpha={self.sklearn_alpha(data.weight):.6g})",
         ]
 
 

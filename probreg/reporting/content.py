@@ -158,13 +158,14 @@ class Content:
             name: self.fits[name] for name in names if self.fits[name].design.source is not None
         }
 
-    def _check_figures(self) -> list[figures.Shown]:
-        shown = []
-        for name, fit in self._distinct_models().items():
-            shown += figures.basic_checks(name, fit)
-            if name == self.lead:
-                shown += figures.further_checks(self.diagnoses[name])
-        return shown
+    def _check_figures(self) -> list[list[figures.Shown]]:
+        shown = {
+            name: list(figures.basic_checks(name, fit))
+            for name, fit in self._distinct_models().items()
+        }
+        if self.lead in shown:
+            shown[self.lead] += figures.further_checks(self.diagnoses[self.lead])
+        return list(shown.values())
 
     def _flagged(self) -> dict[str, pd.DataFrame]:
         tables = {}
@@ -221,7 +222,7 @@ class Content:
             shown for name, each in self.diagnoses.items() for shown in figures.priors(name, each)
         ]
         return {
-            "lines": self.comparison.explanations(),
+            "lines": [*self.comparison.explanations(), *self.comparison.model_differences()],
             "gaps": gaps,
             "bridges": list(bridges.values()),
             "ranking": ranking,

@@ -1,0 +1,15 @@
+"""Print the studies' tables as Markdown: `python -m studies [sbc] [coverage] [alarms]`."""
+
+import sys
+import warnings
+
+from studies import alarms, coverage, sbc
+
+STUDIES = {"sbc": sbc.tables, "coverage": coverage.tables, "alarms": alarms.tables}
+
+warnings.simplefilter("ignore")
+for name in sys.argv[1:] or STUDIES:
+    for header, rows in STUDIES[name]():
+        print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+        for row in rows:
+            print(f"| {' | '.join(map(str, row))} |", flush=True)

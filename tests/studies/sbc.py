@@ -1,0 +1,142 @@
+"""Simulation-based calibration (Talts and others, 2018).
+
+Draw parameters and an outcome from the NumPyro program, fit that outcome, and rank the true values
+among the draws. A correct sampler gives uniform ranks. The prior's scales are held fixed.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from scipy import stats
+from support import simulated
+
+import probreg as pr
+from probreg.design.build import build_design
+from probreg.engines.forward import draw_prior
+from probreg.engines.run import Request
+from probreg.errors import quietly
+from probreg.families import as_family
+from probreg.model.problem import Problem
+from probreg.model.sampling import draw
+from probreg.priors import as_prior
+from probreg.priors.base import Scales
+
+SCALES = Scales(center=1.0, sd=0.4, noise=1.0)
+KEPT = 49  # draws to rank among, thinned to be nearly independent
+LEVEL = 0.001
+
+
+class Case(NamedTuple):
+    engine: str
+    prior: Any
+    n: int
+    p: int
+    family: str = "gaussian"
+    thin: int = 5
+    sigma_prior: Any = None
+    formula: str = "y ~ ."
+
+    def __str__(self):
+        return f"{self.engine}-{as_prior(self.prior)!r}-{self.family}-{self.n}x{self.p}"
+
+
+def hierarchical(names):
+    spread = numpyro.sample("spread", dist.HalfNormal(1.0))
+    return spread * numpyro.sample("_z", dist.Normal().expand([len(names)]))
+
+
+# A given lam has flat priors for the intercept and sigma, so these cases replace them.
+PROPER = {"sigma_prior": dist.Gamma(3.0, 3.0), "formula": "y ~ 0 + ."}
+TALL, WIDE = (20, 4), (8, 14)
+CASES = [
+    Case("exact", None, *TALL, thin=1),
+    *(
+        Case("exact", prior, *shape, thin=1)
+        for prior in (pr.Ridge(), dist.Normal(0.5, 1))
+        for shape in (TALL, WIDE)
+    ),
+    *(Case("exact", pr.Ridge(lam=2), *shape, thin=1, **PROPER) for shape in (TALL, WIDE)),
+    *(
+        Case("gibbs", prior, *shape)
+        for prior in (pr.Lasso(), pr.Horseshoe())
+        for shape in (TALL, WIDE)
+    ),
+    *(Case("gibbs", pr.Lasso(lam=3), *shape, **PROPER) for shape in (TALL, WIDE)),
+    Case("nuts", None, *TALL, "student_t"),
+    Case("nuts", None, *TALL, "laplace"),
+    *(
+        Case("nuts", prior, *shape)
+        for prior in (pr.Ridge(), pr.Lasso(), pr.Horseshoe(), dist.Laplace(0, 1), hierarchical)
+        for shape in (TALL, WIDE)
+    ),
+    Case("nuts", pr.Lasso(), *WIDE, "student_t"),
+    Case("independence", None, 600, 2, "student_t"),
+    Case("independence", None, 600, 2, "laplace"),
+    Case("independence", pr.Ridge(), 1500, 6, "student_t"),
+]
+
+
+def study(case, repeats, seed=0):
+    """The smallest Bonferroni-corrected p-value for uniformity, and how often the engine ran."""
+    table, rng = simulated(case.n, case.p), np.random.default_rng(seed)
+    problem = Problem(
+        build_design(case.formula, table),
+        as_prior(case.prior),
+        case.sigma_prior,
+        as_family(case.family),
+        SCALES,
+    )
+    truths, outcomes = draw_prior(problem.program, repeats, seed)
+    X, ranks, ran = problem.program.X, [], 0
+    for number, y in enumerate(outcomes):
+        again = replace(problem, design=build_design(case.formula, table.assign(y=y)))
+        with quietly():
+            run = draw(
+                again,
+                case.engine,
+                Request(KEPT * case.thin, 1, 300, number, 0.95, until_converged=False),
+            )
+        ran += run.method == case.engine
+        drawn = _quantities({name: each[0, :: case.thin] for name, each in run.draws.items()}, X, y)
+        truth = _quantities({name: each[[number]] for name, each in truths.items()}, X, y)
+        ranks.append((drawn < truth).sum(axis=0) + rng.random(truth.shape[1]))
+    uniform = np.transpose(ranks) / (KEPT + 1)
+    # The second test is the sharper one for draws that are too wide or too narrow.
+    spread = stats.chi2(repeats).cdf((stats.norm.ppf(uniform) ** 2).sum(axis=1))
+    p_values = [
+        *stats.kstest(uniform, "uniform", axis=1).pvalue,
+        *(2 * np.minimum(spread, 1 - spread)),
+    ]
+    return min(1.0, min(p_values) * len(p_values)), ran / repeats
+
+
+def _quantities(draws, X, y):
+    """Three coefficients, the scales, and two summaries that involve every coefficient."""
+    beta = draws["beta"]
+    scales = [draws[name] for name in ("sigma", "tau", "df", "spread") if name in draws]
+    misfit = np.abs(y - beta @ X.T).sum(axis=1) / draws["sigma"]
+    return np.column_stack([beta[:, [0, 1, -1]], *scales, misfit, np.abs(beta[:, 1:]).sum(axis=1)])
+
+
+def tables():
+    def rows():
+        for case in CASES:
+            repeats = {"exact": 1000, "gibbs": 500}.get(case.engine, 200)
+            p, ran = study(case, repeats, seed=1)
+            shape = f"{case.n:,}×{case.p}"
+            yield (
+                case.engine,
+                f"`{as_prior(case.prior)!r}`",
+                case.family,
+                shape,
+                repeats,
+                f"{ran:.0%}",
+                f"{p:.3f}",
+            )
+            if p < LEVEL:
+                raise SystemExit(f"{case} is miscalibrated")
+
+    yield ["Engine", "Prior", "Family", "Size", "Data sets", "Engine ran", "p"], rows()

@@ -1,0 +1,49 @@
+"""Short, seeded runs of the simulation studies."""
+
+import numpy as np
+import pytest
+from studies import alarms, coverage, sbc
+from support import assert_rate, ignoring_warnings
+
+import probreg as pr
+from probreg.priors.penalties import LassoSlopes
+
+
+@pytest.mark.parametrize("case", sbc.CASES, ids=str)
+def test_ranks_are_uniform(case):
+    p, ran = sbc.study(case, {"exact": 100, "gibbs": 40}.get(case.engine, 20))
+    assert p > sbc.LEVEL
+    assert ran >= 0.8
+
+
+def test_a_broken_sampler_fails_the_calibration(monkeypatch):
+    correct = LassoSlopes.update_local
+    monkeypatch.setattr(LassoSlopes, "update_local", lambda *arguments: 4 * correct(*arguments))
+    assert sbc.study(sbc.Case("gibbs", pr.Lasso(), *sbc.WIDE), 150)[0] < sbc.LEVEL
+
+
+@pytest.mark.parametrize("noise", coverage.NOISES)
+def test_lad_intervals_cover(noise):
+    assert 0.92 <= coverage.robust("laplace", "mle", noise, 200, 300).mean() <= 0.98
+
+
+@pytest.mark.parametrize("method", ["mle", "sample"])
+def test_slopes_contrasts_and_inverse_predictions_cover(method):
+    with ignoring_warnings():
+        for rate in coverage.questions(method, 80):
+            assert_rate(80 * rate, 80, 0.95)
+
+
+def test_a_small_given_penalty_does_not_narrow_the_intervals():
+    with ignoring_warnings():
+        assert np.min(coverage.given_penalty(pr.Ridge(lam=0.1), 100, 50, 40)) > 0.92
+
+
+def test_a_sound_model_seldom_raises_any_alarm():
+    repeats = 200
+    assert alarms.false_alarms(60, repeats)["any"] < 0.05 + 3 * (0.05 * 0.95 / repeats) ** 0.5
+
+
+@pytest.mark.parametrize("check", [*alarms.FAULTS, "collinearity", "prior_conflict"])
+def test_each_fault_is_found(check):
+    assert alarms.power(check, 1000, 10) >= 0.9

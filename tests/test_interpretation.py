@@ -1,0 +1,236 @@
+"""Slopes, contrasts, inverse prediction, log outcomes, explanations and resampling."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from support import assert_rate, ignoring_warnings, simulated
+
+import probreg as pr
+
+INTERVAL = ["estimate", "lower", "upper"]
+
+
+@pytest.mark.parametrize(
+    "formula", ["mpg ~ hp * wt + C(cyl)", "mpg ~ hp + I(hp**2) + np.log(wt) * C(cyl)"]
+)
+def test_slopes_and_contrasts_agree_with_marginaleffects(formula, cars):
+    import marginaleffects
+
+    cars = (
+        cars.reset_index(drop=True)
+        .assign(cyl=lambda d: d.cyl.astype(str).astype("category").to_numpy())
+        .astype({"cyl": "category"})
+    )
+    fit, theirs = pr.Model(formula, cars).mle(), smf.ols(formula, cars).fit()
+    # Their default step in hp is so small that rounding moves the standard error by 1.5%.
+    pairs = [
+        (pr.slope(fit, "hp"), marginaleffects.avg_slopes(theirs, variables="hp", eps=1)),
+        (pr.slope(fit, "wt"), marginaleffects.avg_slopes(theirs, variables="wt")),
+        (pr.slope(fit, "cyl"), marginaleffects.avg_comparisons(theirs, variables="cyl")),
+        (
+            pr.contrast(fit, {"wt": 2}, {"wt": 4}),
+            marginaleffects.avg_comparisons(theirs, variables={"wt": [2, 4]}),
+        ),
+    ]
+    for ours, expected in pairs:
+        se = (ours["upper"] - ours["estimate"]) / stats.t.ppf(0.975, fit.residual_df)
+        # Theirs are finite differences of finite differences.
+        assert_allclose(
+            [ours["estimate"], se], [expected["estimate"], expected["std_error"]], rtol=2e-3
+        )
+
+
+@pytest.mark.parametrize("method", ["mle", "map", "sample"])
+def test_a_slope_counts_every_term_and_the_offset(method, cars):
+    fit = getattr(
+        pr.Model("mpg ~ hp * am + I(hp^2) + offset(hp / 50)", cars, prior=pr.Ridge(lam=1)), method
+    )()
+    found, b = pr.slope(fit, "hp", at={"hp": [100, 200], "am": [0, 1]}), fit.coef
+    expected = [b["hp"] + 2 * hp * b["I(hp^2)"] + am * b["hp:am"] + 0.02 for hp, am in found.index]
+    assert_allclose(found["estimate"], expected, rtol=1e-7)
+    assert found["lower"].isna().all() == (method == "map")
+
+
+def test_a_slope_ignores_a_step_that_rows_sit_on(cars):
+    fit = pr.Model("mpg ~ hp + I(hp > 110)", cars).mle()
+    assert pr.slope(fit, "hp")["estimate"].item() == pytest.approx(fit.coef["hp"])
+
+
+def test_a_posterior_contrast_is_that_of_its_draws(kids):
+    fit = pr.Model("kid_score ~ mom_hs * mom_iq", kids, prior=pr.Lasso()).sample(seed=0)
+    draws = fit.plausible.beta @ [0, 1, 0, kids.mom_iq.mean()]
+    assert_allclose(
+        pr.contrast(fit, {"mom_hs": 0}, {"mom_hs": 1}),
+        [[draws.mean(), *np.quantile(draws, [0.025, 0.975])]],
+    )
+
+
+def test_solve_gives_fiellers_interval(cars):
+    fit = pr.Model("mpg ~ wt", cars).mle()
+    (a, b), V, t = fit.coef - [20, 0], fit.cov.to_numpy(), stats.t.ppf(0.975, 30)
+    expected = np.roots(
+        [b * b - t * t * V[1, 1], 2 * (a * b - t * t * V[0, 1]), a * a - t * t * V[0, 0]]
+    )
+    assert_allclose(pr.solve(fit, "wt", 20), [[-a / b, *np.sort(expected)]])
+
+
+def test_solve_finds_every_solution_none_or_an_unbounded_one(cars):
+    fit = pr.Model("mpg ~ hp + I(hp^2)", cars).mle()
+    a, b, c = fit.coef
+    for target in (15, a - b * b / 4 / c + 1e-6):
+        assert_allclose(
+            pr.solve(fit, "hp", target)["estimate"],
+            np.sort(np.roots([c, b, a - target])),
+            rtol=1e-7,
+        )
+    with pytest.warns(pr.ProbregWarning, match=r"No value of hp.*nearest is 13\.38"):
+        assert pr.solve(fit, "hp", 5).empty
+    flat = pr.Model("qsec ~ drat", cars).mle()
+    assert pr.solve(flat, "drat", 17.9)[["lower", "upper"]].to_numpy().tolist() == [
+        [-np.inf, np.inf]
+    ]
+
+
+def test_logs_read_as_percentages_and_elasticities(cars):
+    fit = pr.Model("log10(mpg) ~ log2(hp) + wt", cars).mle()
+    assert pr.slope(fit, "hp")["elasticity"].item() == pytest.approx(
+        fit.coef["log2(hp)"] * np.log2(10)
+    )
+    assert pr.slope(fit, "wt")["percent"].item() == pytest.approx(100 * (10 ** fit.coef["wt"] - 1))
+    hp = pr.solve(fit, "hp", 20, at={"wt": 3}, scale="original")["estimate"].item()
+    assert fit.predict({"hp": hp, "wt": 3}, scale="original")["median"].item() == pytest.approx(20)
+
+
+@pytest.mark.parametrize(
+    ("family", "noise", "factor"),
+    [("gaussian", stats.norm(0, 0.5), np.exp(0.125)), ("laplace", stats.laplace(0, 0.4), 1 / 0.84)],
+)
+def test_the_original_scale_has_a_mean_and_a_median(family, noise, factor):
+    data = simulated(20_000, 1, noise=lambda rng, n: noise.rvs(n, random_state=rng)).assign(
+        y=lambda d: np.expm1(d.y)
+    )
+    fit = pr.Model("log(y + 1) ~ x0", data, family=family).mle()
+    found = fit.predict({"x0": 0}, scale="original").iloc[0]
+    assert_allclose(
+        found[["estimate", "median"]] + 1, [np.e * factor, np.e], rtol=4 * 0.7 / 20_000**0.5
+    )
+    assert found["lower"] < found["estimate"] < found["upper"]
+
+
+def test_an_infinite_mean_is_said_to_be(cars):
+    fit = pr.Model("log(mpg) ~ wt", cars, family=pr.families.StudentT(4)).mle()
+    with pytest.warns(pr.ProbregWarning, match="infinite"):
+        found = fit.predict(cars, "observation", scale="original")
+    assert found["estimate"].isna().all()
+    assert ((found["lower"] < found["median"]) & (found["median"] < found["upper"])).all()
+
+
+@pytest.mark.parametrize("prior", [None, pr.Lasso()], ids=repr)
+@pytest.mark.parametrize("kind", ["mean", "observation"])
+def test_a_row_predicts_the_same_alone_in_a_batch_and_again(prior, kind, kids):
+    fit = pr.Model("kid_score ~ scale(mom_iq) + mom_hs", kids, prior=prior).sample(seed=0)
+    assert_allclose(fit.predict(kids[77:78], kind), fit.predict(kids, kind)[77:78], rtol=1e-12)
+
+
+def test_the_student_t_shortcut_matches_the_draws(kids):
+    fit = pr.Model("kid_score ~ mom_iq", kids).sample(25_000, seed=0)
+    X, error = (
+        np.array([[1, 75.0], [1, 135]]),
+        2.7 / 100_000**0.5,
+    )  # of a normal 2.5% quantile, in sds
+    for noise in (None, np.ones(2)):
+        expected = fit.plausible.interval(X, 0.95, noise)
+        assert (
+            np.abs(fit.elliptical.interval(X, 0.95, noise) - expected)
+            < 4 * error * np.ptp(expected, axis=0) / 3.92
+        ).all()
+
+
+@pytest.mark.parametrize("method", ["mle", "sample"])
+def test_predictive_draws_and_probabilities_match_the_intervals(method, cars):
+    fit, new = (
+        getattr(pr.Model("log(mpg) ~ wt", cars, weights="carb"), method)(),
+        {"wt": 3, "carb": 4},
+    )
+    lower = fit.predict(new, "observation", level=0.8, scale="original")["lower"].item()
+    assert_rate(4000 * fit.probability_above(lower, new, scale="original").item(), 4000, 0.9)
+    assert_rate(
+        (fit.predictive_draws(new, scale="original", seed=0) > lower).sum().sum(), 4000, 0.9
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "phrases"),
+    [
+        (
+            "mpg ~ wt",
+            ["One unit more of wt is associated with 5.34 lower mpg", "far outside the data"],
+        ),
+        (
+            "mpg ~ scale(wt) + factor(cyl)",
+            ["standard deviation (0.978)", "cyl = 6 rather than 4", "wt is 3.217 (its mean)"],
+        ),
+        ("log(mpg) ~ log(hp) + am", ["10% more hp", "elasticity of -0.459", "% higher mpg"]),
+        ("mpg ~ hp + I(hp^2)", ["follows a curve", "where hp is 66"]),
+        ("mpg ~ wt * factor(am)", ["depends on am", "3.79 lower mpg", "9.1 lower mpg"]),
+    ],
+)
+def test_explanations_know_their_terms(formula, phrases, cars):
+    text = " ".join(pr.explain(pr.Model(formula, cars).mle()).sentences)
+    assert [phrase for phrase in phrases if phrase not in text] == []
+    assert not any(word in text for word in ("cause", "effect", "increases"))
+
+
+def test_simulated_outcomes_have_the_given_parameters():
+    data = simulated(20_000, 2).assign(w=np.linspace(1, 9, 20_000))
+    model = pr.Model("y ~ x0 + offset(x1)", data, weights="w")
+    y = model.simulate({"x0": 3, "Intercept": -1}, sigma=2, seed=0)
+    assert (
+        stats.kstest((y + 1 - 3 * data.x0 - data.x1) * np.sqrt(data.w) / 2, "norm").pvalue > 0.001
+    )
+
+
+@pytest.mark.parametrize("method", ["mle", "map"])
+def test_a_resample_is_a_refit_to_resampled_rows(method, cars):
+    options = {"prior": pr.Lasso(lam=30), "weights": "carb"}
+    found = pr.bootstrap(getattr(pr.Model("mpg ~ wt + hp", cars, **options), method)(), n=5, seed=4)
+    for number, coef in found.iterrows():
+        rows = cars.iloc[np.random.default_rng([4, number]).integers(32, size=32)]
+        assert_allclose(coef, getattr(pr.Model("mpg ~ wt + hp", rows, **options), method)().coef)
+
+
+def test_a_resample_that_lacks_a_level_gives_nan():
+    data = simulated(40, 1).assign(g=["a"] + ["b"] * 39)
+    for family in ("gaussian", "laplace"):
+        with pytest.warns(pr.ProbregWarning, match="can't identify"):
+            found = pr.bootstrap(pr.Model("y ~ x0 + g", data, family=family).mle(), n=60, seed=0)
+        assert found["x0"].notna().all()
+        assert found["Intercept"].isna().equals(found["g[T.b]"].isna())
+        assert_rate(found["Intercept"].isna().sum(), 60, (39 / 40) ** 40)
+
+
+def test_a_posterior_is_bootstrapped_by_its_mean(cars):
+    fit = pr.Model("mpg ~ wt + hp", cars, prior=pr.Ridge()).sample(seed=0)
+    with ignoring_warnings():
+        found = pr.bootstrap(fit, n=20, seed=0)
+    assert ((found.mean() - fit.coef).abs() < found.std()).all()
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda fit: pr.slope(fit, "weight"),
+        lambda fit: pr.slope(fit, "wt", at={"cyl": 5}),
+        lambda fit: pr.slope(fit, "wt", at={"wt": "heavy"}),
+        lambda fit: pr.contrast(fit, {"wt": [2, 3]}, {"wt": [2, 3, 4]}),
+        lambda fit: pr.solve(fit, "cyl", 20),
+        lambda fit: fit.predict(pd.DataFrame({"wt": [3]})),
+        lambda fit: fit.predict(level=95),
+    ],
+)
+def test_a_bad_question_is_refused(question, cars):
+    with ignoring_warnings(), pytest.raises(pr.ProbregError):
+        question(pr.Model("mpg ~ wt * factor(cyl)", cars).mle())
