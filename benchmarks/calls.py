@@ -90,7 +90,7 @@ def time_calls(shape: Shape, folder: Path) -> dict[str, str]:
         "`slope`": partial(pr.slope, fit, "x0"),
         "`solve`": partial(pr.solve, fit, "x0", 1.0),
         "`explain`": partial(pr.explain, fit),
-        "`bootstrap`, 100 resamples": partial(pr.bootstrap, point, 100, seed=0),
+        "`bootstrap`, 20 resamples": partial(pr.bootstrap, point, 20, seed=0),
         "`path`, ridge": pr.Model.from_design(model.design, prior=pr.Ridge()).path,
         "`plot.residuals`": lambda: pr.plot.residuals(fit).savefig(io.BytesIO()),
         "`plot.forest`": lambda: pr.plot.forest(fits).savefig(io.BytesIO()),

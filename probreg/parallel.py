@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
@@ -14,6 +14,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_WIDE_ENOUGH_TO_SHARE = 500
 
 _controller = ThreadpoolController()
 _lock = threading.Lock()
@@ -39,6 +41,11 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.close()
+
+
+def blas_for(columns: int) -> AbstractContextManager:
+    """One BLAS thread for a narrow design, where waking the pools can cost 100 ms."""
+    return one_blas_thread() if columns < _WIDE_ENOUGH_TO_SHARE else nullcontext()
 
 
 def thread_map(

@@ -14,7 +14,7 @@ from probreg.design.formula import is_factor
 from probreg.design.reduction import Partial, Reduction, reduction_blocks
 from probreg.design.sources import merge_present
 from probreg.errors import ProbregError
-from probreg.parallel import thread_map
+from probreg.parallel import blas_for, thread_map
 
 _LARGE_FACTOR = 30  # levels
 
@@ -43,7 +43,7 @@ class Scan(NamedTuple):
         return Scan(merged, ranges, self.reasons + other.reasons, self.rows + other.rows)
 
 
-def _grouping(encoder: Encoder) -> CodedTerm | None:
+def large_factor(encoder: Encoder) -> CodedTerm | None:
     """The main effect of the largest factor, if it is worth centring within its levels."""
     main = [
         each for each in encoder.terms if len(each.variables) == 1 and is_factor(each.variables[0])
@@ -56,7 +56,7 @@ def reduce_rows(encoder: Encoder, rows: Rows) -> Partial | None:
     if not len(rows):
         return None
     _require_room(encoder, len(rows))
-    group = _grouping(encoder)
+    group = large_factor(encoder)
     terms = tuple(term for term in encoder.terms if term is not group)
     width = sum(term.width for term in terms) + 1
 
@@ -71,12 +71,13 @@ def reduce_rows(encoder: Encoder, rows: Rows) -> Partial | None:
         levels = group.variables[0].values(block, encoder.states)
         return Partial.of(A, weights, levels.codes, len(levels.categories))
 
-    return reduce(Partial.merge, thread_map(reduce_block, reduction_blocks(len(rows), width)))
+    with blas_for(width):
+        return reduce(Partial.merge, thread_map(reduce_block, reduction_blocks(len(rows), width)))
 
 
 def finish(encoder: Encoder, partial: Partial) -> Reduction:
     _require_room(encoder, partial.n)
-    formula, group = encoder.formula, _grouping(encoder)
+    formula, group = encoder.formula, large_factor(encoder)
     first = int(formula.intercept)
     dummies = (
         slice(group.columns.start - first, group.columns.stop - first) if group else slice(0, 0)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import pinvh
 
 from probreg.diagnostics.leverage import least_squares_hat
 from probreg.diagnostics.memo import once_per_fit
@@ -21,7 +20,9 @@ class Auxiliary:
         Q = least_squares_hat(self.residuals.fit).Q(self.residuals.block)
         if not self.residuals.sample_note:
             return Q, None, Q.shape[1]
-        return Q, *pinvh(Q.T @ Q, rtol=1e-9, return_rank=True)
+        values, vectors = np.linalg.eigh(Q.T @ Q)
+        seen = values > 1e-9 * values[-1]  # a sample can miss a rare level
+        return Q, vectors[:, seen] / np.sqrt(values[seen]), int(seen.sum())
 
     @property
     def df(self) -> int:
@@ -29,9 +30,9 @@ class Auxiliary:
 
     def unexplained(self, values: np.ndarray) -> np.ndarray:
         """What the model's columns leave of these, which are already weighted."""
-        Q, inverse, _ = self._projection
+        Q, root, _ = self._projection
         along = Q.T @ values
-        return values - Q @ (along if inverse is None else inverse @ along)
+        return values - Q @ (along if root is None else root @ (root.T @ along))
 
     @cached_property
     def log_gain(self) -> float:

@@ -17,7 +17,7 @@ LEAST_MISCALIBRATION = 0.05  # the largest gap between nominal and actual probab
 
 
 def convergence(fit: Posterior) -> Finding:
-    worst = chains.worst(chains.by_parameter(fit.run.draws, fit.kept_names)[1])
+    worst = chains.worst(fit.by_parameter()[1])
     if fit.run.problems:
         return Finding.warning(worst.r_hat, chains.MOST_R_HAT, *_halves(fit.run.problems))
     verdict = "The draws are exact and independent" if fit.method == "exact" else "The chains agree"

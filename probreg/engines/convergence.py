@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from probreg.design.reduction import row_blocks
 from probreg.parallel import thread_map
@@ -88,8 +89,7 @@ def worst(values: np.ndarray) -> Worst:
     """
     if values.shape[2] < LEAST_DRAWS:
         return Worst(np.nan, 0, np.nan, 0)
-    blocks = row_blocks(len(values), values[0].size)
-    disagreement, slowness = np.hstack(list(thread_map(lambda at: _screen(values[at]), blocks)))
+    disagreement, slowness = screen(values)
     count = _SUSPECTS + len(values) // 100
     r_hat, ess = (
         _worst_of(values, "r_hat", disagreement, count),
@@ -110,10 +110,15 @@ def _worst_of(
     return float(exact[at]), int(suspects[at])
 
 
-def _screen(values: np.ndarray) -> np.ndarray:
+def screen(values: np.ndarray) -> np.ndarray:
     """The variance between half-chains and between short batches, of rank-normalised draws."""
-    from scipy.special import ndtri
+    if values.shape[2] < LEAST_DRAWS:
+        return np.zeros((2, len(values)))
+    blocks = row_blocks(len(values), values[0].size, cells=2**15)
+    return np.hstack(list(thread_map(lambda at: _screen(values[at]), blocks)))
 
+
+def _screen(values: np.ndarray) -> np.ndarray:
     count, half = len(values), values.shape[2] // 2
     flat = values[..., : 2 * half].reshape(count, -1)
     scores = ndtri((np.arange(flat.shape[1]) + 0.625) / (flat.shape[1] + 0.25))

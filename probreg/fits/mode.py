@@ -33,9 +33,12 @@ class Mode(BayesianFit):
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
         zeros = int((self.beta == 0).sum())
+        table = self.summary()
+        if len(table) > self.MOST_ROWS:
+            table = table[table["estimate"] != 0]
         return [
             self.heading(),
-            formatting.rounded_summary(self.summary())[["estimate"]],
+            formatting.rounded_summary(table)[["estimate"]],
             f"sigma {formatting.number(self.sigma)}"
             + (f"; {zeros:,} exactly zero" if zeros else ""),
             *(self.bridge() or self.assumptions),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # With sigma known this closely, a Gaussian prior's posterior is a Student-t to high accuracy.
 _SETTLED_SIGMA = 0.05
+_SHOWN_OF_MANY = 25
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -129,24 +130,44 @@ class Posterior(BayesianFit):
         groups["observed_data"] = xr.Dataset({"y": ("row", block.y.copy())}, {"row": row})
         return xr.DataTree.from_dict(groups)
 
-    @cached_property
-    def _diagnostics(self) -> dict[str, np.ndarray]:
-        return convergence.statistics(convergence.by_parameter(self.run.draws, self.kept_names)[1])
+    def by_parameter(self) -> tuple[list[str], np.ndarray]:
+        """Every parameter's name, and its draws as (parameters, chains, draws)."""
+        return convergence.by_parameter(self.run.draws, self.kept_names)
 
     def moments(self, level: float = 0.95) -> pd.DataFrame:
         return self.by_coefficient(_moments(self.plausible.beta.T.copy(), level))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Means, sds, equal-tailed intervals and ArviZ's diagnostics, for every parameter."""
-        names, values = convergence.by_parameter(self.run.draws, self.kept_names)
-        table = pd.DataFrame(_moments(values.reshape(len(values), -1), level) | self._diagnostics)
-        count, coefficients = len(self.kept), self.design.names
-        table.index = pd.Index(
-            [*self.kept, *range(len(coefficients), len(coefficients) + len(names) - count)]
+        table = self.summary_of(slice(None), level)
+        return table.reindex([*self.design.names, *table.index[len(self.kept) :]]).rename_axis(
+            "coef"
         )
-        others = [f"({name})" if name in coefficients else name for name in names[count:]]
-        labels = pd.Index([*coefficients, *others], name="coef")
-        return table.reindex(range(len(labels))).set_axis(labels)
+
+    def summary_of(self, positions: slice | np.ndarray, level: float = 0.95) -> pd.DataFrame:
+        """The summary of some of `by_parameter`: ArviZ takes seconds over thousands of them."""
+        names, values = self.by_parameter()
+        values, known = values[positions], set(self.design.names)
+        names[len(self.kept) :] = [
+            f"({name})" if name in known else name for name in names[len(self.kept) :]
+        ]
+        diagnostics = convergence.statistics(values)
+        return pd.DataFrame(
+            _moments(values.reshape(len(values), -1), level) | diagnostics,
+            pd.Index(names)[positions],
+        )
+
+    def _shown(self) -> list[str | pd.DataFrame]:
+        count = len(self.kept)
+        if count <= self.MOST_ROWS:
+            return [formatting.rounded_summary(self.summary())]
+        clearest = np.argsort(-np.abs(self.beta) / (self.plausible.beta.std(axis=0) + 1e-300))
+        others = sum(each[0, 0].size for each in self.run.draws.values()) - count
+        positions = np.append(
+            np.sort(clearest[:_SHOWN_OF_MANY]), count + np.arange(min(others, 10))
+        )
+        note = f"The {_SHOWN_OF_MANY} clearest of {count:,} coefficients; `summary()` has them all."
+        return [formatting.rounded_summary(self.summary_of(positions)), note]
 
     def provenance(self) -> str:
         chains, draws = self.run.draws["sigma"].shape
@@ -157,7 +178,7 @@ class Posterior(BayesianFit):
         return [
             self.heading(),
             *(f"  {line}" for line in self.assumptions),
-            formatting.rounded_summary(self.summary()),
+            *self._shown(),
             self.provenance(),
             *self.bridge(),
             *(f"Warning: {problem}" for problem in self.run.problems),

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from probreg import arguments, limits
+from probreg.design.scan import large_factor
 from probreg.engines.lad import weighted_gram
 from probreg.errors import ProbregError, quietly, warn
 from probreg.families import Gaussian
@@ -35,7 +36,9 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
         with quietly():
             fit = Model.from_design(design, family=fit.family).mle()
     plain = isinstance(fit, MLE) and isinstance(fit.family, Gaussian)
-    estimator = _least_squares(fit) if plain else _by_refitting(fit)
+    # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
+    dense = plain and large_factor(design.encoder) is None
+    estimator = _least_squares(fit) if dense else _by_refitting(fit)
     seed = arguments.seed_or_fresh(seed)
 
     def resample(number: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from probreg.model.path import PenaltyPath, penalty_path
 from probreg.model.problem import Problem
 from probreg.model.sampling import posterior
 from probreg.model.simulation import PriorPredictive, prior_predictive, simulate
+from probreg.parallel import blas_for
 from probreg.priors import as_prior
 from probreg.priors.base import Prior
 from probreg.priors.sigma import Given
@@ -122,14 +123,16 @@ class Model(Readable):
 
         With ``method="numpyro"`` it is found by maximising the program numerically.
         """
-        return maximum_likelihood(self._problem, method)
+        with blas_for(len(self.design.names)):
+            return maximum_likelihood(self._problem, method)
 
     def map(self) -> Mode:
         """The posterior mode: under `Ridge` or `Lasso`, the exact penalised estimate.
 
         A learned penalty is set to its posterior median.
         """
-        return posterior_mode(self._problem)
+        with blas_for(len(self.design.names)):
+            return posterior_mode(self._problem)
 
     def sample(
         self,
@@ -163,11 +166,13 @@ class Model(Readable):
             if target_accept is None
             else arguments.probability("target_accept", target_accept),
         )
-        return posterior(self._problem, method, request)
+        with blas_for(len(self.design.names)):
+            return posterior(self._problem, method, request)
 
     def path(self, lams: Any = None, folds: int = 10, seed: int = 0) -> PenaltyPath:
         """Ridge or lasso coefficients at each lam, with the error on held-out folds."""
-        return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed))
+        with blas_for(len(self.design.names)):
+            return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed))
 
     def prior_predictive(self, draws: int = 500, seed: int | None = None) -> PriorPredictive:
         """Parameters drawn from the prior, and the outcomes that they imply."""

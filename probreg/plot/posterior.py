@@ -28,7 +28,7 @@ def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray
     if not isinstance(require_fit(fit), Posterior):
         raise ProbregError("This plot needs a posterior. Pass the result of `model.sample()`.")
     assert isinstance(fit, Posterior)
-    labels, values = convergence.by_parameter(fit.run.draws, fit.kept_names)
+    labels, values = fit.by_parameter()
     if names is None:
         worst = [labels[convergence.worst(values).r_hat_at]] if fit.run.problems else []
         scales = [name for name in ("sigma", "tau", "df") if name in fit.run.draws]

@@ -6,6 +6,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import probreg
@@ -13,6 +14,7 @@ from probreg.comparison import Comparison
 from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
 from probreg.diagnostics.influence import MOST_LISTED
 from probreg.diagnostics.leave_one_out import quiet_loo
+from probreg.engines import convergence
 from probreg.errors import ProbregError, listing
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -183,14 +185,12 @@ class Content:
             return None
         name = next((each for each, fit in posteriors.items() if fit.run.problems), None)
         name = name or (self.lead if self.lead in posteriors else next(iter(posteriors)))
-        summary = posteriors[name].summary().dropna(subset="estimate")
-        note = (
-            f"The {MOST_PARAMETERS} least well sampled of {len(summary):,} parameters."
-            if len(summary) > MOST_PARAMETERS
-            else ""
-        )
-        if note:
-            summary = summary.nsmallest(MOST_PARAMETERS, "ess_bulk")
+        values, note = posteriors[name].by_parameter()[1], ""
+        shown = np.arange(len(values))
+        if len(values) > MOST_PARAMETERS:
+            note = f"The {MOST_PARAMETERS} slowest to mix of {len(values):,} parameters."
+            shown = np.sort(np.argsort(-convergence.screen(values)[1])[:MOST_PARAMETERS])
+        summary = posteriors[name].summary_of(shown)
         table = rounded_summary(summary).drop(columns=["lower", "upper"])
         table.columns = ["mean", "sd", "MCSE", "bulk ESS", "tail ESS", "R-hat"]
         return {
