@@ -1,4 +1,4 @@
-"""Time every public call on inputs of very different shapes: `python -m benchmarks.calls [SHAPE...]`."""
+"""Time every public call on several shapes: `python -m benchmarks.calls [SHAPE...]`."""
 
 import importlib
 import io
@@ -28,10 +28,8 @@ class Shape(NamedTuple):
     messy: bool = False
 
     def table(self) -> pd.DataFrame:
-        table, rng = (
-            simulated(self.n, self.p, min(self.p, 4), heavy_tails=False),
-            np.random.default_rng(1),
-        )
+        table = simulated(self.n, self.p, min(self.p, 4), heavy_tails=False)
+        rng = np.random.default_rng(1)
         if self.levels:
             codes = rng.integers(self.levels, size=self.n)
             table = table.assign(

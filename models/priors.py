@@ -35,7 +35,7 @@ def pooled_levels(names: list[str], sigma: Array, sd: Array) -> Array:
 
 
 def r2d2(names: list[str], sigma: Array, sd: Array) -> Array:
-    """Put a prior on R², and share it among the slopes (Zhang, Naughton, Bondell and Reich, 2022)."""
+    """A prior on R², shared among the slopes (Zhang, Naughton, Bondell and Reich, 2022)."""
     r2 = numpyro.sample("R2", dist.Beta(1.0, 2.0))
     share = numpyro.sample("_share", dist.Dirichlet(jnp.ones(len(names))))
     z = numpyro.sample("_z", dist.Normal().expand([len(names)]))

@@ -66,7 +66,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predicted mean and, if asked, the standard deviation of a new outcome."""
         check_is_fitted(self)
-        X, fit = validate_data(self, X, dtype=np.float64, reset=False), self.posterior_
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        fit = self.posterior_
         mean, variance = X @ self.coef_ + self.intercept_, np.zeros(len(X))
         drops_columns = len(fit.kept) < len(fit.design.names)
         for at in row_blocks(*X.shape) if return_std or drops_columns else ():

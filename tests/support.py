@@ -42,7 +42,7 @@ def parameters(draws, names=("beta", "sigma")):
 
 
 def assert_same_distribution(ours, theirs=None, *, mean=None, sd=None):
-    """Means and variances agree within Monte Carlo error, with other draws or with exact moments."""
+    """Means and variances agree within Monte Carlo error, with other draws or exact moments."""
     if theirs is not None:
         mean, sd = theirs.mean(axis=(0, 1)), theirs.std(axis=(0, 1))
 

@@ -59,10 +59,8 @@ PRIORS = st.sampled_from([None, pr.Flat(), pr.Ridge(lam=1), pr.Lasso(lam=1), pr.
 
 @st.composite
 def tables(draw):
-    rng, n = (
-        np.random.default_rng(draw(st.integers(0, 999))),
-        draw(st.sampled_from([30, 30, 30, 12, 3, 1, 0])),
-    )
+    rng = np.random.default_rng(draw(st.integers(0, 999)))
+    n = draw(st.sampled_from([30, 30, 30, 12, 3, 1, 0]))
     numbers = st.sampled_from(
         [
             rng.normal(size=n),

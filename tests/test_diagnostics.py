@@ -22,10 +22,8 @@ RESIDUAL_CHECKS = ["linearity", "constant_variance", "normality", "independence"
 
 def test_the_statistics_are_statsmodels(cars):
     theirs = smf.ols("mpg ~ wt + hp + qsec", cars).fit()
-    diagnosis, influence = (
-        pr.diagnose(pr.Model("mpg ~ wt + hp + qsec", cars).mle()),
-        theirs.get_influence(),
-    )
+    diagnosis = pr.diagnose(pr.Model("mpg ~ wt + hp + qsec", cars).mle())
+    influence = theirs.get_influence()
     expected = [
         influence.hat_matrix_diag,
         influence.resid_studentized_internal,

@@ -174,10 +174,8 @@ def test_a_large_factor_gives_the_plain_least_squares_answer():
 
 def test_changing_the_table_afterwards_does_not_change_the_model(cars):
     X, y = cars[["wt"]].to_numpy(copy=True), cars.mpg.to_numpy(copy=True)
-    models, expected = (
-        [pr.Model("mpg ~ wt", cars), pr.Model.from_arrays(X, y)],
-        cars.mpg.to_numpy(copy=True),
-    )
+    models = [pr.Model("mpg ~ wt", cars), pr.Model.from_arrays(X, y)]
+    expected = cars.mpg.to_numpy(copy=True)
     cars.iloc[:, [0, 5]], X[:], y[:] = 0.0, 0, 0
     for model in models:
         fit = model.mle()

@@ -137,10 +137,8 @@ def test_a_row_predicts_the_same_alone_in_a_batch_and_again(prior, kind, kids):
 
 def test_the_student_t_shortcut_matches_the_draws(kids):
     fit = pr.Model("kid_score ~ mom_iq", kids).sample(25_000, seed=0)
-    X, error = (
-        np.array([[1, 75.0], [1, 135]]),
-        2.7 / 100_000**0.5,
-    )  # of a normal 2.5% quantile, in sds
+    X = np.array([[1, 75.0], [1, 135]])
+    error = 2.7 / 100_000**0.5
     for noise in (None, np.ones(2)):
         expected = fit.plausible.interval(X, 0.95, noise)
         assert (
@@ -151,10 +149,8 @@ def test_the_student_t_shortcut_matches_the_draws(kids):
 
 @pytest.mark.parametrize("method", ["mle", "sample"])
 def test_predictive_draws_and_probabilities_match_the_intervals(method, cars):
-    fit, new = (
-        getattr(pr.Model("log(mpg) ~ wt", cars, weights="carb"), method)(),
-        {"wt": 3, "carb": 4},
-    )
+    fit = getattr(pr.Model("log(mpg) ~ wt", cars, weights="carb"), method)()
+    new = {"wt": 3, "carb": 4}
     lower = fit.predict(new, "observation", level=0.8, scale="original")["lower"].item()
     assert_rate(4000 * fit.probability_above(lower, new, scale="original").item(), 4000, 0.9)
     assert_rate(

@@ -69,10 +69,8 @@ def test_the_whitened_program_is_the_textbook_model():
     def textbook():
         flat = dist.ImproperUniform(dist.constraints.real, (), ())
         each = [numpyro.sample(name, prior) for name, prior in (by_name | {"x3": flat}).items()]
-        beta, sigma = (
-            numpyro.deterministic("beta", jnp.stack(each)),
-            numpyro.sample("sigma", dist.HalfNormal(2)),
-        )
+        beta = numpyro.deterministic("beta", jnp.stack(each))
+        sigma = numpyro.sample("sigma", dist.HalfNormal(2))
         numpyro.sample(
             "y",
             dist.Normal(beta[0] + data.to_numpy()[:, :4] @ beta[1:], sigma),
@@ -100,10 +98,8 @@ def test_flat_and_vanishing_priors_give_the_confidence_intervals(seed, prior):
 def test_a_prior_in_conflict_with_the_data_keeps_both_modes():
     data, loc, scale = simulated(40, 1), 30.0, 1.95
     x, y = (data[name] - data[name].mean() for name in ("x0", "y"))
-    grid, flat = (
-        np.linspace(-2, 45, 20_001),
-        dist.ImproperUniform(dist.constraints.positive, (), ()),
-    )
+    grid = np.linspace(-2, 45, 20_001)
+    flat = dist.ImproperUniform(dist.constraints.positive, (), ())
     log_density = (
         -19 * np.log(y @ y - 2 * grid * (x @ y) + grid**2 * (x @ x))
         - 0.5 * ((grid - loc) / scale) ** 2

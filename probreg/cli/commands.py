@@ -49,7 +49,8 @@ def fit(arguments: Namespace) -> None:
             and recipe.prior not in ("default", "flat")
         ):
             warn(
-                f"There is no MLE, since {len(design.names):,} coefficients can fit {design.n:,} rows exactly."
+                f"There is no MLE, since {len(design.names):,} coefficients can fit {design.n:,}"
+                " rows exactly."
             )
             del recipes["mle"]
         fits = {name: each.make(design, options) for name, each in recipes.items()}
@@ -141,9 +142,11 @@ def _finish(
     """Print first, so that a file that can't be written doesn't cost the results."""
     try:
         print(
-            as_json({name: describe(each) for name, each in fits.items()})
-            if arguments.json
-            else text(),
+            (
+                as_json({name: describe(each) for name, each in fits.items()})
+                if arguments.json
+                else text()
+            ),
             flush=True,
         )
     finally:

@@ -1,7 +1,7 @@
 """The tables that a command reads, and the guard against writing over them."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -35,7 +35,9 @@ def files_of(data: Path) -> list[Path]:
 def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, Any]) -> Any:
     """One file as a pandas frame; several as a Dask frame."""
     files = files_of(data)
-    reader = partial(read_table, columns=columns, all_columns=all_columns, **options)
+    reader: Callable[[Path], pd.DataFrame] = partial(
+        read_table, columns=columns, all_columns=all_columns, **options
+    )
     if files == [data]:
         return reader(data)
     dataframe = _dask("dataframe")
@@ -59,7 +61,8 @@ def _read_part(reader: Any, columns: list[str], file: Path) -> pd.DataFrame:
     table = reader(file)
     if missing := [name for name in columns if name not in table]:
         raise ProbregError(
-            f"{file} lacks {listing(missing)}, which the first file has. Give every file the same columns."
+            f"{file} lacks {listing(missing)}, which the first file has. Give every file the same"
+            " columns."
         )
     return table[columns]
 

@@ -56,7 +56,8 @@ def _checked(content: dict[str, Any], folder: Path) -> ModelFile:
         raise ProbregError(
             'It names no fits. Add a section such as [fits.OLS] with method = "mle".'
         )
-    shared, recipes = {key: content[key] for key in _RECIPE_KEYS if key in content}, {}
+    shared = {key: content[key] for key in _RECIPE_KEYS if key in content}
+    recipes = {}
     for name, own in fits.items():
         _require_keys(own, _RECIPE_KEYS, f"under [fits.{name}]")
         if "formula" not in shared | own:

@@ -87,7 +87,10 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
     add(
         "--prior",
-        help='default, flat, ridge, lasso, horseshoe, a distribution such as "Normal(0, 1)", or FILE.py:FUNCTION',
+        help=(
+            'default, flat, ridge, lasso, horseshoe, a distribution such as "Normal(0, 1)", or'
+            " FILE.py:FUNCTION"
+        ),
     )
     add("--lam", type=float, help="the ridge or lasso penalty (default: learned)")
     add("--standardize", action=argparse.BooleanOptionalAction, help="penalise standardised slopes")

@@ -72,7 +72,8 @@ class Recipe:
         return family if self.df is None else StudentT(self.df)
 
     def _prior(self, folder: Path) -> Any:
-        options, kind = self._given(_PRIOR_OPTIONS), NAMED.get(str(self.prior).lower())
+        options = self._given(_PRIOR_OPTIONS)
+        kind = NAMED.get(str(self.prior).lower())
         accepted = {each.name for each in fields(kind)} if kind else set()  # type: ignore[arg-type]
         for name in options.keys() - accepted:
             owner = "horseshoe" if name == "expected_nonzero" else "ridge or lasso"
@@ -92,7 +93,8 @@ def _distribution(text: Any) -> Any:
     """A call with literal arguments, such as "Normal(0, 1)" or "Lasso(lam=5)". It is never run."""
     try:
         call: Any = ast.parse(text.strip(), mode="eval").body
-        name, positional = call.func.id, [float(ast.literal_eval(each)) for each in call.args]
+        name = call.func.id
+        positional = [float(ast.literal_eval(each)) for each in call.args]
         named = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
         return (NAMED.get(name.lower()) or distributions.named(name))(*positional, **named)
     except ProbregError:

@@ -44,7 +44,7 @@ class Comparison(Readable):
 
     @property
     def predictive(self) -> pd.DataFrame:
-        """By fit, best first: `elpd`, `se`, `elpd_diff` from the best, `diff_se`, stacking `weight`."""
+        """By fit, best first: `elpd`, `se`, `elpd_diff`, `diff_se` and the stacking `weight`."""
         return self._ranking[0]
 
     @property
@@ -68,13 +68,19 @@ class Comparison(Readable):
         for name, fit in self.fits.items():
             present = set(fit.design.names)
             shown[name] = [
-                ""
-                if coefficient not in present
-                else MISSING
-                if pd.isna(value)
-                else number(value, guide)
-                if pd.isna(sd)
-                else f"{number(value, sd)} ({number(sd, sd)})"
+                (
+                    ""
+                    if coefficient not in present
+                    else (
+                        MISSING
+                        if pd.isna(value)
+                        else (
+                            number(value, guide)
+                            if pd.isna(sd)
+                            else f"{number(value, sd)} ({number(sd, sd)})"
+                        )
+                    )
+                )
                 for coefficient, value, sd, guide in zip(
                     table.index, table[name, "estimate"], table[name, "sd"], finest, strict=True
                 )
@@ -108,9 +114,9 @@ class Comparison(Readable):
             isinstance(fit, Mode) for fit in lassos
         ):
             lines.append(
-                "The lasso's mode can be exactly zero, because the Laplace prior peaks in a corner there. "
-                "Its posterior never is: a single point has no probability, so the mean averages "
-                "over small values on both sides."
+                "The lasso's mode can be exactly zero, because the Laplace prior peaks in a corner"
+                " there. Its posterior never is: a single point has no probability, so the mean"
+                " averages over small values on both sides."
             )
         return lines
 

@@ -57,7 +57,10 @@ def describe(name: str, table: pd.DataFrame) -> str:
     real, size = table[table["cause"] != CHANCE], table["gap"].abs()
     mle = table["mle"].iloc[0]
     if real.empty:
-        return f"{name} matches {mle} to within Monte Carlo error: the largest gap is {size.max():.2f} standard errors."
+        return (
+            f"{name} matches {mle} to within Monte Carlo error: the largest gap is {size.max():.2f}"
+            " standard errors."
+        )
     slopes = real.drop(index="Intercept", errors="ignore")
     worst = (slopes if len(slopes) else real)["gap"].abs().idxmax()
     cause = (
@@ -66,6 +69,6 @@ def describe(name: str, table: pd.DataFrame) -> str:
         else "a skewed likelihood, whose mean isn't its peak"
     )
     return (
-        f"{name} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of {cause}; "
-        f"{worst} moves by {size[worst]:.2f} standard errors."
+        f"{name} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of"
+        f" {cause}; {worst} moves by {size[worst]:.2f} standard errors."
     )

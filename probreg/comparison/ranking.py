@@ -55,7 +55,8 @@ def rank(fits: Mapping[str, Fit]) -> tuple[pd.DataFrame, list[str]]:
         raise ProbregError("No row can be predicted from the others. Use more rows or fewer terms.")
     if hopeless.any():
         notes.append(
-            f"No fit can predict these rows, which are left out: {listing(first.rows.index[hopeless])}."
+            "No fit can predict these rows, which are left out:"
+            f" {listing(first.rows.index[hopeless])}."
         )
     pointwise, rows = pointwise[:, ~hopeless], round(first.n * (~hopeless).mean())
     complete = ~np.isnan(pointwise).any(axis=1)
@@ -81,8 +82,8 @@ def _jacobian(name: str, fit: Fit) -> np.ndarray:
     found = log_jacobian(fit.design.encoder, fit.design.rows)
     if found is None:
         raise ProbregError(
-            f"The outcome of {name}, {fit.design.formula.outcome.label!r}, isn't a smooth, monotone "
-            "function of one column, so it can't be put on the others' scale. Use one outcome."
+            f"The outcome of {name}, {fit.design.formula.outcome.label!r}, isn't a smooth, monotone"
+            " function of one column, so it can't be put on the others' scale. Use one outcome."
         )
     return found
 

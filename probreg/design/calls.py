@@ -16,10 +16,21 @@ from probreg.errors import ProbregError
 
 # Python's words for these have R's precedence; its own ^, & and | don't.
 _AS_PYTHON = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
-_OPERATORS = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"},
-    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.And: "&", ast.Or: "|", ast.In: "%in%"},
+_OPERATORS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Pow: "^",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.And: "&",
+    ast.Or: "|",
+    ast.In: "%in%",
 }
 _SYMBOLS = {*_AS_PYTHON, *_OPERATORS.values(), "**", *"()[],="}
 _TREATMENT = ("Treatment", "contr.treatment")
@@ -105,7 +116,7 @@ class CallReader:
             elif name == "relevel":
                 references = [positional.pop()]
         arguments = [self._node(each) for each in positional]
-        options = {"ref": self._node(each) for each in references}
+        options = {"ref": self._node(references[0])} if references else {}
         for keyword in named:
             if keyword.arg is None:
                 raise ProbregError("** needs a number on its left")

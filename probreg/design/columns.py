@@ -91,8 +91,9 @@ def kind_of(column: pd.Series) -> Kind:
 
 def label(value: Any) -> str:
     """A level's name: 4, 4.0 and "4" are the same level."""
-    if isinstance(value, float | np.floating):
-        return str(int(value)) if float(value).is_integer() and abs(value) < 1e18 else str(value)
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    if whole and abs(value) < 1e18:
+        return str(int(value))
     return str(value)
 
 

@@ -30,7 +30,7 @@ class Source(NamedTuple):
 def _count_levels(values: Values) -> Counter[str]:
     found = as_categories(values)
     counts = np.bincount(found.codes, minlength=len(found.categories))
-    _require_few(np.count_nonzero(counts))
+    _require_few(int(np.count_nonzero(counts)))
     return Counter(dict(zip(found.categories, counts.tolist(), strict=True)))
 
 

@@ -100,7 +100,7 @@ def _require_room(encoder: Encoder, rows: int) -> None:
 def _require_sane_magnitudes(reduction: Reduction, names: list[str]) -> None:
     """Squares of the columns, and of their ratios, must stay within float64."""
     size = np.maximum(np.abs(reduction.R).max(axis=0), np.abs(reduction.mean))
-    sane = (size == 0) | ((1 / limits.MAGNITUDE < size) & (size < limits.MAGNITUDE))
+    sane = (size == 0) | ((size > 1 / limits.MAGNITUDE) & (size < limits.MAGNITUDE))
     if not sane.all():
         raise ProbregError(
             f"{names[sane.argmin()]!r} has values outside the magnitudes {1 / limits.MAGNITUDE:g} "

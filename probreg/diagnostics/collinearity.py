@@ -24,10 +24,8 @@ def variance_inflation(design: Design) -> pd.Series:
 
 def _families(design: Design) -> np.ndarray:
     """A label for each slope, shared by the terms that are made from the same columns."""
-    terms, inputs = (
-        design.encoder.terms,
-        {name: at for at, name in enumerate(design.formula.inputs)},
-    )
+    terms = design.encoder.terms
+    inputs = {name: at for at, name in enumerate(design.formula.inputs)}
     used = [[inputs[name] for each in term.variables for name in each.columns] for term in terms]
     first, other = np.array([(each[0], at) for each in used for at in each]).T
     links = coo_array((np.ones(len(first)), (first, other)), (len(inputs), len(inputs)))
@@ -59,7 +57,10 @@ def check(fit: Fit) -> Finding:
     if worst <= MOST_VIF:
         message = f"The predictors can be told apart ({evidence})."
         if vif.max() > MOST_VIF:
-            message += f" `{vif.idxmax()}` has VIF {plain(vif.max())} only against terms of its own variables, which does no harm."
+            message += (
+                f" `{vif.idxmax()}` has VIF {plain(vif.max())} only against terms of its own"
+                " variables, which does no harm."
+            )
         return Finding.ok(worst, MOST_VIF, message)
     tangled = listing(
         f"`{names[groups[at][0]]}`" for at in np.argsort(-inflation) if inflation[at] > MOST_VIF

@@ -32,6 +32,6 @@ def check(residuals: Residuals) -> Finding:
         threshold,
         f"Neighbouring rows' residuals are correlated, at about {(expected - statistic) / 2:.2f} "
         f"({evidence}), so the intervals can't be taken at face value.",
-        "If the rows are in time order, add a trend, a season or the previous outcome; if they come in groups, add the "
-        "group as a factor; if they are sorted by a predictor, see linearity.",
+        "If the rows are in time order, add a trend, a season or the previous outcome; if they come"
+        " in groups, add the group as a factor; if they are sorted by a predictor, see linearity.",
     )

@@ -47,7 +47,8 @@ def discounted(residuals: Residuals) -> pd.DataFrame:
 
 
 def check(residuals: Residuals) -> Finding:
-    distances, threshold = residuals.extremes["cooks_distance"].dropna(), cooks_threshold(residuals)
+    distances = residuals.extremes["cooks_distance"].dropna()
+    threshold = cooks_threshold(residuals)
     if distances.empty:
         return Finding.skipped("Every row has a coefficient to itself.")
     rows, largest = influential(residuals), distances.max()

@@ -54,7 +54,10 @@ class Loo(Readable):
 
     def parts(self) -> Sequence[str]:
         lines = [
-            f"Leave-one-out elpd {number(self.elpd, self.se)} ± {number(self.se, self.se)}, R² {number(self.r2, digits=3)}",
+            (
+                f"Leave-one-out elpd {number(self.elpd, self.se)} ± {number(self.se, self.se)}, R²"
+                f" {number(self.r2, digits=3)}"
+            ),
             f"by {self.method}"
             + (f", with {self.refitted:,} rows refitted" if self.refitted else ""),
         ]
@@ -75,9 +78,9 @@ def loo(fit: Fit) -> Loo:
     found = quiet_loo(require_fit(fit))
     if len(found.withheld):
         warn(
-            f"The elpd is withheld, because the other rows can't predict {listing(found.withheld)}. "
-            "Merge any factor level that has a single row, or use a shrinkage prior. "
-            "`pointwise` holds the scores of the rest."
+            f"The elpd is withheld, because the other rows can't predict {listing(found.withheld)}."
+            " Merge any factor level that has a single row, or use a shrinkage prior. `pointwise`"
+            " holds the scores of the rest."
         )
     return found
 

@@ -52,7 +52,10 @@ def check(residuals: Residuals) -> Finding:
         f"{best.share:.1%} of the residual variance ({p_clause(best.p)}; limit {threshold:.1%})"
     )
     if not alarming:
-        message = f"No clear curve or interaction is missing. At most, `{best.term}` would explain {evidence}."
+        message = (
+            f"No clear curve or interaction is missing. At most, `{best.term}` would explain"
+            f" {evidence}."
+        )
         return Finding.ok(best.share, threshold, message)
     log = auxiliary.log_repair(-len(errors) / 2 * np.log1p(-min(best.share, 1 - 1e-12)))
     repair = f"Try adding `{best.term}`" + (f", or {log}, which fits better still." if log else ".")

@@ -22,7 +22,8 @@ def check(residuals: Residuals) -> Finding:
     straightness = np.corrcoef(scores, normal_order(len(scores)))[0, 1] ** 2
     # Royston's (1993) approximation to the null distribution of log(1 - W′).
     u = np.log(len(scores))
-    mean, sd = -1.2725 + 1.0521 * (np.log(u) - u), 1.0308 - 0.26758 * (np.log(u) + 2 / u)
+    mean = -1.2725 + 1.0521 * (np.log(u) - u)
+    sd = 1.0308 - 0.26758 * (np.log(u) + 2 / u)
     threshold = min(CLOSE_ENOUGH, 1 - np.exp(mean - sd * special.ndtri(ALPHA)))
     family = residuals.fit.family
     evidence = f"QQ straightness W′ = {straightness:.3f}; limit {threshold:.3f}"
@@ -45,5 +46,8 @@ def check(residuals: Residuals) -> Finding:
         repair = (
             "a missing group or term" if isinstance(family, Gaussian) else '`family="gaussian"`'
         )
-    message = f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new rows may be off."
+    message = (
+        f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"
+        " rows may be off."
+    )
     return Finding.warning(straightness, threshold, message, f"Try {repair}.")

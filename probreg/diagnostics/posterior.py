@@ -69,7 +69,8 @@ def prior_conflict(fit: Posterior) -> Finding:
         return Finding.skipped("The fit is exact, so the data's standard errors are zero.")
     # Columns that the MLE left out are credited to those that they are combinations of.
     design, df = fit.design, mle.residual_df
-    R, inverse = design.reduction.with_intercept_column().X, design.rank.inverse_with_intercept
+    R = design.reduction.with_intercept_column().X
+    inverse = design.rank.inverse_with_intercept
     beta = (
         inverse @ ((R[:, mle.kept] @ inverse).T @ (R[:, fit.kept] @ fit.beta))
         if len(fit.kept) > len(mle.kept)

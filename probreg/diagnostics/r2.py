@@ -11,14 +11,15 @@ from probreg.fits.base import INTERVAL, require_fit
 
 
 def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
-    """The fitted values' variance as a share of that plus the noise's: `estimate`, `lower`, `upper`.
+    """The fitted values' share of the modelled variance: `estimate`, `lower`, `upper`.
 
     Heavy-tailed noise may have no variance, so there each draw's residuals stand in for it.
     """
     if not isinstance(require_fit(fit), Posterior):
         raise ProbregError("Bayesian R² needs a posterior. An MLE has `.r2`.")
     draws, data = fit.require_draws("R²"), fit.design.reduction
-    first, tail = int(data.intercept), (1 - arguments.probability("level", level)) / 2
+    first = int(data.intercept)
+    tail = (1 - arguments.probability("level", level)) / 2
     fitted = draws.beta[:, first:] @ data.X[:, fit.kept[first:] - first].T
     explained = (fitted**2).sum(axis=1)
     noise = (

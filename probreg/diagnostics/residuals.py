@@ -110,11 +110,8 @@ class Residuals:
                 f"The fit uses about {self.parameters:,.0f} of the {fit.nobs:,} rows' degrees of "
                 "freedom, which leaves too few to judge its residuals."
             )
-        if (
-            fit.sigma * self.df**0.5 <= 1e4 * fit.design.reduction.rounding[-1]
-            and isinstance(fit.family, Gaussian)
-            or not fit.sigma
-        ):
+        rounding = fit.design.reduction.rounding[-1] if isinstance(fit.family, Gaussian) else 0
+        if fit.sigma * self.df**0.5 <= 1e4 * rounding:
             return "The fit is exact, so its residuals are only rounding error."
         return None
 
@@ -194,7 +191,8 @@ class Residuals:
     @cached_property
     def predictors(self) -> list[Variable]:
         """The formula's variables, those that move the fitted values most coming first."""
-        design, strength = self.fit.design, dict.fromkeys(self.fit.design.formula.predictors, 0.0)
+        design = self.fit.design
+        strength = dict.fromkeys(self.fit.design.formula.predictors, 0.0)
         effect = np.abs(self.fit.coef.fillna(0).to_numpy())
         effect[int(design.formula.intercept) :] *= design.reduction.sd[:-1]
         for term in design.encoder.terms:

@@ -53,10 +53,8 @@ class ClosedForm:
         if isinstance(fit.prior, Ridge) and fit.prior.lam:
             problem = Problem(design, fit.prior, None, fit.family)
             mode = problem.at_given_lam
-            df, sse = (
-                design.reduction.df - mode.sigma_prior.k,
-                mode.objective + mode.sigma_prior.sse,
-            )
+            df = design.reduction.df - mode.sigma_prior.k
+            sse = mode.objective + mode.sigma_prior.sse
             return cls(replace(fit, beta=problem.data.coefficients(mode.slopes)), sse, df)
         rank = design.rank
         if isinstance(fit.prior, Flat) or (
@@ -69,10 +67,8 @@ class ClosedForm:
 
     def score(self, block: Block, with_pit: bool) -> Scores:
         h = leverage_of(hat_of(self.fit).Q(block))
-        left, df = (
-            np.where((h < ALONE) & (self.df > 1) & (self.sse > 0), 1 - h, np.nan),
-            max(self.df - 1, 1e-9),
-        )
+        left = np.where((h < ALONE) & (self.df > 1) & (self.sse > 0), 1 - h, np.nan)
+        df = max(self.df - 1, 1e-9)
         residual = (block.y - self.fit.mean_of(block)) / left
         remaining = np.maximum(self.sse - block.weights * residual**2 * left, 1e-16 * self.sse)
         scale = np.sqrt(remaining / df / left / block.weights)

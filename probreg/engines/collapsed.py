@@ -37,7 +37,9 @@ class CollapsedMoves:
     ) -> None:
         assert isinstance(prior.slopes, Mixture)
         self._data, self._prior, self._slopes = data, prior, prior.slopes
-        self._solver, self._rng, self._squares = solver, rng, data.length[:-1] ** 2 + 1e-300
+        self._solver = solver
+        self._rng = rng
+        self._squares = data.length[:-1] ** 2 + 1e-300
         # The wider the data, the cheaper a move is beside the rest of an iteration.
         count = 3 if 2 * data.p > data.df else 1
         self._holds_large = [self._slopes.heavy_tailed and move % 2 == 0 for move in range(count)]

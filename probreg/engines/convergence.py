@@ -20,7 +20,8 @@ def by_parameter(
     draws: dict[str, np.ndarray], coefficients: Sequence[str]
 ) -> tuple[list[str], np.ndarray]:
     """A name for each number drawn, and all of them as (parameters, chains, draws)."""
-    names, arrays = [], []
+    names: list[str] = []
+    arrays = []
     for name in sorted(draws, key=lambda name: (name != "beta", name != "sigma")):
         shape = draws[name].shape
         if name == "beta":
@@ -91,10 +92,8 @@ def worst(values: np.ndarray) -> Worst:
         return Worst(np.nan, 0, np.nan, 0)
     disagreement, slowness = screen(values)
     count = _SUSPECTS + len(values) // 100
-    r_hat, ess = (
-        _worst_of(values, "r_hat", disagreement, count),
-        _worst_of(values, "ess_bulk", slowness, count),
-    )
+    r_hat = _worst_of(values, "r_hat", disagreement, count)
+    ess = _worst_of(values, "ess_bulk", slowness, count)
     if ess[0] < 2 * LEAST_ESS:  # close enough to the limit that the screen's own noise matters
         ess = _worst_of(values, "ess_bulk", slowness, count + 30)
     return Worst(*r_hat, *ess)

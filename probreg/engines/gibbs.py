@@ -104,7 +104,8 @@ class _Runner:
 
         def run(chains: Chains) -> list[np.ndarray]:
             count, p = chains.theta.shape
-            theta, (sigma, tau) = np.empty((count, draws, p)), np.empty((2, count, draws))
+            theta = np.empty((count, draws, p))
+            (sigma, tau) = np.empty((2, count, draws))
             # A proposal that overflows is simply rejected.
             with np.errstate(all="ignore"):
                 for draw in range(draws):

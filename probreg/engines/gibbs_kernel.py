@@ -19,7 +19,10 @@ class Chains:
 
     def __init__(self, data: Reduction, prior: JointPrior, count: int, rng: np.random.Generator):
         assert isinstance(prior.slopes, Mixture)
-        self._data, self._prior, self._slopes, self._rng = data, prior, prior.slopes, rng
+        self._data = data
+        self._prior = prior
+        self._slopes = prior.slopes
+        self._rng = rng
         self._solver, self._lam = solver_for(data), prior.slopes.lam
         self._collapsed = CollapsedMoves(data, prior, self._solver, count, rng)
         self._jumps = Jumps(data, self._slopes) if self._slopes.heavy_tailed else None

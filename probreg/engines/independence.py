@@ -87,7 +87,7 @@ def _in_batches(function: Callable, numbers: list, size: int, z: np.ndarray) -> 
 
 
 def _fit_proposal(gradients: Callable, mean: np.ndarray, root: np.ndarray, rng: Any) -> tuple:
-    """Regress the gradients on draws from the proposal, whose slope is the precision, and repeat."""
+    """Regress the gradients on draws from the proposal: the slope is the precision. Repeat."""
     size = len(mean)
     for _ in range(12):
         half = np.linalg.qr(rng.standard_normal((max(2 * size, 32), size))).Q
@@ -135,7 +135,8 @@ def _require_even(log_weight: np.ndarray) -> None:
 
 def _metropolis(log_weight: np.ndarray, chains: int, rng: np.random.Generator) -> np.ndarray:
     """The proposal at which each chain stands after each step."""
-    weights, slack = log_weight.tolist(), rng.standard_exponential(len(log_weight)).tolist()
+    weights = log_weight.tolist()
+    slack = rng.standard_exponential(len(log_weight)).tolist()
     length, states, current = len(weights) // chains, [], 0
     for proposal, weight in enumerate(weights):
         if proposal % length == 0 or weight + slack[proposal] > weights[current]:

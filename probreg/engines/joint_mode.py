@@ -52,7 +52,8 @@ def _given_sigma(
     if slopes.others:
         theta, log_prior = _with_laplace_priors(slopes, data, sigma)
     else:
-        theta, log_prior = slopes.conditional.whitening(sigma, 1.0).forward(np.zeros(data.p)), 0.0
+        theta = slopes.conditional.whitening(sigma, 1.0).forward(np.zeros(data.p))
+        log_prior = 0.0
     log_prior -= 0.5 * np.sum(((theta[slopes.normal] - slopes.loc) / slopes.scale) ** 2)
     return slopes.to_slopes(theta), log_prior
 

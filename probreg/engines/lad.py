@@ -12,7 +12,10 @@ _NARROWING = 0.4
 
 def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Qᵀ diag(weights) Q. Q is orthonormal, so no conditioning is lost."""
-    return sum((Q[at].T * weights[at]) @ Q[at] for at in row_blocks(*Q.shape, cells=2**16))  # type: ignore[return-value]
+    gram = np.zeros((Q.shape[1], Q.shape[1]))
+    for at in row_blocks(len(Q), len(gram), cells=max(2**16, gram.size)):
+        gram += (Q[at].T * weights[at]) @ Q[at]
+    return gram
 
 
 def robust_sd(residuals: np.ndarray, y: np.ndarray) -> float:

@@ -40,7 +40,9 @@ def _minimise_within_signs(
 ) -> None:
     """Move `b` downhill, in place, setting to zero each slope that would change its sign."""
     while len(active := np.flatnonzero(signs)):
-        R, s, size = triangle(np.column_stack([X[:, active], y])), signs[active], len(active)
+        R = triangle(np.column_stack([X[:, active], y]))
+        s = signs[active]
+        size = len(active)
         pivots = np.pad(np.abs(R.diagonal()[:size]), (0, max(size - len(R), 0)))
         dependent = pivots <= TOLERANCE * lengths[active]
         if dependent.any():

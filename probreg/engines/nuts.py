@@ -1,7 +1,6 @@
 """NumPyro's NUTS, with one thread per chain and one compilation per shape."""
 
 import threading
-from collections.abc import Hashable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -24,8 +23,8 @@ _MOST_STEPS_PER_CALL = 100
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
 
 
-def _kernel(form: Hashable, numbers: list, z: Any, key: Any, accept: Any) -> tuple:
-    program_form, warmup = form  # type: ignore[misc]
+def _kernel(form: tuple, numbers: list, z: Any, key: Any, accept: Any) -> tuple:
+    program_form, warmup = form
     target = Target(program_form, numbers)
     initialise, step = hmc(potential_fn=target.energy)
     state = initialise(
@@ -40,12 +39,12 @@ def _kernel(form: Hashable, numbers: list, z: Any, key: Any, accept: Any) -> tup
 
 
 @partial(jax.jit, static_argnums=0)
-def _initialise(form: Hashable, numbers: list, z: Any, key: Any, accept: Any) -> Any:
+def _initialise(form: tuple, numbers: list, z: Any, key: Any, accept: Any) -> Any:
     return _kernel(form, numbers, z, key, accept)[1]
 
 
 @partial(jax.jit, static_argnums=0)
-def _advance(form: Hashable, numbers: list, state: Any, steps: Any, accept: Any) -> tuple:
+def _advance(form: tuple, numbers: list, state: Any, steps: Any, accept: Any) -> tuple:
     target, _, step = _kernel(form, numbers, state.z, state.rng_key, accept)
 
     def record(state: Any) -> tuple[dict, dict]:
@@ -85,7 +84,8 @@ def _sample(
     rng, stop = np.random.default_rng(request.seed), threading.Event()
     with jax.enable_x64(True):
         program_form, numbers = split(program)
-        form, (centre, _) = (program_form, warmup), starting_point(program_form, numbers, start)
+        form = (program_form, warmup)
+        (centre, _) = starting_point(program_form, numbers, start)
         starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
         keys = rng.integers(2**32, size=(request.chains, 2), dtype=np.uint32)
         initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)

@@ -1,6 +1,5 @@
 """Maximise a program's density in the data's units, by Newton's method on its own derivatives."""
 
-from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -25,8 +24,8 @@ def _log_whitening(prior: JointPrior, sigma: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def _derivatives(form: Hashable, numbers: list, z: Any) -> tuple:
-    program_form, with_prior = form  # type: ignore[misc]
+def _derivatives(form: tuple, numbers: list, z: Any) -> tuple:
+    program_form, with_prior = form
     target = Target(program_form, numbers)
 
     def loss(z: Any) -> Any:

@@ -33,8 +33,10 @@ def solve(data: Reduction, penalty: Penalty, slopes: PenalisedSlopes, lam: float
         return _ridge(data, slopes, lam)
     scaled, _ = standardised(data, penalty.standardizes)
     theta = lasso.solve(scaled.X, scaled.y, lam)
-    sse, active = max(scaled.sse(theta), slopes.conditional.sse), np.count_nonzero(theta)
-    objective, variance = sse + lam * np.abs(theta).sum(), sse / max(data.df - active, 1)
+    sse = max(scaled.sse(theta), slopes.conditional.sse)
+    active = int(np.count_nonzero(theta))
+    objective = sse + lam * np.abs(theta).sum()
+    variance = sse / max(data.df - active, 1)
     k = max(0.0, data.df + active - float(objective / variance))
     return Penalised(theta / slopes.units, variance**0.5, Power(k), float(objective))
 

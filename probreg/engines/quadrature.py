@@ -29,8 +29,10 @@ class Grid:
             x = np.linspace(low, high, _ZOOM_POINTS, axis=1)
             values = f(x)
             matters = values >= values.max(axis=1, keepdims=True) - NEGLIGIBLE
-            first, after = matters.argmax(axis=1), _ZOOM_POINTS - matters[:, ::-1].argmax(axis=1)
-            low, high = x[rows, (first - 1).clip(0)], x[rows, after.clip(max=_ZOOM_POINTS - 1)]
+            first = matters.argmax(axis=1)
+            after = _ZOOM_POINTS - matters[:, ::-1].argmax(axis=1)
+            low = x[rows, (first - 1).clip(0)]
+            high = x[rows, after.clip(max=_ZOOM_POINTS - 1)]
             if ((after - first > _ZOOM_POINTS / 3) | (high - low < 1e-11)).all():
                 x = np.linspace(low, high, points, axis=1)
                 return cls(x, f(x))

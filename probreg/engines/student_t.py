@@ -88,7 +88,8 @@ def _climb(Q: np.ndarray, y: np.ndarray, b: np.ndarray, angle: float, bounds: tu
         options={"gtol": 1e-9, "max_trust_radius": 1e6},
     ).x
     _, sigma, df = unpack(x)
-    loglik, information = -n * (loss(x) + np.log(unit)), derivatives(x)[1][: k + 1, : k + 1]
+    loglik = -n * (loss(x) + np.log(unit))
+    information = derivatives(x)[1][: k + 1, : k + 1]
     # Sigma is estimated too, so its share of the information is taken out.
     information = (
         information[:k, :k] - np.outer(information[k, :k], information[k, :k]) / information[k, k]

@@ -30,7 +30,9 @@ def _flatten(program: Program) -> tuple[list, Any]:
     """Flatten, teaching JAX each dataclass that it meets."""
     while True:
         leaves, structure = jax.tree.flatten(program)
-        unknown = {type(leaf) for leaf in leaves if dataclasses.is_dataclass(leaf)} - _registered
+        unknown: set[Any] = {
+            type(leaf) for leaf in leaves if dataclasses.is_dataclass(leaf)
+        } - _registered
         if not unknown:
             return leaves, structure
         for each in unknown:

@@ -220,7 +220,8 @@ class Fit(Readable, ABC):
     ) -> pd.DataFrame:
         """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
         draws, log = self.require_draws("predictive draws"), self.logarithm(scale)
-        rows, count = NewRows.of(self.design, self.kept, new, with_noise=True), len(draws.sigma)
+        rows = NewRows.of(self.design, self.kept, new, with_noise=True)
+        count = len(draws.sigma)
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
         )

@@ -40,7 +40,9 @@ class NewRows:
         if new is None:
             rows = design.rows
             return cls(design, kept, rows, np.ones(len(rows), dtype=bool), rows.index)
-        frame, kinds, weights = _as_frame(design, new), dict(design.formula.inputs), None
+        frame = _as_frame(design, new)
+        kinds = dict(design.formula.inputs)
+        weights = None
         notes = []
         if with_noise and design.formula.weights:
             if design.formula.weights in Columns(frame):
@@ -63,7 +65,8 @@ class NewRows:
 
     def map(self, work: Callable[[Inputs], np.ndarray], width: int) -> np.ndarray:
         """`work` gives (width, rows) for a block. Rows that can't be answered get NaN."""
-        encoder, drops_columns = self.design.encoder, len(self.kept) < len(self.design.names)
+        encoder = self.design.encoder
+        drops_columns = len(self.kept) < len(self.design.names)
         found = np.full((width, len(self.index)), np.nan)
         positions = np.flatnonzero(self.complete)
 
@@ -76,7 +79,8 @@ class NewRows:
             found[:, positions[at]] = np.where(known, values, np.nan)
             return int((~known).sum())
 
-        blocks, unknown = row_blocks(len(self.rows), max(len(self.design.names), width, 64)), 0
+        blocks = row_blocks(len(self.rows), max(len(self.design.names), width, 64))
+        unknown = 0
         with progress_bar("Predicting", len(blocks), "block") as bar:
             for count in thread_map(answer, blocks):
                 unknown += count

@@ -70,7 +70,7 @@ class Posterior(BayesianFit):
 
     @cached_property
     def elliptical(self) -> Elliptical | None:
-        """The Student-t with the draws' moments, where the posterior is known to have that shape."""
+        """The Student-t with the draws' moments, where the posterior has that shape."""
         spread = float(self.plausible.sigma.std()) / self.sigma
         if self.method != "exact" or "tau" in self.run.draws or not 0 < spread < _SETTLED_SIGMA:
             return None

@@ -50,7 +50,8 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
 
     settings = converted(design, given)
     table = estimate(fit, np.array([averager.derivative(var, each) for each in settings]), level)
-    table, log = _in_percent(fit, table), as_logarithm(design.formula.outcome.expression)
+    table = _in_percent(fit, table)
+    log = as_logarithm(design.formula.outcome.expression)
     if log and enters_as_logarithm(design, var):
         rows = [averager.derivative(var, each, per_log=True) for each in settings]
         table[_named("elasticity")] = (

@@ -48,7 +48,10 @@ def solve(
     if log:
         goal = np.log(arguments.positive("target", goal + log.shift)) / log.rate
 
-    averager, grid, found, labels = Averager(design), _grid(*design.ranges[var]), [], []
+    averager = Averager(design)
+    grid = _grid(*design.ranges[var])
+    found = []
+    labels = []
     for label, setting in zip(given, scenarios.converted(design, given), strict=True):
         averager.row(setting | {var: design.ranges[var][1]})  # refuses a bad setting aloud
         curve = _curve(fit, averager, setting, var, goal, level)
@@ -72,7 +75,7 @@ def solve(
 def _grid(low: float, high: float) -> np.ndarray:
     span = high - low or 1.0
     outward = span * np.geomspace(0.01, _REACH, 50)
-    toward_zero = abs(low) * np.geomspace(1e-12, 1, 30) if low > 0 else []  # where a logarithm ends
+    toward_zero = low * np.geomspace(1e-12, 1, 30) if low > 0 else np.empty(0)  # for logs
     return np.unique(
         np.concatenate([low - outward, toward_zero, np.linspace(low, high, 121), high + outward])
     )
@@ -146,10 +149,8 @@ def _solutions(curve: Curve, x: np.ndarray, values: np.ndarray) -> list[tuple[fl
         np.inf if defined[-1] == len(x) - 1 else x[defined[-1]],
     ]
     inner = sorted(at for which in (1, 2) for at, _ in _crossings(curve, x, values, which))
-    edges, finite = (
-        np.array([ends[0], *inner, ends[1]]),
-        np.array([x[defined[0]], *inner, x[defined[-1]]]),
-    )
+    edges = np.array([ends[0], *inner, ends[1]])
+    finite = np.array([x[defined[0]], *inner, x[defined[-1]]])
     _, lower, upper = curve((finite[:-1] + finite[1:]) / 2)
     bounds = np.array([roots, roots])
     # Each stretch where the mean could be the target goes to the solutions in it, or the nearest.

@@ -63,7 +63,8 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
 
 def _least_squares(fit: Fit) -> Estimator:
     """In orthonormal coordinates, a resample is one small, well-conditioned solve."""
-    block, inverse = fit.design.dense("The bootstrap"), fit.design.rank.inverse_with_intercept
+    block = fit.design.dense("The bootstrap")
+    inverse = fit.design.rank.inverse_with_intercept
     A = np.column_stack([block.X[:, fit.kept] @ inverse, block.y - fit.mean_of(block)])
     A *= np.sqrt(block.weights)[:, None]
     lengths = np.linalg.norm(inverse, axis=1)

@@ -33,7 +33,8 @@ Measure = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
 def require_input(design: Design, name: Any) -> str:
     if not isinstance(name, str) or name not in design.formula.inputs:
         raise ProbregError(
-            f"{name!r} isn't one of the model's input columns. {suggestion(name, design.formula.inputs)}"
+            f"{name!r} isn't one of the model's input columns."
+            f" {suggestion(name, design.formula.inputs)}"
         )
     return name
 
@@ -143,7 +144,8 @@ class Averager:
     def _average(
         self, part: Part, columns: tuple[str, ...], setting: Setting, measure: Measure
     ) -> np.ndarray:
-        encoder, free = self.design.encoder, [name for name in columns if name not in setting]
+        encoder = self.design.encoder
+        free = [name for name in columns if name not in setting]
         data = self.design.rows if free else Rows({}, pd.Index(["given"]))
         data = Rows({name: data.columns[name] for name in free}, data.index)
         width = part.width if isinstance(part, CodedTerm) else 1
@@ -187,7 +189,7 @@ def _derivative(
 
 
 def estimate(fit: Fit, rows: np.ndarray, level: float, quiet: bool = False) -> pd.DataFrame:
-    """The value and interval of each of an `Averager`'s rows. NaN where the fit can't identify it."""
+    """The value and interval of each of an `Averager`'s rows. NaN where unidentified."""
     X, offset = rows[:, :-1], rows[:, -1]
     found = np.vstack([X[:, fit.kept] @ fit.beta, fit.interval(X[:, fit.kept], level)]) + offset
     if len(fit.kept) < X.shape[1]:

@@ -65,7 +65,10 @@ def baseline(design: Design, variable: Variable) -> str:
     found = reading(design, variable)
     if found is None or found.zero is None:
         return f"{variable.label} is 0"
-    return f"{variable.columns[0]} is {show_value(design, variable.columns[0], found.zero)}{found.zero_note}"
+    return (
+        f"{variable.columns[0]} is"
+        f" {show_value(design, variable.columns[0], found.zero)}{found.zero_note}"
+    )
 
 
 def factor_name(variable: Variable) -> str:
@@ -83,7 +86,8 @@ def with_interval(values: np.ndarray, level: float, unit: str = "") -> tuple[str
 
 def outcome_name(design: Design) -> str:
     """What differences are spoken of: for a log outcome, the quantity inside the logarithm."""
-    outcome, log = design.formula.outcome, as_logarithm(design.formula.outcome.expression)
+    outcome = design.formula.outcome
+    log = as_logarithm(design.formula.outcome.expression)
     if log and isinstance(log.inner, Column):
         return log.inner.name + (f" + {log.shift:g}" if log.shift else "")
     return outcome.label

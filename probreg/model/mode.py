@@ -30,9 +30,12 @@ def posterior_mode(problem: Problem) -> Mode:
     elif isinstance(prior, Penalty) and problem.is_gaussian:
         lam = prior.lam or learned_lam(problem)
         found = problem.at_given_lam if prior.lam else problem.penalised(lam)
-        method, beta, sigma = "exact", problem.data.coefficients(found.slopes), found.sigma
+        method = "exact"
+        beta = problem.data.coefficients(found.slopes)
+        sigma = found.sigma
     elif problem.is_gaussian and joint_mode.applies(_fixed_prior(problem)):
-        method, (beta, sigma) = "exact", joint_mode.find(problem.joint, problem.data)
+        method = "exact"
+        (beta, sigma) = joint_mode.find(problem.joint, problem.data)
     else:
         _require_smooth(problem, _fixed_prior(problem))
         from probreg.engines.optimise import maximise

@@ -71,7 +71,8 @@ class Model(Readable):
         frame = _predictors(X)
         if np.ndim(y) not in (1, 2) or np.shape(y) not in ((len(frame),), (len(frame), 1)):
             raise ProbregError(
-                f"`y` needs one value for each of X's {len(frame):,} rows, and has shape {np.shape(y)}."
+                f"`y` needs one value for each of X's {len(frame):,} rows, and has shape"
+                f" {np.shape(y)}."
             )
         if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series) and not y.index.equals(X.index):
             raise ProbregError("`X` and `y` have different indexes. Align them, or pass arrays.")
@@ -162,9 +163,11 @@ class Model(Readable):
             arguments.whole_number("chains", chains),
             None if warmup is None else arguments.whole_number("warmup", warmup, least=0),
             arguments.seed_or_fresh(seed),
-            None
-            if target_accept is None
-            else arguments.probability("target_accept", target_accept),
+            (
+                None
+                if target_accept is None
+                else arguments.probability("target_accept", target_accept)
+            ),
         )
         with blas_for(len(self.design.names)):
             return posterior(self._problem, method, request)

@@ -103,7 +103,8 @@ def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) ->
         low = high * (1e-4 if data.df > data.p else 1e-2)
     else:
         squares = scaled.length[:-1] ** 2
-        high, low = 100 * squares.sum() or 1.0, 1e-4 * squares[squares > 0].min(initial=np.inf)
+        high = 100 * squares.sum() or 1.0
+        low = 1e-4 * squares[squares > 0].min(initial=np.inf)
     return np.geomspace(max(high, 2 * max(to_include)), min(low, min(to_include) / 2), _POINTS)
 
 

@@ -101,10 +101,8 @@ class Problem:
         block = self.design.dense("The NumPyro program") if self.is_gaussian else self.robust.block
         X = block.X if len(self.kept) == block.X.shape[1] else block.X[:, self.kept]
         formula = self.design.formula
-        offset, weights = (
-            block.offset if formula.offsets else 0.0,
-            block.weights if formula.weights else 1.0,
-        )
+        offset = block.offset if formula.offsets else 0.0
+        weights = block.weights if formula.weights else 1.0
         return Program(self.joint, self.family, X, block.y, offset, weights)
 
     @cached_property

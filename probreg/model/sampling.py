@@ -64,7 +64,10 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
     engine = fastest if method == "auto" else method
 
     if engine == "exact":
-        few = f"{count} draws are too few for reliable intervals. Ask for {convergence.LEAST_ESS} or more."
+        few = (
+            f"{count} draws are too few for reliable intervals. Ask for {convergence.LEAST_ESS} or"
+            " more."
+        )
         return replace(
             exact.sample(joint, request), problems=(few,) * (count < convergence.LEAST_ESS)
         )

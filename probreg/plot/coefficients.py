@@ -172,7 +172,7 @@ def path(result: PenaltyPath | Model) -> Figure:
 def sampling_distribution(
     fit: Fit, coef: str | None = None, n: int = 1000, seed: int = 0
 ) -> Figure:
-    """One coefficient three ways: the MLE's sampling distribution, its bootstrap, and the posterior.
+    """One coefficient three ways: its sampling distribution, its bootstrap and its posterior.
 
     Unless `fit` is a posterior, the one shown is under the default prior.
     """
@@ -181,7 +181,8 @@ def sampling_distribution(
         "coef", coef or (largest_slopes({"": fit}, 1) or ["Intercept"])[0], design.names
     )
     model = Model.from_design(design, family=fit.family)
-    mle, posterior = model.mle(), fit if isinstance(fit, Posterior) else model.sample(seed=seed)
+    mle = model.mle()
+    posterior = fit if isinstance(fit, Posterior) else model.sample(seed=seed)
     centre, sd = mle.summary().loc[name, ["estimate", "sd"]]
     if not sd > 0:
         raise ProbregError(
@@ -195,7 +196,7 @@ def sampling_distribution(
     low, high = np.quantile(
         np.concatenate([*samples, centre + sd * np.array([-3.5, 3.5]).repeat(20)]), [0.001, 0.999]
     )
-    edges, x = np.linspace(low, high, 36), np.linspace(low, high, 200)
+    edges, x = np.linspace(low, high, 36).tolist(), np.linspace(low, high, 200)
     axes.hist(samples[0], edges, density=True, color=ORANGE, alpha=0.35)
     axes.hist(samples[1], edges, density=True, color=GREEN, histtype="step", lw=1.5)
     axes.plot(

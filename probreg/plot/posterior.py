@@ -64,7 +64,7 @@ def _panel_each(
         axes.set(xlabel="", ylabel="")
         axes.locator_params(nbins=3)
         for each in axes.lines:
-            each.set_rasterized(len(each.get_xdata()) > 300)
+            each.set_rasterized(np.size(each.get_xdata()) > 300)
     return figure
 
 
@@ -107,11 +107,8 @@ def prior_posterior(fit: Fit, names: Sequence[str] | str | None = None) -> Figur
         np.resize(each.ravel()[:: max(each.size // 1000, 1)], (1, 1000)) for each in chosen.values()
     ]
     limits = [
-        np.quantile(np.append(a, b), [0.04, 0.96]) for a, b in zip(prior, posterior, strict=True)
-    ]
-    limits = [
-        (min(low, b.min()), max(high, b.max()))
-        for (low, high), b in zip(limits, posterior, strict=True)
+        (min(np.quantile(a, 0.08), b.min()), max(np.quantile(a, 0.92), b.max()))
+        for a, b in zip(prior, posterior, strict=True)
     ]
     # A heavy-tailed prior would otherwise stretch ArviZ's grid over nothing.
     prior = [
@@ -165,10 +162,8 @@ def _predictive(simulated: np.ndarray, observed: np.ndarray, outcome: object) ->
 @styled
 def posterior_predictive(fit: Fit) -> Figure:
     """The outcome's distribution among data sets simulated from the fit. Healthy: one of them."""
-    draws, block = (
-        require_fit(fit).require_draws("simulations").thinned(_REPLICATES),
-        residuals_of(fit).block,
-    )
+    draws = require_fit(fit).require_draws("simulations").thinned(_REPLICATES)
+    block = residuals_of(fit).block
     rng = np.random.default_rng(0)
     block = block.take(rng.permutation(len(block.y))[:_PREDICTED_ROWS])
     means = draws.means(block.X[:, fit.kept]) + block.offset[:, None]
@@ -180,7 +175,7 @@ def posterior_predictive(fit: Fit) -> Figure:
 
 @styled
 def prior_predictive(simulated: PriorPredictive | Model) -> Figure:
-    """The outcome among data sets simulated from a prior. Healthy: they are wider, but not absurd."""
+    """The outcome among data sets simulated from a prior. Healthy: wider, but not absurd."""
     if isinstance(simulated, Model):
         simulated = simulated.prior_predictive(_REPLICATES, seed=0)
     if not isinstance(simulated, PriorPredictive):
@@ -198,7 +193,8 @@ def loo_pit(fit: Fit) -> Figure:
     pit = leave_one_out.loo_pit(require_fit(fit))
     if np.isnan(pit).mean() > 0.1:
         raise ProbregError(
-            "Too few rows can be reliably predicted from the others. Use `plot.posterior_predictive`."
+            "Too few rows can be reliably predicted from the others. Use"
+            " `plot.posterior_predictive`."
         )
     groups = {"loo_pit": xr.Dataset({"y": ("row", pit[~np.isnan(pit)])})}
     figure = through_arviz.draw(

@@ -89,7 +89,9 @@ def _along(fit: Fit, var: str | None) -> str:
 
 
 def _grid(axes: Axes, x: np.ndarray) -> np.ndarray:
-    return (np.geomspace if axes.get_xscale() == "log" else np.linspace)(x.min(), x.max(), _GRID)
+    if axes.get_xscale() == "log":
+        return np.geomspace(x.min(), x.max(), _GRID)
+    return np.linspace(x.min(), x.max(), _GRID)
 
 
 def _default_group(fit: Fit, var: str) -> str | None:
@@ -115,7 +117,8 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     groups = groups_of(fit, by) if by else [None]
     if groups is None:
         raise ProbregError(
-            f"{by!r} has too many values for one line each. Use a factor of up to {MOST_GROUPS} levels."
+            f"{by!r} has too many values for one line each. Use a factor of up to {MOST_GROUPS}"
+            " levels."
         )
     adjusted = bool(set(design.formula.inputs) - {var, by})
     figure, axes = panel(
@@ -159,7 +162,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
 
 @styled
 def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
-    """The outcome's mean, ± two standard errors, in equal-count bins, beside the fit's mean there."""
+    """The outcome's mean, ± two standard errors, in equal-count bins, beside the fit's."""
     var, bins = _along(fit, var), arguments.whole_number("bins", bins)
     found = residuals_of(fit)
     x, w = found.rows.columns[var], found.block.weights
@@ -190,7 +193,8 @@ def sd_line(fit: Fit, var: str | None = None) -> Figure:
     x, y, w = found.rows.columns[var], found.block.y, found.block.weights
     figure, axes = panel(var, fit.design.formula.outcome.label, found.sample_note)
     (var_x, cross), (_, var_y) = np.cov(x, y, aweights=w)
-    centre, correlation = np.average([x, y], axis=1, weights=w), cross / np.sqrt(var_x * var_y)
+    centre = (w @ x / w.sum(), w @ y / w.sum())
+    correlation = cross / np.sqrt(var_x * var_y)
     points(axes, x, y, GREY)
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     handles = [
@@ -206,7 +210,7 @@ def sd_line(fit: Fit, var: str | None = None) -> Figure:
 
 @styled
 def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> Figure:
-    """The slope of `var`, with its interval, as `along` changes: by default, as `var` itself does."""
+    """The slope of `var`, with its interval, as `along` (by default `var`) changes."""
     var, level = _along(fit, var), arguments.probability("level", level)
     design, averager = fit.design, Averager(fit.design)
     along = require_input(design, along or var)

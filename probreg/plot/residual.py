@@ -11,6 +11,7 @@ from scipy import special
 from probreg.diagnostics import diagnose, influence
 from probreg.diagnostics.normality import normal_order
 from probreg.diagnostics.residuals import Residuals, residuals_of
+from probreg.errors import ProbregError
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.interpretation.scenarios import require_input
@@ -27,11 +28,10 @@ def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Any = np.asarray)
     x, y = x[known], y[known]
     if len(x) < 15 or len(np.unique(x)) < 5:
         return
-    y, grid, smooth = (
-        y.clip(*np.quantile(y, [0.01, 0.99])),
-        np.linspace(*np.quantile(x, [0.02, 0.98]), 40),
-        [],
-    )
+    low, high = np.quantile(x, [0.02, 0.98])
+    y = y.clip(*np.quantile(y, [0.01, 0.99]))
+    grid = np.linspace(low, high, 40)
+    smooth = []
     for at in grid:
         distance = np.abs(x - at)
         reach = max(np.quantile(distance, np.clip(5 * len(x) ** -0.45, 0.15, 0.9)), np.ptp(x) / 10)
@@ -96,9 +96,10 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
     found, design = residuals_of(require_fit(fit)), fit.design
     strongest = list(dict.fromkeys(name for each in found.predictors for name in each.columns))
     names = strongest[:MOST_PANELS] if var is None else np.ravel(var).tolist()
-    figure, axes = panels(
-        len([require_input(design, name) for name in names or [None]]), sharey=True
-    )
+    if not names:
+        raise ProbregError("The model has no predictors. Use `plot.residuals_in_order`.")
+    names = [require_input(design, name) for name in names]
+    figure, axes = panels(len(names), sharey=True)
     z = found.table["standardised"].to_numpy()
     for each, name in zip(axes, names, strict=True):
         x = found.rows.columns[name]
@@ -122,17 +123,15 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
 
 @styled
 def qq(fit: Fit) -> Figure:
-    """Sorted residuals against what the family expects, in a 95% band for all the points at once."""
+    """Sorted residuals against what the family expects, in a simultaneous 95% band."""
     found = residuals_of(require_fit(fit))
     scores = np.sort(found.scores[~np.isnan(found.scores)])
     count, ranks = len(scores), np.arange(1, len(scores) + 1)
     figure, axes = panel(
         f"expected under {fit.family.label} noise", "residual, as a normal score", found.sample_note
     )
-    expected, at = (
-        normal_order(count),
-        np.unique(np.geomspace(1, max(count / 2, 1), 60).astype(int)) - 1,
-    )
+    expected = normal_order(count)
+    at = np.unique(np.geomspace(1, max(count / 2, 1), 60).astype(int)) - 1
     at = np.union1d(at, count - 1 - at) if count else at[:0]
     # The equal local level that gives the whole band 95% (Weine, McPeek and Abney, 2023).
     log_n = np.log(max(count, 10))

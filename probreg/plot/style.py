@@ -13,14 +13,12 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREEN, PINK, SKY, AMBER = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#E69F00",
-)
+BLUE = "#0072B2"
+ORANGE = "#D55E00"
+GREEN = "#009E73"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+AMBER = "#E69F00"
 GREY, INK = "#8A8F98", "#22262B"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, AMBER, SKY, INK, GREY)
 SIZE = 4.2, 3.1  # inches: legible across a phone
@@ -106,7 +104,8 @@ def panels(count: int, **shared: Any) -> tuple[Figure, list[Axes]]:
 def points(axes: Axes, x: Any, y: Any, colour: str = BLUE, among: int = 0) -> None:
     """Rasterised, so that a page stays small and holds no row's values."""
     count = max(len(x), among, 1)
-    size, alpha = np.clip(40 / count**0.5 + 1.5, 1.5, 4.5), np.clip(12 / count**0.5, 0.12, 0.8)
+    size = np.clip(40 / count**0.5 + 1.5, 1.5, 4.5)
+    alpha = np.clip(12 / count**0.5, 0.12, 0.8)
     axes.plot(x, y, "o", color=colour, ms=size, mew=0, alpha=alpha, rasterized=True)
 
 

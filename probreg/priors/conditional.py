@@ -48,8 +48,11 @@ class Conditional:
     @classmethod
     def of(cls, data: Reduction, loc: np.ndarray, scale: np.ndarray) -> "Conditional":
         """`scale` is infinite where the prior is flat, and NaN where the coefficient is held."""
-        flat, normal = np.flatnonzero(np.isinf(scale)), np.flatnonzero(np.isfinite(scale))
-        order, held, f = np.concatenate([flat, normal]), np.flatnonzero(np.isnan(scale)), len(flat)
+        flat = np.flatnonzero(np.isinf(scale))
+        normal = np.flatnonzero(np.isfinite(scale))
+        order = np.concatenate([flat, normal])
+        held = np.flatnonzero(np.isnan(scale))
+        f = len(flat)
         R = data.select(np.concatenate([order, held])).R
         X = R[:, f : len(order)]
         targets = np.column_stack([R[:, -1] - X @ loc[normal], R[:, len(order) : -1]])

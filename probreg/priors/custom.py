@@ -25,7 +25,9 @@ class _Function:
     """
 
     def __init__(self, prior: "Custom", function: Callable, names: list[str]) -> None:
-        self.function, self.names, self._key = function, names, (prior, tuple(names))
+        self.function = function
+        self.names = names
+        self._key = (prior, tuple(names))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Function) and self._key == other._key

@@ -28,7 +28,8 @@ def is_improper(distribution: Any) -> bool:
 
 def bounds(distribution: Any) -> tuple[float, float]:
     support = getattr(distribution.support, "base_constraint", distribution.support)
-    low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    low = getattr(support, "lower_bound", -np.inf)
+    high = getattr(support, "upper_bound", np.inf)
     return float(np.min(low)), float(np.max(high))
 
 

@@ -152,7 +152,8 @@ class ByName(Prior):
         for name, prior in self.by_name.items():
             if name != OTHER_SLOPES and name not in known:
                 raise ProbregError(
-                    f"The prior names {name!r}, which isn't a coefficient. {suggestion(name, names)}"
+                    f"The prior names {name!r}, which isn't a coefficient."
+                    f" {suggestion(name, names)}"
                 )
             distributions.require_continuous(prior, f"The prior for {name!r}")
             count = others if name == OTHER_SLOPES else 1

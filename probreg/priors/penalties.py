@@ -159,7 +159,10 @@ class Penalty(Prior):
         return [
             f"  its mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
             f"  as a prior, each slope ~ {self.meaning()}",
-            f"  in scikit-learn, {type(self).__name__}(alpha={self.sklearn_alpha(data.weight):.6g})",
+            (
+                "  in scikit-learn,"
+                f" {type(self).__name__}(alpha={self.sklearn_alpha(data.weight):.6g})"
+            ),
         ]
 
 

@@ -79,10 +79,14 @@ class Content:
     def verdict(self) -> dict[str, Any]:
         findings = self.diagnoses[self.lead].findings
         made = [check for check, each in findings.items() if each.status != "skipped"]
-        warned, skipped = list(self.diagnoses[self.lead].warnings), len(findings) - len(made)
+        warned = list(self.diagnoses[self.lead].warnings)
+        skipped = len(findings) - len(made)
         unmade = f" {skipped} more couldn't be made." if skipped else ""
         if warned:
-            text = f"{self.lead} fails {len(warned)} of {len(made)} checks: {listing(map(_spaced, warned), 9)}.{unmade}"
+            text = (
+                f"{self.lead} fails {len(warned)} of {len(made)} checks:"
+                f" {listing(map(_spaced, warned), 9)}.{unmade}"
+            )
             return {"status": "warning", "headline": "Read with care.", "text": text}
         if "linearity" not in made and "normality" not in made:
             text = (
@@ -128,13 +132,16 @@ class Content:
         lead = self.diagnoses[self.lead]
         statuses = {name: each.to_frame()["status"] for name, each in self.diagnoses.items()}
         matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=_spaced)
-        others, told = [], {(_model_of(self.fit), check) for check in lead.warnings}
+        told: set[tuple] = {(_model_of(self.fit), check) for check in lead.warnings}
+        others = []
         for name, diagnosis in self.diagnoses.items():
             for check, finding in diagnosis.warnings.items():
                 key = (
-                    name
-                    if check in ("convergence", "prior_conflict")
-                    else _model_of(diagnosis.fit),
+                    (
+                        name
+                        if check in ("convergence", "prior_conflict")
+                        else _model_of(diagnosis.fit)
+                    ),
                     check,
                 )
                 if name != self.lead and key not in told:
@@ -204,11 +211,8 @@ class Content:
         ranking, notes = self.comparison.predictive_text() if len(self.fits) > 1 else (None, [])
         if ranking is not None:
             ranking.columns = ["elpd", "se", "gap to best", "its se", "weight"]
-        bridges = {
-            fit.prior.at(fit.lam): fit.bridge()
-            for fit in self.fits.values()
-            if isinstance(fit, BayesianFit) and fit.bridge()
-        }  # type: ignore[attr-defined]
+        bayesian = [fit for fit in self.fits.values() if isinstance(fit, BayesianFit)]
+        bridges = dict.fromkeys(tuple(fit.bridge()) for fit in bayesian if fit.bridge())
         gaps = (
             self.comparison.gaps["gap"].unstack(0, sort=False)
             if len(self.comparison.gaps)
@@ -224,7 +228,7 @@ class Content:
         return {
             "lines": [*self.comparison.explanations(), *self.comparison.model_differences()],
             "gaps": gaps,
-            "bridges": list(bridges.values()),
+            "bridges": list(bridges),
             "ranking": ranking,
             "notes": notes,
             "figures": [*conflicts[:1], *figures.path(self.fits)],

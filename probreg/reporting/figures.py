@@ -41,7 +41,8 @@ def relationships(fit: Fit) -> Iterator[Shown]:
     inputs = numeric_inputs(fit) if fit.design.source is not None else []
     if not inputs:
         return
-    var, terms = inputs[0], [term for term in fit.design.encoder.terms if inputs[0] in term.inputs]
+    var = inputs[0]
+    terms = [term for term in fit.design.encoder.terms if inputs[0] in term.inputs]
     bands = (
         " The dark band is the 95% interval of the mean, and the light band that of a new row."
         if fit.plausible is not None
@@ -57,7 +58,10 @@ def relationships(fit: Fit) -> Iterator[Shown]:
     partners = [name for term in terms for name in term.inputs if name != var]
     if partners or sum(term.width for term in terms) > 1:
         along = partners[0] if partners else var
-        caption = "With its 95% interval. Where that excludes zero, the direction is clear; were it level, one slope would do."
+        caption = (
+            "With its 95% interval. Healthy: it changes by more than the interval's width;"
+            " otherwise one slope would do."
+        )
         yield from _show(
             f"The slope of {var} as {along} changes", caption, plot.slope, fit, var, along
         )
@@ -67,10 +71,16 @@ def relationships(fit: Fit) -> Iterator[Shown]:
         and terms[0].label == var
         and fit.design.formula.intercept
     ):
-        caption = "The SD line matches a step of one standard deviation in each. The regression line should be the flatter: extreme inputs go with less extreme outcomes."
+        caption = (
+            "The SD line matches a step of one standard deviation in each. Healthy: the regression"
+            " line is the flatter, since extreme inputs go with less extreme outcomes."
+        )
         yield from _show("Regression to the mean", caption, plot.sd_line, fit, var)
     if fit.nobs >= 100:
-        caption = "The outcome's mean in equal-sized bins, ± two standard errors. Healthy: the fitted line passes through nearly all the bars."
+        caption = (
+            "The outcome's mean in equal-sized bins, ± two standard errors. Healthy: the fitted"
+            " line passes through nearly all the bars."
+        )
         yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
 
 
@@ -89,7 +99,10 @@ def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
         plot.residuals,
         fit,
     )
-    caption = f"Healthy: if the noise is {fit.family.label}, all the points stay in the grey band 95 times in 100."
+    caption = (
+        f"Healthy: if the noise is {fit.family.label}, all the points stay in the grey band 95"
+        " times in 100."
+    )
     yield from _show(f"QQ plot of {name}", caption, plot.qq, fit)
 
 
@@ -123,7 +136,10 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
             fit,
         )
     if isinstance(fit, Posterior):
-        caption = "The outcome's distribution among data sets simulated from the fit. Healthy: the dark line looks like one more light one."
+        caption = (
+            "The outcome's distribution among data sets simulated from the fit. Healthy: the dark"
+            " line looks like one more light one."
+        )
         yield from _show("Posterior predictive check", caption, plot.posterior_predictive, fit)
         if "calibration" in warned:
             yield from _show(
@@ -163,5 +179,8 @@ def path(fits: dict[str, Fit]) -> Iterator[Shown]:
             model = Model.from_design(
                 fit.design, prior=fit.prior, sigma_prior=fit.sigma_prior, family=fit.family
             )
-            caption = "Slopes shrink as the penalty grows. Healthy: the learned penalty lies where the held-out error is near its least."
+            caption = (
+                "Slopes shrink as the penalty grows. Healthy: the learned penalty lies where the"
+                " held-out error is near its least."
+            )
             yield from _show(f"The {kind.lower()} path", caption, plot.path, model)

@@ -43,7 +43,10 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = "width: 100%; height: 80vh; border: 1px solid #ccc"
-        return f'<iframe title="probreg report" sandbox style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+        return (
+            f'<iframe title="probreg report" sandbox style="{style}"'
+            f' srcdoc="{html.escape(self.html)}"></iframe>'
+        )
 
 
 def report(

@@ -67,7 +67,8 @@ def load_fit(path: Any) -> Fit:
             return from_record(json.loads(attributes["probreg_fit"]), groups[_OURS], groups)
     except Exception as error:  # HDF5 reports damage under many kinds of exception
         raise ProbregError(
-            f"{path} is damaged, or isn't a fit saved by probreg. Restore it, or save the fit again."
+            f"{path} is damaged, or isn't a fit saved by probreg. Restore it, or save the fit"
+            " again."
         ) from error
     raise ProbregError(
         f"{path} was saved by a newer probreg ({attributes.get('probreg_version')}, format "
@@ -87,5 +88,5 @@ def _checksum(text: str, groups: dict[str, Arrays]) -> str:
     for group in sorted(groups):
         for name, array in sorted(groups[group].items()):
             digest.update(f"{group}/{name}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")))
+            digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return digest.hexdigest()

@@ -49,12 +49,12 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
 
 def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays]) -> Fit:
     family, options = record["family"]
-    fields = record["numbers"] | {
+    fields: dict[str, Any] = record["numbers"] | {
         "design": _design(record["design"], arrays),
         "family": FAMILIES[family](**options),
         "assumptions": tuple(record["assumptions"]),
-        **{name: arrays[name] for name in ("kept", "beta", "root") if name in arrays},
     }
+    fields |= {name: arrays[name] for name in ("kept", "beta", "root") if name in arrays}
     if "priors" in record:
         fields["prior"], fields["sigma_prior"] = priors.from_record(record["priors"])
     if run := record.get("run"):

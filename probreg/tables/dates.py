@@ -42,7 +42,8 @@ def as_dates(name: str, cells: pd.Series, options: Options) -> pd.Series | None:
 def _read_in_either_order(name: str, cells: pd.Series, options: Options) -> pd.Series:
     if options.dayfirst is not None or not cells.str.match(_YEAR_LAST).any():
         return _read(cells, dayfirst=bool(options.dayfirst))
-    day_first, month_first = _read(cells, dayfirst=True), _read(cells, dayfirst=False)
+    day_first = _read(cells, dayfirst=True)
+    month_first = _read(cells, dayfirst=False)
     if day_first.count() != month_first.count() or day_first.hasnans:
         return max(day_first, month_first, key=pd.Series.count)
     differing = cells[day_first != month_first]

@@ -49,7 +49,9 @@ def _parse(cell: object) -> _Number | None:
     if not match:
         return None
     minuses = [match["open"], match["sign"] == "-", match["inner_sign"], match["last_sign"]]
-    sign, digits, unit = "-" * sum(map(bool, minuses)), match["digits"], match["unit"] or ""
+    sign = "-" * sum(map(bool, minuses))
+    digits = match["digits"]
+    unit = match["unit"] or ""
     readings = {
         mark: float(sign + re.sub(rf"[^-+eE\d{mark}]", "", digits).replace(",", "."))
         for mark, grammar in _GRAMMARS.items()

@@ -43,7 +43,7 @@ def given_penalty(prior, n, p, repeats):
 
 
 def questions(method, repeats):
-    """A slope, a contrast, an inverse prediction and a new outcome, on a curved model of 60 rows."""
+    """A slope, a contrast, an inverse prediction and a new outcome, on a curve of 60 rows."""
     hits = []
     for seed in range(repeats):
         rng = np.random.default_rng(seed)
