@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 
 import pandas as pd
@@ -55,6 +56,14 @@ def rounded_summary(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(shown, index=summary.index)
 
 
+def _wrapped(line: str) -> str:
+    return (
+        line
+        if "\n" in line
+        else textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False)
+    )
+
+
 class Readable:
     """Shows `parts()`, which are lines and tables of text, in terminals and notebooks."""
 
@@ -65,7 +74,8 @@ class Readable:
 
     def __repr__(self) -> str:
         parts = (
-            part if isinstance(part, str) else f"\n{self._text(part)}\n" for part in self.parts()
+            _wrapped(part) if isinstance(part, str) else f"\n{self._text(part)}\n"
+            for part in self.parts()
         )
         return re.sub("\n{3,}", "\n\n", "\n".join(parts)).strip()
 

@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -24,7 +25,10 @@ def blocks(page, language):
 )
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("measurements.csv").write_text("dose;response\n1;2,5\n2;3,5\n3;5,5\n")
+    table = pd.DataFrame({"dose": [1, 2, 3], "response": [2.5, 3.5, 5.5]})
+    table.to_csv("trial.csv", index=False)
+    table.to_csv("export.csv", index=False, sep=";", decimal=",")
+    table.to_excel("book.xlsx", index=False)
     exec("\n".join(blocks(page, "python")), {})
     printed = capsys.readouterr().out.split()
     for shown in blocks(page, "text"):

@@ -113,7 +113,7 @@ def _refuse_disguised_numbers(counts: Counter[str]) -> None:
     if not (repeated_codes and all(map(str.isdigit, counts))):
         raise ProbregError(
             f"it holds numbers as text, such as {next(iter(counts))!r}. "
-            f"Write as.numeric(...) for one slope, {as_factor}"
+            f"Remove any row of units or notes, write as.numeric(...) for one slope, {as_factor}"
         )
 
 

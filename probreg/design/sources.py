@@ -11,6 +11,7 @@ import pandas as pd
 
 from probreg.design.columns import Rows, Screened, screen
 from probreg.design.formula import Formula
+from probreg.progress import progress_bar
 
 SAMPLE_ROWS = 20_000
 _FAN_IN = 8
@@ -88,11 +89,17 @@ def merge_present(merge: Merge, *summaries: Any) -> Any:
 
 def _merge_as_tree(tasks: list[Any], merge: Merge) -> Any:
     from dask import delayed
+    from dask.callbacks import Callback
 
+    partitions = {task.key for task in tasks}
     merge_task = delayed(partial(merge_present, merge))
     while len(tasks) > 1:
         tasks = [merge_task(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
-    return tasks[0].compute()
+    with (
+        progress_bar("Reading", len(partitions), "partition") as bar,
+        Callback(posttask=lambda key, *_: bar.update(key in partitions)),
+    ):
+        return tasks[0].compute()
 
 
 Sample = tuple[pd.DataFrame, np.ndarray]

@@ -40,11 +40,13 @@ def statistics(
 
     if values.shape[1] == 1:  # R-hat needs two chains
         half = values.shape[2] // 2
-        values = values[:, 0, : 2 * half].reshape(-1, 2, half)
+        values = values[:, 0, : 2 * half].reshape(len(values), 2, half)
     found = {name: np.full(len(values), np.nan) for name in names}
+    if values.shape[2] < LEAST_DRAWS // 2:
+        return found
     spread = values.std(axis=(1, 2))
     varies = spread > 0
-    if values.shape[2] < LEAST_DRAWS // 2 or not varies.any():
+    if not varies.any():
         return found
     # ArviZ takes a parameter with a range below 1e-15 for a constant.
     unit = values[varies] / spread[varies, None, None]
@@ -69,13 +71,15 @@ class Worst(NamedTuple):
     ess_at: int
 
     def problems(self, names: Sequence[str], advice: str) -> tuple[str, ...]:
+        if np.isnan(self.ess):
+            return ("The chains are too short to be judged. Ask for more `draws`.",)
         found = []
-        if not self.r_hat <= MOST_R_HAT:
+        if self.r_hat > MOST_R_HAT:
             found.append(
                 f"The chains disagree on {names[self.r_hat_at]} "
                 f"(R-hat {self.r_hat:.3f}, above {MOST_R_HAT}). {advice}"
             )
-        if not self.ess >= LEAST_ESS:
+        if self.ess < LEAST_ESS:
             found.append(
                 f"The draws of {names[self.ess_at]} are worth only {self.ess:.0f} independent "
                 f"ones (bulk ESS, below {LEAST_ESS}). {advice}"

@@ -12,12 +12,13 @@ import pandas as pd
 from probreg import arguments, limits
 from probreg.design.columns import screen
 from probreg.design.design import Block, Design
-from probreg.design.outcome import Logarithm, as_logarithm
+from probreg.design.outcome import Logarithm
 from probreg.design.sources import Partitioned, is_dask
-from probreg.errors import ProbregError, warn
+from probreg.errors import ProbregError
 from probreg.families import Family
+from probreg.fits import original_scale
 from probreg.fits.new_rows import Inputs, NewRows
-from probreg.fits.uncertainty import Draws, bounds
+from probreg.fits.uncertainty import Draws
 from probreg.formatting import Readable
 
 INTERVAL = ["estimate", "lower", "upper"]
@@ -149,7 +150,7 @@ class Fit(Readable, ABC):
         """
         with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
         level = arguments.probability("level", level)
-        log = self.logarithm(scale)
+        log = original_scale.logarithm_to_undo(self.design, scale)
         columns = [*INTERVAL, "median"] if scale == "original" else INTERVAL
         if new is None and isinstance(self.design.source, Partitioned):
             new = self.design.source.frame
@@ -160,66 +161,41 @@ class Fit(Readable, ABC):
             return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
 
         def predict_block(block: Inputs) -> np.ndarray:
-            mean = block.X @ self.beta + block.offset
-            if log and not with_noise:
-                return np.vstack([self._mean_of_original(log, block, level), log.undo(mean)])
-            interval = (
-                self.interval(block.X, level, block.noise if with_noise else None) + block.offset
-            )
             if log:
-                average = log.undo(mean + self.retransformation(log, self.sigma * block.noise))
-                return np.vstack([average, log.undo(interval), log.undo(mean)])
-            return np.vstack([mean, interval, mean])[: len(columns)]
+                return self._predict_original(log, block, level, with_noise)
+            mean = block.X @ self.beta
+            interval = self.interval(block.X, level, block.noise if with_noise else None)
+            return np.vstack([mean, interval, mean])[: len(columns)] + block.offset
 
         rows = NewRows.of(self.design, self.kept, new, with_noise or log is not None)
         if log:
-            self.warn_if_mean_is_infinite(log)
-        return pd.DataFrame(
-            rows.map(predict_block, len(columns)).T, rows.index, columns, copy=False
-        )
+            typical = self.sigma * (self.nobs / self.design.reduction.weight) ** 0.5
+            original_scale.warn_if_mean_is_infinite(log, self.family, typical)
+        values = rows.map(predict_block, len(columns))
+        return pd.DataFrame(values.T, rows.index, columns, copy=False)
 
-    def logarithm(self, scale: str) -> Logarithm | None:
-        """The logarithm to undo to reach this scale, if there is one."""
-        outcome = self.design.formula.outcome
-        if arguments.one_of("scale", scale, ("model", "original")) == "model":
-            return None
-        log = as_logarithm(outcome.expression)
-        if log is None and outcome.label not in outcome.columns:
-            raise ProbregError(
-                f'scale="original" undoes only logarithms, and the outcome is {outcome.label!r}. '
-                'Use scale="model", and transform the bounds yourself.'
-            )
-        return log
-
-    def retransformation(self, log: Logarithm, scale: Any) -> Any:
-        """What noise of this scale adds on the log scale to the mean. NaN if that is infinite."""
-        added = self.family.log_mean_exp(log.rate * np.asarray(scale)) / log.rate
-        return np.where(np.isfinite(added), added, np.nan)
-
-    def warn_if_mean_is_infinite(self, log: Logarithm) -> None:
-        typical = self.sigma * (self.nobs / self.design.reduction.weight) ** 0.5
-        if np.isnan(self.retransformation(log, typical)):
-            warn(
-                f"With this {self.family.name} noise on the log scale, the outcome's mean is "
-                "infinite, so it is given as NaN. Use the median, or the Gaussian family."
-            )
-
-    def _mean_of_original(self, log: Logarithm, block: Inputs, level: float) -> np.ndarray:
-        """The mean at the point estimates: averaged over uncertainty in sigma, it is infinite."""
-        found = np.full((3, len(block.X)), np.nan)
-        found[0] = block.X @ self.beta + self.retransformation(log, self.sigma * block.noise)
-        if draws := self.plausible:
-            for at in draws.blocks(len(block.X)):
-                noise = block.noise[at, None] if np.ptp(block.noise[at]) else block.noise[at][0]
-                added = self.family.log_mean_exp(log.rate * noise * draws.sigma) / log.rate
-                found[1:, at] = bounds(draws.means(block.X[at]) + added.clip(max=1e300), level)
-        return log.undo(np.where(np.isnan(found[0]), np.nan, found + block.offset))
+    def _predict_original(
+        self, log: Logarithm, block: Inputs, level: float, with_noise: bool
+    ) -> np.ndarray:
+        """The mean is at the point estimates: averaged over sigma's uncertainty, it is infinite."""
+        median = block.X @ self.beta
+        added = original_scale.mean_over_median(log, self.family, self.sigma * block.noise)
+        mean = np.where(np.isinf(added), np.nan, median + added)
+        if with_noise:
+            interval = self.interval(block.X, level, block.noise)
+        else:
+            interval = original_scale.interval_of_mean(log, self.plausible, block, level)
+            interval[:, np.isnan(mean)] = np.nan
+        return log.undo(np.vstack([mean, interval, median]) + block.offset)
 
     def predictive_draws(
         self, new: Any = None, scale: str = "model", seed: int | None = None
     ) -> pd.DataFrame:
         """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
-        draws, log = self.require_draws("predictive draws"), self.logarithm(scale)
+        draws, log = (
+            self.require_draws("predictive draws"),
+            original_scale.logarithm_to_undo(self.design, scale),
+        )
         rows = NewRows.of(self.design, self.kept, new, with_noise=True)
         count = len(draws.sigma)
         limits.require(
@@ -242,7 +218,7 @@ class Fit(Readable, ABC):
         """For each row, the probability that a new outcome exceeds `threshold`."""
         self.require_draws("probabilities")
         threshold = arguments.finite("threshold", threshold)
-        if log := self.logarithm(scale):
+        if log := original_scale.logarithm_to_undo(self.design, scale):
             above_floor = threshold + log.shift
             threshold = np.log(above_floor) / log.rate if above_floor > 0 else -np.inf
         rows = NewRows.of(self.design, self.kept, new, with_noise=True)
@@ -253,9 +229,8 @@ class Fit(Readable, ABC):
         draws, found = self.require_draws("probabilities"), np.empty(len(block.X))
         for at in draws.blocks(len(found)):
             gap = draws.means(block.X[at]) + (block.offset[at, None] - threshold)
-            found[at] = self.family.cdf(gap / (block.noise[at, None] * draws.sigma), draws.df).mean(
-                axis=1
-            )
+            z = gap / (block.noise[at, None] * draws.sigma)
+            found[at] = self.family.cdf(z, draws.df).mean(axis=1)
         return found
 
     def require_draws(self, what: str) -> Draws:

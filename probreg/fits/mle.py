@@ -31,13 +31,10 @@ class FTest(NamedTuple):
 
     @classmethod
     def of(cls, extra_sse: float, df: int, sse: float, residual_df: int) -> "FTest":
-        statistic = (
-            np.nan
-            if not df
-            else np.inf
-            if not sse
-            else max(extra_sse, 0) / df / (sse / residual_df)
-        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = (
+                float(np.float64(max(extra_sse, 0)) / df / (sse / residual_df)) if df else np.nan
+            )
         return cls(statistic, df, residual_df, float(special.fdtrc(df, residual_df, statistic)))
 
     def __str__(self) -> str:

@@ -11,6 +11,7 @@ from probreg.errors import ProbregError, warn
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.new_rows import extrapolation
+from probreg.fits.original_scale import logarithm_to_undo
 from probreg.formatting import plain
 from probreg.interpretation import scenarios
 from probreg.interpretation.scenarios import Averager, Setting, estimate
@@ -39,7 +40,7 @@ def solve(
         "original" gives the target of a log outcome in the outcome's own units, as its median.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
-    given, log = scenarios.combinations(at), fit.logarithm(scale)
+    given, log = scenarios.combinations(at), logarithm_to_undo(design, scale)
     if not scenarios.is_continuous(design, scenarios.require_input(design, var)) or var in given[0]:
         raise ProbregError(
             f"{var!r} must be a numeric input that `at` doesn't set. For a factor, use `contrast`."

@@ -13,7 +13,7 @@ from probreg.errors import ProbregError, listing, warn
 from probreg.families import Family, Gaussian
 from probreg.model.robust import RobustRows
 from probreg.priors.base import JointPrior, Prior, Scales
-from probreg.priors.penalties import PenalisedSlopes, Penalty
+from probreg.priors.penalties import Lasso, PenalisedSlopes, Penalty
 from probreg.priors.sigma import Given
 from probreg.program import Program
 
@@ -141,6 +141,12 @@ class Problem:
         """What the user should know before reading a fit under this prior."""
         design = self.design
         if self.prior.shrinks:
+            given_lasso = isinstance(self.prior, Lasso) and self.given_lam
+            if given_lasso and np.count_nonzero(self.at_given_lam.slopes) >= self.data.df:
+                warn(
+                    f"{self.prior!r} keeps as many slopes as there are rows, so sigma reflects lam "
+                    "and not the noise. Raise lam, or learn it with Lasso()."
+                )
             constant = np.flatnonzero(design.reduction.constant[:-1])
             if len(constant):
                 warn(

@@ -193,6 +193,8 @@ def sd_line(fit: Fit, var: str | None = None) -> Figure:
     x, y, w = found.rows.columns[var], found.block.y, found.block.weights
     figure, axes = panel(var, fit.design.formula.outcome.label, found.sample_note)
     (var_x, cross), (_, var_y) = np.cov(x, y, aweights=w)
+    if not var_x * var_y:
+        raise ProbregError("The SD line needs a predictor and an outcome that both vary.")
     centre = (w @ x / w.sum(), w @ y / w.sum())
     correlation = cross / np.sqrt(var_x * var_y)
     points(axes, x, y, GREY)
