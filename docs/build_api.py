@@ -36,7 +36,7 @@ SECTIONS: dict[str, dict[Any, str]] = {
         Loo: "withheld",
         pr.bayes_r2: "",
         pr.compare: "",
-        Comparison: "coefficients gaps predictive",
+        Comparison: "coefficients gaps predictive coefficient_text",
         pr.f_test: "",
         pr.report: "",
     },

@@ -27,7 +27,7 @@ def test_slopes_and_contrasts_agree_with_marginaleffects(formula, cars):
     fit, theirs = pr.Model(formula, cars).mle(), smf.ols(formula, cars).fit()
     # Their default step in hp is so small that rounding moves the standard error by 1.5%.
     pairs = [
-        (pr.slope(fit, "hp"), marginaleffects.avg_slopes(theirs, variables="hp", eps=1)),
+        (pr.slope(fit, "hp"), marginaleffects.avg_slopes(theirs, variables="hp", eps=1.0)),
         (pr.slope(fit, "wt"), marginaleffects.avg_slopes(theirs, variables="wt")),
         (pr.slope(fit, "cyl"), marginaleffects.avg_comparisons(theirs, variables="cyl")),
         (

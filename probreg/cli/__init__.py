@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait until the arguments are read, so `--help` is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -13,6 +14,8 @@ from probreg.errors import ProbregError, ProbregWarning
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     _keep_compilations()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every console has ² or √
     try:
         from probreg.cli import commands
 
@@ -31,8 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("Interrupted.", 130)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        return _fail(str(error))
+    except Exception as error:  # such as a full disk, or a fault in the user's own prior function
+        return _fail(f"{type(error).__name__}: {error}")
     return 0
 
 

@@ -16,6 +16,8 @@ from probreg.fits.bayesian import BayesianFit
 from probreg.formatting import MISSING, Readable, number
 from probreg.priors.penalties import Lasso
 
+SMALL_GAP = 4.0  # in elpd, whatever its standard error
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Readable):
@@ -51,8 +53,9 @@ class Comparison(Readable):
     def contenders(self) -> list[str]:
         """The fits that don't predict clearly worse than the best."""
         table = self.predictive
-        # Below about 4, a difference in elpd is small whatever its standard error.
-        return list(table.index[table["elpd_diff"] >= -(2 * table["diff_se"]).clip(lower=4)])
+        return list(
+            table.index[table["elpd_diff"] >= -(2 * table["diff_se"]).clip(lower=SMALL_GAP)]
+        )
 
     def _verdict(self) -> list[str]:
         ranked, best = self.predictive.dropna().index, self.contenders
@@ -134,7 +137,7 @@ class Comparison(Readable):
             )
             changes = []
             if (outcome := fit.design.formula.outcome.label) != first.design.formula.outcome.label:
-                changes.append(f"models {outcome}")
+                changes.append(f"has the outcome {outcome}")
             if added := [term for term in ours if term not in theirs]:
                 changes.append(f"adds {listing(added, 4)}")
             if removed := [term for term in theirs if term not in ours]:

@@ -65,14 +65,15 @@ def check(residuals: Residuals) -> Finding:
         if isinstance(residuals.fit.family, Gaussian)
         else "transform the predictor that sets it apart"
     )
-    return Finding.warning(
-        largest,
-        threshold,
-        f"The fit leans on {_rows(rows)}: Cook's distance up to {largest:.3g} (limit "
-        f"{threshold:.3g}), and residuals up to {rows['standardised'].abs().max():.1f} times the "
-        "noise.",
-        f"Check for recording errors; if there are none, {remedy}.",
-    )
+    residual = f"{rows['standardised'].abs().max():.1f} times the noise"
+    if largest > threshold:
+        evidence = f"The fit leans on {_rows(rows)}: Cook's distance reaches {largest:.3g}"
+        evidence += f" (limit {threshold:.3g}), and the residual {residual}."
+    else:
+        evidence = f"The residual of {_rows(rows)} reaches {residual}, which is beyond chance"
+        evidence += " and widens every interval."
+    repair = f"Check for recording errors; if there are none, {remedy}."
+    return Finding.warning(largest, threshold, evidence, repair)
 
 
 def _rows(table: pd.DataFrame) -> str:

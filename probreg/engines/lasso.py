@@ -1,5 +1,6 @@
 """The exact minimiser of ‖y − X b‖² + lam Σ|b|, by an active-set method."""
 
+import threading
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from probreg.design.reduction import EPSILON, triangle
 from probreg.errors import ProbregError
 
 _MANY_COLUMNS = 100
+_filters = threading.Lock()  # overlapping threads would restore each other's warning filters
 
 
 def largest_useful_lam(X: np.ndarray, y: np.ndarray) -> float:
@@ -69,6 +71,6 @@ def approximate_path(X: np.ndarray, y: np.ndarray, lams: np.ndarray) -> np.ndarr
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import lasso_path
 
-    with warnings.catch_warnings():
+    with _filters, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return lasso_path(X, y, alphas=lams / (2 * len(y)), tol=1e-6, max_iter=2000)[1].T

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from probreg import limits
-from probreg.design.columns import LABELLED, Rows, convert
+from probreg.design.columns import LABELLED, Rows, as_frame, convert
 from probreg.design.design import Design
 from probreg.design.encoding import CodedTerm
 from probreg.design.expressions import Variable
@@ -59,8 +59,8 @@ def levels_of(design: Design, name: str) -> list[Any]:
 
 
 def columns_of(values: Any, what: str) -> dict[str, list]:
-    if isinstance(values, pd.DataFrame):
-        values = values.to_dict("list")
+    if hasattr(values, "columns"):
+        values = as_frame(values).to_dict("list")
     if not isinstance(values, Mapping | pd.Series):
         raise ProbregError(
             f'`{what}` must give values by column, such as {{"x": 1}}; got {values!r}.'

@@ -176,7 +176,10 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
     )
     errors = found.table["residual"].to_numpy() - (observed - fitted)[which]
     se = np.sqrt(np.bincount(which, w * errors**2) / np.maximum(counts - 1, 1) / total)
-    middle = on_axis(axes, fit.design, var)(middle)
+    shown_as = on_axis(axes, fit.design, var)
+    if axes.get_xscale() == "log":  # error bars would stretch the axis down to 1
+        axes.set_xlim(middle[0] / 1.2, middle[-1] * 1.2)
+    middle = shown_as(middle)
     handles = [
         axes.errorbar(middle, observed, 2 * se, fmt="o", color=BLUE, ms=4),
         *axes.plot(middle, fitted, color=ORANGE),

@@ -41,7 +41,11 @@ def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Any = np.asarray)
                 0
             ]
         )
-    axes.plot(shown_as(grid), smooth, color=ORANGE)
+    # Across a gap in the data there is nothing to smooth.
+    near = np.abs(x - grid[:, None]).min(axis=1) < np.ptp(x) / 10
+    axes.plot(
+        shown_as(grid), np.where(near, np.clip(smooth, y.min(), y.max()), np.nan), color=ORANGE
+    )
 
 
 def _scatter(
@@ -54,6 +58,7 @@ def _scatter(
     height = transform or np.asarray
     points(axes, shown[x], height(shown[y]))
     flagged = diagnose(found.fit).flagged[:_MOST_NAMED] if not found.obstacle else shown[:0]
+    axes.locator_params(axis="x", nbins=5)
     middle = np.mean(axes.get_xlim())
     for name, left, up in zip(flagged.index, flagged[x], height(flagged[y]), strict=True):
         side = -1 if left > middle else 1
@@ -133,9 +138,8 @@ def qq(fit: Fit) -> Figure:
     expected = normal_order(count)
     at = np.unique(np.geomspace(1, max(count / 2, 1), 60).astype(int)) - 1
     at = np.union1d(at, count - 1 - at) if count else at[:0]
-    # The equal local level that gives the whole band 95% (Weine, McPeek and Abney, 2023).
-    log_n = np.log(max(count, 10))
-    local = min(0.0513 / (2 * np.log(log_n) * log_n), 0.0074 * (10 / max(count, 10)) ** 0.3)
+    # The level for each point that gives the whole band 95%, fitted by simulation.
+    local = 0.024 / np.log(max(count, 5)) ** 1.55
     band = [
         special.ndtri(special.betaincinv(ranks[at], count + 1 - ranks[at], p))
         for p in (local / 2, 1 - local / 2)
@@ -171,7 +175,6 @@ def leverage(fit: Fit) -> Figure:
     )
     reference(axes)
     axes.set(xlim=(0, axes.get_xlim()[1]), ylim=axes.get_ylim())
-    axes.locator_params(axis="x", nbins=5)
     if fit.family.name == "gaussian" and not found.obstacle:
         h = np.linspace(0, min(axes.get_xlim()[1], 1), 100)[1:]
         edge = np.sqrt(influence.cooks_threshold(found) * found.parameters * (1 - h) / h)

@@ -18,7 +18,7 @@ def draw(
     layout = {"figsize": size, "FigureClass": Picture} | options.pop("figure_kwargs", {})
     # ArviZ draws through pyplot, which would otherwise show the figure and keep it open.
     with pyplot.ioff(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they concern ArviZ's internals, not the user's input
+        warnings.filterwarnings("ignore", module="arviz")  # they concern its internals
         before = set(pyplot.get_fignums())
         try:
             plot = getattr(arviz_plots, f"plot_{name}")

@@ -11,6 +11,8 @@ import pandas as pd
 
 import probreg
 from probreg.comparison import Comparison
+from probreg.comparison.comparison import SMALL_GAP
+from probreg.comparison.gaps import CHANCE
 from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
 from probreg.diagnostics.influence import MOST_LISTED
 from probreg.diagnostics.leave_one_out import quiet_loo
@@ -24,6 +26,7 @@ from probreg.plot.coefficients import largest_slopes
 from probreg.reporting import figures
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
+_OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas", "formulaic")
 
 
@@ -54,20 +57,21 @@ class Content:
 
     @cached_property
     def lead(self) -> str:
-        """The fit that the report describes: the first posterior among those that predict well."""
+        """The fit that the report describes: the first sound posterior that predicts best."""
         try:
-            candidates = self.comparison.contenders if len(self.fits) > 1 else []
+            behind = -self.comparison.predictive["elpd_diff"].dropna()
         except ProbregError:
-            candidates = []
+            behind = pd.Series(dtype=float)
 
-        def preference(name: str) -> tuple[bool, ...]:
-            fit = self.fits[name]
-            doubted = {"convergence", "prior_conflict"} & self.diagnoses[name].warnings.keys()
+        def preference(name: str) -> tuple:
+            fit, gap = self.fits[name], behind.get(name, 1e300)
+            doubted = self.diagnoses[name].warnings.keys() & _OF_THE_FIT_ALONE
             return (
                 isinstance(fit, Mode),
                 bool(doubted),
-                name not in candidates,
+                gap > SMALL_GAP,
                 isinstance(fit, MLE),
+                gap // 2,
             )
 
         return min(self.fits, key=preference)
@@ -113,7 +117,11 @@ class Content:
             "strength": self._strength(),
             "table": table,
             "note": " ".join([note, *meanings]),
-            "figures": [*figures.relationships(fit), *figures.forest(self.fits)],
+            "figures": [
+                *figures.relationships(fit),
+                *figures.regression_to_the_mean(self.fits),
+                *figures.forest(self.fits, fit),
+            ],
         }
 
     def _strength(self) -> str:
@@ -132,20 +140,12 @@ class Content:
         lead = self.diagnoses[self.lead]
         statuses = {name: each.to_frame()["status"] for name, each in self.diagnoses.items()}
         matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=_spaced)
-        told: set[tuple] = {(_model_of(self.fit), check) for check in lead.warnings}
-        others = []
+        others, told = [], set(lead.warnings)
         for name, diagnosis in self.diagnoses.items():
             for check, finding in diagnosis.warnings.items():
-                key = (
-                    (
-                        name
-                        if check in ("convergence", "prior_conflict")
-                        else _model_of(diagnosis.fit)
-                    ),
-                    check,
-                )
-                if name != self.lead and key not in told:
-                    told.add(key)
+                # Other checks fail for the same reason in each fit, so they are told once.
+                if name != self.lead and (check in _OF_THE_FIT_ALONE or check not in told):
+                    told.add(check)
                     others.append((name, _spaced(check), finding))
         return {
             "matrix": matrix if len(self.fits) > 1 else None,
@@ -213,15 +213,11 @@ class Content:
             ranking.columns = ["elpd", "se", "gap to best", "its se", "weight"]
         bayesian = [fit for fit in self.fits.values() if isinstance(fit, BayesianFit)]
         bridges = dict.fromkeys(tuple(fit.bridge()) for fit in bayesian if fit.bridge())
-        gaps = (
-            self.comparison.gaps["gap"].unstack(0, sort=False)
-            if len(self.comparison.gaps)
-            else None
-        )
-        if gaps is not None:
-            gaps = gaps.loc[
-                gaps.index.isin(gaps.abs().max(axis=1).nlargest(MOST_PARAMETERS).index)
-            ].map(number, sd=0.1)
+        gaps = None
+        if (self.comparison.gaps["cause"] != CHANCE).any():
+            gaps = self.comparison.gaps["gap"].unstack(0, sort=False)
+            largest = gaps.abs().max(axis=1).nlargest(MOST_PARAMETERS).index
+            gaps = gaps[gaps.index.isin(largest)].map(number, sd=0.1)
         conflicts = [
             shown for name, each in self.diagnoses.items() for shown in figures.priors(name, each)
         ]
@@ -240,7 +236,7 @@ class Content:
             for check, each in self.diagnoses[self.lead].warnings.items()
         ]
         for name, diagnosis in self.diagnoses.items():
-            for check in ("convergence", "prior_conflict"):
+            for check in _OF_THE_FIT_ALONE:
                 if name != self.lead and check in diagnosis.warnings:
                     steps.append((f"{_spaced(check)} of {name}", diagnosis.warnings[check].repair))
         return steps

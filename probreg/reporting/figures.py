@@ -65,17 +65,6 @@ def relationships(fit: Fit) -> Iterator[Shown]:
         yield from _show(
             f"The slope of {var} as {along} changes", caption, plot.slope, fit, var, along
         )
-    elif (
-        terms
-        and len(fit.design.names) == 2
-        and terms[0].label == var
-        and fit.design.formula.intercept
-    ):
-        caption = (
-            "The SD line matches a step of one standard deviation in each. Healthy: the regression"
-            " line is the flatter, since extreme inputs go with less extreme outcomes."
-        )
-        yield from _show("Regression to the mean", caption, plot.sd_line, fit, var)
     if fit.nobs >= 100:
         caption = (
             "The outcome's mean in equal-sized bins, ± two standard errors. Healthy: the fitted"
@@ -84,7 +73,24 @@ def relationships(fit: Fit) -> Iterator[Shown]:
         yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
 
 
-def forest(fits: dict[str, Fit]) -> Iterator[Shown]:
+def regression_to_the_mean(fits: dict[str, Fit]) -> Iterator[Shown]:
+    """For the first fit that is a plain line in one column."""
+    for fit in fits.values():
+        formula = fit.design.formula
+        plain = fit.design.names == ["Intercept", *formula.inputs] and len(formula.inputs) == 1
+        if plain and fit.design.source is not None:
+            caption = (
+                "The SD line matches a step of one standard deviation in each. Healthy: the "
+                "regression line is the flatter, as extreme inputs go with less extreme outcomes."
+            )
+            return _show("Regression to the mean", caption, plot.sd_line, fit)
+    return iter(())
+
+
+def forest(fits: dict[str, Fit], lead: Fit) -> Iterator[Shown]:
+    """Of the fits whose slopes are in the lead's units."""
+    outcome = lead.design.formula.outcome.label
+    fits = {name: fit for name, fit in fits.items() if fit.design.formula.outcome.label == outcome}
     caption = (
         "Each slope times its column's standard deviation, with 50% and 95% intervals; a mode has "
         "none. Healthy: fits of one formula overlap, unless a prior is meant to shrink."

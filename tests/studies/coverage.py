@@ -69,8 +69,8 @@ def tables():
     fits = [
         ("laplace", "mle", 2000),
         ("student_t", "mle", 1000),
-        ("laplace", "sample", 300),
-        ("student_t", "sample", 300),
+        ("laplace", "sample", 150),
+        ("student_t", "sample", 150),
     ]
     yield (
         ["Fit", "Rows", *NOISES],
@@ -88,14 +88,14 @@ def tables():
     yield (
         ["Prior", *(f"{n}×{p}" for n, p in shapes)],
         (
-            [f"`{prior!r}`", *(_percent(given_penalty(prior, n, p, 100)) for n, p in shapes)]
+            [f"`{prior!r}`", *(_percent(given_penalty(prior, n, p, 40)) for n, p in shapes)]
             for prior in (kind(lam=lam) for kind in (pr.Ridge, pr.Lasso) for lam in (0.1, 3, 20))
         ),
     )
     yield (
         ["Fit", "`slope`", "`contrast`", "`solve`", "`predict`"],
         (
-            [f"`{method}`", *(f"{each:.1%}" for each in questions(method, 1000))]
+            [f"`{method}`", *(f"{each:.1%}" for each in questions(method, 600))]
             for method in ("mle", "sample")
         ),
     )
