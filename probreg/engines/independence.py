@@ -90,7 +90,7 @@ def _fit_proposal(gradients: Callable, mean: np.ndarray, root: np.ndarray, rng: 
     """Regress the gradients on draws from the proposal: the slope is the precision. Repeat."""
     size = len(mean)
     for _ in range(12):
-        half = np.linalg.qr(rng.standard_normal((max(2 * size, 32), size))).Q
+        half = np.linalg.qr(rng.standard_normal((max(4 * size // 3, 32), size))).Q
         z = np.vstack([half, -half]) * len(half) ** 0.5
         found = gradients(mean + z @ root.T) @ root
         if not np.isfinite(found).all():
