@@ -59,14 +59,14 @@ def test_the_fit_is_that_of_the_whole_table(formula, data):
 def test_the_data_is_read_as_few_times_as_the_formula_needs(formula, passes, data):
     reads = []
 
-    def read(number):
+    def read(number, formula):  # Dask reuses a frame whose function and arguments look the same
         reads.append(number)
         return data[number::4]
 
     with dask.config.set(scheduler="synchronous"):
-        pr.Model(formula, dd.from_map(read, range(4), meta=data[:0]), prior=pr.Lasso()).sample(
-            seed=0
-        )
+        pr.Model(
+            formula, dd.from_map(read, range(4), args=[formula], meta=data[:0]), prior=pr.Lasso()
+        ).sample(seed=0)
     assert len(reads) == 4 * passes
 
 

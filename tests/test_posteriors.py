@@ -50,6 +50,7 @@ def stock_nuts(program, draws=8000):
         ("independence", 1000, {"family": "laplace", "weights": np.linspace(1, 2, 1000)}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:\\d of 8,000 NUTS transitions diverged")  # R2-D2's funnel
 def test_each_engine_agrees_with_stock_nuts_on_the_program(engine, n, options):
     model = pr.Model("y ~ x0 + x1 + x2 + offset(x3)", simulated(n, 4, noise=heavy_tails), **options)
     fit = model.sample(draws=2000, seed=0, target_accept=0.99)

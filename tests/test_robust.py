@@ -101,7 +101,7 @@ def test_a_posterior_far_from_normal_hands_over_to_nuts():
     model = pr.Model("y ~ .", simulated(12, 6), prior=dist.Cauchy(0, 0.05))
     with pytest.warns(pr.ProbregWarning) as caught:
         assert model.sample(seed=0, method="independence").method == "nuts"
-    assert "NUTS took over" in str(caught[0].message)
+    assert "NUTS took over" in str(caught.pop(pr.ProbregWarning).message)
 
 
 def test_a_two_row_level_is_warned_of():
@@ -109,7 +109,7 @@ def test_a_two_row_level_is_warned_of():
     data.loc[0, "y"] += 30
     with pytest.warns(pr.ProbregWarning) as caught:
         pr.Model("y ~ .", data, family="student_t").mle()
-    assert "g = pair (2 rows)" in str(caught[0].message)
+    assert "g = pair (2 rows)" in str(caught.pop(pr.ProbregWarning).message)
 
 
 def test_clustered_outliers_with_leverage_do_not_capture_the_fit():

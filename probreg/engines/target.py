@@ -75,6 +75,19 @@ def join(form: Any, numbers: list) -> Program:
     return structure.unflatten([next(remaining) if leaf is None else leaf for leaf in fixed])
 
 
+def with_fresh_arrays(program: Program) -> Program:
+    """The same program on new views of its arrays.
+
+    JAX 0.12 remembers a constant's precision by the array's identity, so one array can't serve
+    both inside and outside `enable_x64`.
+    """
+    with TRACING:
+        leaves, structure = _flatten(program)
+    return structure.unflatten(
+        [each.view() if type(each) is np.ndarray else each for each in leaves]
+    )
+
+
 def compiled(function: Any, form: Hashable, *arguments: Any) -> Callable:
     """A jitted `function(form, ...)`, ready to be called from any thread without `form`."""
     with TRACING:

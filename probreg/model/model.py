@@ -117,7 +117,9 @@ class Model(Readable):
         Called with no arguments it conditions on the outcome; with ``observed=False`` it
         simulates one.
         """
-        return self._problem.program
+        from probreg.engines.target import with_fresh_arrays
+
+        return with_fresh_arrays(self._problem.program)
 
     def mle(self, method: str = "auto") -> MLE:
         """The maximum-likelihood fit, which ignores the prior.
