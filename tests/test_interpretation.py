@@ -68,6 +68,15 @@ def test_a_posterior_contrast_is_that_of_its_draws(kids):
     )
 
 
+def test_a_contrast_of_whole_rows_is_the_change_in_their_predictions(cars):
+    fit = pr.Model("mpg ~ hp * wt", cars).mle()
+    changed = cars[:3].assign(hp=120)
+    expected = fit.predict(changed)["estimate"] - fit.predict(cars[:3])["estimate"]
+    np.testing.assert_allclose(pr.contrast(fit, cars[:3], changed)["estimate"], expected)
+    with pytest.raises(pr.ProbregError, match="Did you mean 'wt'"):
+        pr.contrast(fit, cars[:3], changed[["hp"]].assign(wtt=3))
+
+
 def test_solve_gives_fiellers_interval(cars):
     fit = pr.Model("mpg ~ wt", cars).mle()
     (a, b), V, t = fit.coef - [20, 0], fit.cov.to_numpy(), stats.t.ppf(0.975, 30)

@@ -267,7 +267,7 @@ def test_the_program_simulates_from_our_draws(cars):
         "beta": fit.draws["beta"].to_numpy().reshape(-1, 2),
         "sigma": fit.draws["sigma"].to_numpy().ravel(),
     }
-    y = Predictive(model.program, draws, exclude_deterministic=False)(
+    y = Predictive(model.program, draws, condition_deterministic=True)(
         jax.random.key(0), observed=False
     )["y"]
     assert_allclose(y.mean(axis=0), fit.fitted, atol=4.5 * fit.sigma / 4000**0.5)

@@ -3,6 +3,7 @@
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def fit(arguments: Namespace) -> None:
     inputs.require_folders(arguments.report, arguments.save)
     inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
     with inputs.cluster(arguments.scheduler):
-        design, fits = _designs(job)["posterior"], {}
+        design = _designs(job)["posterior"]
         if (
             design.n <= len(design.names)
             and design.rank.residual_df < 1
@@ -137,18 +138,18 @@ def _designs(job: ModelFile) -> dict[str, Design]:
 
 
 def _finish(
-    arguments: Namespace, job: ModelFile, fits: dict[str, Fit], saves: dict[Any, Fit], text: Any
+    arguments: Namespace,
+    job: ModelFile,
+    fits: dict[str, Fit],
+    saves: dict[Any, Fit],
+    text: Callable[[], str],
 ) -> None:
     """Print first, so that a file that can't be written doesn't cost the results."""
     try:
-        print(
-            (
-                as_json({name: describe(each) for name, each in fits.items()})
-                if arguments.json
-                else text()
-            ),
-            flush=True,
-        )
+        if arguments.json:
+            print(as_json({name: describe(each) for name, each in fits.items()}), flush=True)
+        else:
+            print(text(), flush=True)
     finally:
         for path, each in saves.items():
             pr.save_fit(each, path, rows=not arguments.no_rows)

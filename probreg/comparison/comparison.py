@@ -70,24 +70,9 @@ class Comparison(Readable):
         finest = table.xs("sd", axis=1, level=1).min(axis=1)
         for name, fit in self.fits.items():
             present = set(fit.design.names)
-            shown[name] = [
-                (
-                    ""
-                    if coefficient not in present
-                    else (
-                        MISSING
-                        if pd.isna(value)
-                        else (
-                            number(value, guide)
-                            if pd.isna(sd)
-                            else f"{number(value, sd)} ({number(sd, sd)})"
-                        )
-                    )
-                )
-                for coefficient, value, sd, guide in zip(
-                    table.index, table[name, "estimate"], table[name, "sd"], finest, strict=True
-                )
-            ] + [number(fit.sigma, fit.sigma / (2 * fit.nobs) ** 0.5)]
+            rows = zip(table.index, table[name, "estimate"], table[name, "sd"], finest, strict=True)
+            shown[name] = [_cell(*numbers) if row in present else "" for row, *numbers in rows]
+            shown[name].append(number(fit.sigma, fit.sigma / (2 * fit.nobs) ** 0.5))
         return pd.DataFrame(shown, [*table.index, "sigma"])
 
     def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
@@ -163,6 +148,13 @@ class Comparison(Readable):
                 *notes,
             ]
         return parts
+
+
+def _cell(estimate: float, sd: float, others_sd: float) -> str:
+    """An estimate with no sd of its own takes its digits from the other fits'."""
+    if pd.isna(sd):
+        return number(estimate, others_sd)
+    return f"{number(estimate, sd)} ({number(sd, sd)})"
 
 
 def compare(fits: Any, level: float = 0.95) -> Comparison:

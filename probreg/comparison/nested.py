@@ -38,11 +38,8 @@ def _is_nested(small: MLE, large: MLE) -> bool:
         a, b = (fit.design.block(fit.design.rows.take(at)) for fit in (small, large))
         if not (np.allclose(a.y, b.y, rtol=1e-12, atol=0) and np.array_equal(a.weights, b.weights)):
             return False
-        R = triangle(
-            np.vstack(
-                [R, np.column_stack([_basis(large, b), _basis(small, a), a.offset - b.offset])]
-            )
-        )
+        block = np.column_stack([_basis(large, b), _basis(small, a), a.offset - b.offset])
+        R = triangle(np.vstack([R, block]))
     spanned = R[:, :width] @ np.linalg.lstsq(R[:, :width], R[:, width:])[0]
     outside, whole = (
         np.linalg.norm(each, axis=0) for each in (R[:, width:] - spanned, R[:, width:])

@@ -81,11 +81,8 @@ def _in_given_order(counts: Counter[str], levels: Any) -> list[str]:
 def _refuse_near_twins(levels: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for level in levels:
-        if (
-            twin := seen.setdefault(
-                unicodedata.normalize("NFKC", level).strip().rstrip(".").lower(), level
-            )
-        ) != level:
+        bare = unicodedata.normalize("NFKC", level).strip().rstrip(".").lower()
+        if (twin := seen.setdefault(bare, level)) != level:
             raise ProbregError(
                 f"its levels {twin!r} and {level!r} differ only in case, spacing or punctuation. "
                 "Correct them, merge them with tolower(...) or trimws(...), or keep both with "

@@ -213,6 +213,5 @@ def reduce_arrays(X: np.ndarray, y: np.ndarray, weights: np.ndarray, intercept: 
         A[:, :-1], A[:, -1] = X[rows, int(intercept) :], y[rows]
         return Partial.of(A, weights[rows])
 
-    return reduce(Partial.merge, thread_map(reduce_block, reduction_blocks(*X.shape))).finish(
-        intercept
-    )
+    blocks = thread_map(reduce_block, reduction_blocks(*X.shape))
+    return reduce(Partial.merge, blocks).finish(intercept)

@@ -73,12 +73,9 @@ class Diagnosis(Readable):
         if residuals.obstacle:
             return pd.DataFrame()
         found = pd.concat([influence.influential(residuals), influence.discounted(residuals)])
-        return found[
-            ~found.reset_index(drop=True)
-            .assign(row=found.index.to_flat_index())
-            .duplicated()
-            .to_numpy()
-        ]
+        # The user's labels may repeat, so a row is known by its label and its numbers together.
+        labelled = found.reset_index(drop=True).assign(row=found.index.to_flat_index())
+        return found[~labelled.duplicated().to_numpy()]
 
     @property
     def vif(self) -> pd.Series:

@@ -53,15 +53,15 @@ class Loo(Readable):
         return self.pointwise.index[self.pointwise.isna().to_numpy()]
 
     def parts(self) -> Sequence[str]:
+        elpd = f"{number(self.elpd, self.se)} ± {number(self.se, self.se)}"
+        refits = f", with {self.refitted:,} rows refitted" if self.refitted else ""
         lines = [
-            (
-                f"Leave-one-out elpd {number(self.elpd, self.se)} ± {number(self.se, self.se)}, R²"
-                f" {number(self.r2, digits=3)}"
-            ),
-            f"by {self.method}"
-            + (f", with {self.refitted:,} rows refitted" if self.refitted else ""),
+            f"Leave-one-out elpd {elpd}, R² {number(self.r2, digits=3)}",
+            f"by {self.method}{refits}",
         ]
-        return lines + [f"withheld: rows {listing(self.withheld)}"] * bool(len(self.withheld))
+        if len(self.withheld):
+            lines.append(f"withheld: rows {listing(self.withheld)}")
+        return lines
 
 
 def total(pointwise: np.ndarray, rows: int) -> tuple[float, float]:

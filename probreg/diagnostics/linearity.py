@@ -69,27 +69,18 @@ Candidate = list[tuple[str, np.ndarray]]  # alternatives: the first that the mod
 
 
 def _curves(residuals: Residuals) -> Iterator[Candidate]:
-    seen = set()
+    by_columns: dict[tuple[str, ...], list[Variable]] = {}
     for variable in residuals.predictors[:_MOST_CURVES]:
-        if is_factor(variable) or variable.columns in seen:
-            continue
-        seen.add(variable.columns)
+        if not is_factor(variable):
+            by_columns.setdefault(variable.columns, []).append(variable)
+    for columns, variables in by_columns.items():
         # The plainest spelling of these columns: `hp` rather than `I(hp^2)`.
-        simplest = min(
-            (
-                each
-                for each in residuals.predictors[:_MOST_CURVES]
-                if each.columns == variable.columns and not is_factor(each)
-            ),
-            key=lambda each: len(each.label),
-        )
+        simplest = min(variables, key=lambda each: len(each.label))
         x, name = residuals.values(simplest), simplest.spelling
         if x.ndim > 1 or name.startswith("I("):
-            if len(variable.columns) > 1 or not isinstance(
-                raw := residuals.rows.columns[variable.columns[0]], np.ndarray
-            ):
+            x, name = residuals.rows.columns[columns[0]], spell(columns[0])
+            if len(columns) > 1 or not isinstance(x, np.ndarray):
                 continue
-            x, name = raw, spell(variable.columns[0])
         x = (x - x.mean())[:, None] / (x.std() or 1)
         yield [(f"I({name}^{power})", x**power) for power in (2, 3, 4)]
 

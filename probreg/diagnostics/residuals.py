@@ -180,9 +180,8 @@ class Residuals:
         z = self.table["standardised"].to_numpy()
         scores = self.normal_scores(z)
         if isinstance(self.fit.family, Laplace):
-            scores[np.argsort(np.abs(z))[: round(self.parameters * len(z) / self.fit.nobs)]] = (
-                np.nan
-            )
+            fitted_exactly = round(self.parameters * len(z) / self.fit.nobs)
+            scores[np.argsort(np.abs(z))[:fitted_exactly]] = np.nan
         return scores
 
     def values(self, variable: Variable) -> Values:

@@ -105,7 +105,7 @@ class _Runner:
         def run(chains: Chains) -> list[np.ndarray]:
             count, p = chains.theta.shape
             theta = np.empty((count, draws, p))
-            (sigma, tau) = np.empty((2, count, draws))
+            sigma, tau = np.empty((2, count, draws))
             # A proposal that overflows is simply rejected.
             with np.errstate(all="ignore"):
                 for draw in range(draws):
@@ -113,11 +113,8 @@ class _Runner:
                         if self._stop.is_set():
                             return []
                         chains.step(adapting * (draw + 4) ** -0.5)
-                    theta[:, draw], sigma[:, draw], tau[:, draw] = (
-                        chains.theta,
-                        chains.sigma,
-                        chains.tau,
-                    )
+                    theta[:, draw] = chains.theta
+                    sigma[:, draw], tau[:, draw] = chains.sigma, chains.tau
                     self._bar.update(count * thin)
             return [theta, sigma, tau]
 

@@ -84,8 +84,8 @@ def _sample(
     rng, stop = np.random.default_rng(request.seed), threading.Event()
     with jax.enable_x64(True):
         program_form, numbers = split(program)
-        form = (program_form, warmup)
-        (centre, _) = starting_point(program_form, numbers, start)
+        form = program_form, warmup
+        centre, _ = starting_point(program_form, numbers, start)
         starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
         keys = rng.integers(2**32, size=(request.chains, 2), dtype=np.uint32)
         initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)

@@ -192,10 +192,8 @@ class Fit(Readable, ABC):
         self, new: Any = None, scale: str = "model", seed: int | None = None
     ) -> pd.DataFrame:
         """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
-        draws, log = (
-            self.require_draws("predictive draws"),
-            original_scale.logarithm_to_undo(self.design, scale),
-        )
+        draws = self.require_draws("predictive draws")
+        log = original_scale.logarithm_to_undo(self.design, scale)
         rows = NewRows.of(self.design, self.kept, new, with_noise=True)
         count = len(draws.sigma)
         limits.require(

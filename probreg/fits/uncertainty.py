@@ -42,11 +42,11 @@ def bounds(values: np.ndarray, level: float) -> np.ndarray:
         return np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=1)
     # Two selections of one rank each use NumPy's vectorised code; one of four ranks doesn't.
     values.partition(count - 1 - inner, axis=1)
-    upper = (1 - share) * values[:, count - inner :].min(axis=1) + share * values[
-        :, count - 1 - inner
-    ]
+    outer = values[:, count - inner :].min(axis=1)
+    upper = (1 - share) * outer + share * values[:, count - 1 - inner]
     values[:, : count - inner].partition(inner, axis=1)
-    return np.array([(1 - share) * values[:, :inner].max(axis=1) + share * values[:, inner], upper])
+    lower = (1 - share) * values[:, :inner].max(axis=1) + share * values[:, inner]
+    return np.array([lower, upper])
 
 
 @dataclass(frozen=True, eq=False)

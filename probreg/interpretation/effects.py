@@ -1,5 +1,6 @@
 """Slopes and contrasts: a variable's whole effect, across all the terms that it is in."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,25 +69,28 @@ def contrast(fit: Fit, before: Any, after: Any, level: float = 0.95) -> pd.DataF
     With a log outcome there are also `percent` columns.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
-    sides = [scenarios.columns_of(before, "before"), scenarios.columns_of(after, "after")]
+    sides = [_side(design, before, "before"), _side(design, after, "after")]
     lengths = {len(values) for side in sides for values in side.values()} | {1}
     if len(lengths) > 2 or not any(sides):
         raise ProbregError(
             "`before` and `after` need values for some input, in lists of one length."
         )
     averager = Averager(design)
-    old, new = (
-        converted(
-            design,
-            [
-                {name: values[at % len(values)] for name, values in side.items()}
-                for at in range(max(lengths))
-            ],
-        )
-        for side in sides
-    )
+    old, new = (converted(design, _by_position(side, max(lengths))) for side in sides)
     rows = [averager.row(b) - averager.row(a) for a, b in zip(old, new, strict=True)]
     return _in_percent(fit, estimate(fit, np.array(rows), level))
+
+
+def _side(design: Design, values: Any, what: str) -> dict[str, list]:
+    """Whole rows of a table set every input, so their other columns can't be misspelt ones."""
+    columns, inputs = scenarios.columns_of(values, what), design.formula.inputs
+    if not isinstance(values, Mapping) and inputs.keys() <= columns.keys():
+        return {name: columns[name] for name in inputs}
+    return columns
+
+
+def _by_position(side: dict[str, list], count: int) -> list[scenarios.Setting]:
+    return [{name: each[at % len(each)] for name, each in side.items()} for at in range(count)]
 
 
 def enters_as_logarithm(design: Design, name: str) -> bool:

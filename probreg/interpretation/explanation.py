@@ -65,16 +65,8 @@ class _Writer:
     def sentences(self) -> Iterator[str]:
         design, terms = self.fit.design, list(self.fit.design.encoder.terms)
         if len(terms) > MOST_TERMS:
-            clarity = np.abs(self._values[:, 0]) / (
-                self._values[:, 2] - self._values[:, 1] + 1e-300
-            )
-            if np.isnan(clarity).all():
-                clarity = np.abs(self._values[:, 0]) * np.append(
-                    [0] * design.formula.intercept, design.reduction.sd[:-1]
-                )
-            terms = sorted(terms, key=lambda term: -np.nan_to_num(clarity[term.columns]).max())[
-                :MOST_TERMS
-            ]
+            clarity = self._clarity()
+            terms = sorted(terms, key=lambda term: -clarity[term.columns].max())[:MOST_TERMS]
         done: set[str] = set()
         for term in terms:
             tangled = [
@@ -88,6 +80,15 @@ class _Writer:
             yield f"{hidden:,} terms with weaker evidence are not described."
         if design.formula.intercept:
             yield describe_intercept(design, self._values[0], self.level)
+
+    def _clarity(self) -> np.ndarray:
+        """Each estimate over its interval's width or, with no intervals, times its column's sd."""
+        design, (estimate, lower, upper) = self.fit.design, self._values.T
+        clarity = np.abs(estimate) / (upper - lower + 1e-300)
+        if np.isnan(clarity).all():
+            sd = np.append([0] * design.formula.intercept, design.reduction.sd[:-1])
+            clarity = np.abs(estimate) * sd
+        return np.nan_to_num(clarity)
 
     def _whole_effect(self, name: str) -> Iterator[str]:
         design = self.fit.design

@@ -18,9 +18,8 @@ from probreg.interpretation.scenarios import Averager, Setting, estimate
 
 _REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
 
-Curve = Callable[
-    [np.ndarray], np.ndarray
-]  # to (3, points): the estimate and bounds, less the target
+# From points to (3, points): the estimate and its bounds, less the target.
+Curve = Callable[[np.ndarray], np.ndarray]
 
 
 def solve(
@@ -60,11 +59,8 @@ def solve(
         values = curve(x)
         solutions = _solutions(curve, x, values)
         if not solutions:
-            warn(
-                _no_solution(
-                    var, target, x, log.undo(values[0] + goal) if log else values[0] + goal
-                )
-            )
+            outcome = values[0] + goal
+            warn(_no_solution(var, target, x, log.undo(outcome) if log else outcome))
         found += solutions
         labels += [label] * len(solutions)
     table = pd.DataFrame(found, columns=INTERVAL, dtype=float)
@@ -93,10 +89,8 @@ def _curve(
 
     def curve(x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return (
-                estimate(fit, np.array([row(each) for each in x]), level, quiet=True).to_numpy().T
-                - goal
-            )
+            rows = np.array([row(each) for each in x])
+            return estimate(fit, rows, level, quiet=True).to_numpy().T - goal
 
     return curve
 

@@ -44,9 +44,8 @@ def maximum_likelihood(problem: Problem, method: str) -> MLE:
         sigma *= (n / (n - len(kept))) ** 0.5
     elif sigma:
         block = problem.robust.block
-        residuals = (block.y - block.offset - block.X[:, kept] @ found.beta) * np.sqrt(
-            block.weights
-        )
+        residuals = block.y - block.offset - block.X[:, kept] @ found.beta
+        residuals *= np.sqrt(block.weights)
         loglik += problem.family.log_density(residuals / sigma, found.df).sum()
     return MLE(
         design=design,

@@ -35,7 +35,7 @@ def posterior_mode(problem: Problem) -> Mode:
         sigma = found.sigma
     elif problem.is_gaussian and joint_mode.applies(_fixed_prior(problem)):
         method = "exact"
-        (beta, sigma) = joint_mode.find(problem.joint, problem.data)
+        beta, sigma = joint_mode.find(problem.joint, problem.data)
     else:
         _require_smooth(problem, _fixed_prior(problem))
         from probreg.engines.optimise import maximise

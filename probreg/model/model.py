@@ -160,16 +160,16 @@ class Model(Readable):
             For NUTS. Higher values take smaller steps, and diverge less. By default 0.9, and then
             0.99 if any transition diverges.
         """
+        if warmup is not None:
+            warmup = arguments.whole_number("warmup", warmup, least=0)
+        if target_accept is not None:
+            target_accept = arguments.probability("target_accept", target_accept)
         request = Request(
             arguments.whole_number("draws", draws),
             arguments.whole_number("chains", chains),
-            None if warmup is None else arguments.whole_number("warmup", warmup, least=0),
+            warmup,
             arguments.seed_or_fresh(seed),
-            (
-                None
-                if target_accept is None
-                else arguments.probability("target_accept", target_accept)
-            ),
+            target_accept,
         )
         with blas_for(len(self.design.names)):
             return posterior(self._problem, method, request)

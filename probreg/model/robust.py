@@ -89,9 +89,8 @@ class RobustRows:
             scores = z * self.family.row_weight(z, df)
             residuals = scores * spread / np.sqrt(np.mean(scores**2))
         tamed = (fitted + residuals.clip(-5 * spread, 5 * spread)) / self._root_weights
-        return reduce_arrays(
-            self.block.X, tamed, self.block.weights, self.design.formula.intercept
-        ), start
+        intercept = self.design.formula.intercept
+        return reduce_arrays(self.block.X, tamed, self.block.weights, intercept), start
 
     def hidden_modes(self) -> list[str]:
         """Warnings of second modes under Student-t noise, which no sampler's diagnostics show."""

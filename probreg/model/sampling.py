@@ -64,25 +64,20 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
     engine = fastest if method == "auto" else method
 
     if engine == "exact":
-        few = (
-            f"{count} draws are too few for reliable intervals. Ask for {convergence.LEAST_ESS} or"
-            " more."
-        )
-        return replace(
-            exact.sample(joint, request), problems=(few,) * (count < convergence.LEAST_ESS)
-        )
+        run, least = exact.sample(joint, request), convergence.LEAST_ESS
+        few = f"{count} draws are too few for reliable intervals. Ask for {least} or more."
+        return replace(run, problems=(few,)) if count < least else run
     if engine == "gibbs":
         return gibbs.sample(problem.data, joint, problem.kept_names, request)
     if isinstance(joint.slopes, Independent) and not joint.sigma.is_proper:
         exact.sigma_posterior(joint, joint.slopes.conditional, np.ones_like)  # refuses if improper
     if engine == "independence" or (method == "auto" and not problem.is_gaussian):
-        run = _independence(problem, request)
-        if isinstance(run, Run) and (
-            method != "auto" or not run.problems or not request.until_converged
-        ):
-            return run
+        tried = _independence(problem, request)
+        insists = method != "auto" or not request.until_converged
+        if isinstance(tried, Run) and (insists or not tried.problems):
+            return tried
         if method != "auto":
-            warn(f"The independence engine doesn't suit this posterior ({run}), so NUTS took over.")
+            warn(f"The independence engine doesn't suit this model ({tried}), so NUTS took over.")
     from probreg.engines import nuts
 
     run = nuts.sample(problem.fastest_program, problem.start, request)

@@ -156,13 +156,11 @@ class Penalty(Prior):
     def bridge(self, data: Reduction) -> list[str]:
         """A given lam as a penalty, as a prior and as scikit-learn's alpha."""
         columns = " on columns divided by their sd" if self.standardizes else ""
+        alpha = self.sklearn_alpha(data.weight)
         return [
             f"  its mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
             f"  as a prior, each slope ~ {self.meaning()}",
-            (
-                "  in scikit-learn,"
-                f" {type(self).__name__}(alpha={self.sklearn_alpha(data.weight):.6g})"
-            ),
+            f"  in scikit-learn, {type(self).__name__}(alpha={alpha:.6g})",
         ]
 
 
