@@ -10,7 +10,7 @@ demo: $(UV)
 	$(RUN) --no-dev probreg run models/kidiq.toml --report build/kidiq.html
 
 test: $(UV)
-	$(RUN) pytest -n auto --maxprocesses 4
+	$(RUN) pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(UV)
 	$(RUN) ruff check

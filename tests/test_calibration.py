@@ -9,7 +9,14 @@ import probreg as pr
 from probreg.priors.penalties import LassoSlopes
 
 
-@pytest.mark.parametrize("case", sbc.CASES, ids=str)
+def is_quick(case):
+    """On wide data, NUTS for a prior that has a faster engine is left to the long run."""
+    shrinks = isinstance(case.prior, pr.Ridge | pr.Lasso | pr.Horseshoe)
+    has_own_engine = shrinks and case.family == "gaussian"
+    return not (case.engine == "nuts" and has_own_engine and case.p > case.n)
+
+
+@pytest.mark.parametrize("case", list(filter(is_quick, sbc.CASES)), ids=str)
 def test_ranks_are_uniform(case):
     p, ran = sbc.study(case, {"exact": 100, "gibbs": 40}.get(case.engine, 20))
     assert p > sbc.LEVEL

@@ -1,5 +1,6 @@
 """Slopes, contrasts, inverse prediction, log outcomes, explanations and resampling."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,17 +14,20 @@ import probreg as pr
 INTERVAL = ["estimate", "lower", "upper"]
 
 
+@pytest.fixture
+def marginaleffects():
+    """It turns on JAX's float64 for the whole process, which would hide our own leaks."""
+    import marginaleffects
+
+    yield marginaleffects
+    jax.config.update("jax_enable_x64", False)
+
+
 @pytest.mark.parametrize(
     "formula", ["mpg ~ hp * wt + C(cyl)", "mpg ~ hp + I(hp**2) + np.log(wt) * C(cyl)"]
 )
-def test_slopes_and_contrasts_agree_with_marginaleffects(formula, cars):
-    import marginaleffects
-
-    cars = (
-        cars.reset_index(drop=True)
-        .assign(cyl=lambda d: d.cyl.astype(str).astype("category").to_numpy())
-        .astype({"cyl": "category"})
-    )
+def test_slopes_and_contrasts_agree_with_marginaleffects(formula, cars, marginaleffects):
+    cars = cars.reset_index(drop=True).astype({"cyl": str}).astype({"cyl": "category"})
     fit, theirs = pr.Model(formula, cars).mle(), smf.ols(formula, cars).fit()
     # Their default step in hp is so small that rounding moves the standard error by 1.5%.
     pairs = [
