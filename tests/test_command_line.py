@@ -158,3 +158,23 @@ def test_ctrl_c_stops_a_fit_that_would_take_many_minutes(engine, run):
         finally:
             process.kill()
         assert "Traceback" not in process.stderr.read()
+
+
+def test_predictions_line_up_with_rows_that_are_missing(run):
+    Path("train.csv").write_text("y,code\n1,007\n2,007\n5,A1\n7,A1\n9,B\n8,B\n")
+    Path("new.csv").write_text("code\n007\nNA\n007\n")
+    run("fit", "train.csv", "y ~ code", "--prior", "flat", "--save", "fit.nc")
+    status, out, _ = run("predict", "fit.nc", "new.csv")
+    assert status == 0
+    assert pd.read_csv(io.StringIO(out))["estimate"].isna().tolist() == [False, True, False]
+
+
+def test_units_must_agree_between_files(run):
+    for name, unit in (("a", "kg"), ("b", "lb")):
+        rows = "".join(f"{x % 3},{x}.5 {unit}\n" for x in range(8))
+        Path(f"part_{name}.csv").write_text(f"y,mass\n{rows}")
+    run("fit", "part_a.csv", "y ~ mass", "--save", "fit.nc")
+    for arguments in (("fit", "part_*.csv", "y ~ mass"), ("predict", "fit.nc", "part_b.csv")):
+        status, out, err = run(*arguments)
+        assert (status, out) == (1, "")
+        assert "'mass' is written with 'lb'" in err

@@ -206,3 +206,26 @@ def test_fits_to_other_rows_or_outcomes_are_not_ranked(cars):
         with pytest.raises(pr.ProbregError, match="can't be ranked"):
             _ = comparison.predictive
         assert isinstance(comparison.coefficients, pd.DataFrame)
+
+
+@pytest.mark.parametrize(
+    ("formula", "larger", "repair"),
+    [("mpg ~ 0 + wt", "mpg ~ wt", "an intercept"), ("mpg ~ I(hp^2)", "mpg ~ I(hp^2) + hp", "`hp`")],
+)
+def test_the_term_that_linearity_names_is_the_one_it_tested(formula, larger, repair, cars):
+    fit = pr.Model(formula, cars).mle()
+    finding = pr.diagnose(fit).findings["linearity"]
+    assert repair in finding.repair
+    assert finding.value == pytest.approx(1 - pr.Model(larger, cars).mle().sse / fit.sse)
+
+
+def test_the_one_step_lad_score_forgets_a_gross_outlier_as_a_refit_does():
+    data = simulated(300, 2)
+    data.loc[7, "y"] += 150
+    found = pr.loo(pr.Model("y ~ .", data, family="laplace").mle())
+    without = pr.Model("y ~ .", data.drop(index=7), family="laplace").mle()
+    z = (data["y"][7] - without.predict(data[7:8])["estimate"].item()) / without.sigma
+    # Sigma's uncertainty can only raise the density of so far a row above the plug-in one.
+    plug_in, in_sample = (-size - np.log(2 * without.sigma) for size in (z, z / 1.5))
+    assert "one-step" in found.method
+    assert plug_in < found.pointwise[7] < in_sample

@@ -202,6 +202,9 @@ def test_changing_the_table_afterwards_does_not_change_the_model(cars):
         ("mpg ~ poly(am, 2)", "distinct"),
         ("mpg ~ C(cyl, ref = 5)", "no level '5'"),
         ("mpg ~ hp:offset(wt)", "offset"),
+        ("mpg ~ hp %in% am", "b / a"),
+        ("mpg ~ splines::ns(hp, 3)", "without their package"),
+        ("mpg ~ C(cyl, Sum)", "treatment contrasts"),
         ("name ~ hp", "outcome 'name'"),
         ("mpg ~ stray", "'pending'"),
         ("mpg ~ digits", "numbers as text"),
@@ -238,3 +241,19 @@ def test_an_unseen_level_is_refused_and_a_missing_value_keeps_its_row(cars):
     with pytest.warns(pr.ProbregWarning, match="1 with missing wt"):
         predicted = fit.predict(pd.DataFrame({"cyl": 4.0, "wt": [np.nan, 3]}, index=["a", "b"]))
     assert predicted["estimate"].isna().to_dict() == {"a": True, "b": False}
+
+
+@pytest.mark.parametrize(
+    ("formula", "weights"),
+    [("wt ~ hp", None), ("mpg ~ log(wt)", None), ("mpg ~ offset(wt)", None), ("mpg ~ hp", "wt")],
+)
+def test_a_stray_word_where_numbers_are_needed_is_named(formula, weights, cars):
+    cars["wt"] = cars["wt"].astype(str).mask(cars.index == "Valiant", "tons")
+    with pytest.raises(pr.ProbregError, match="'wt', which has 'tons' in row Valiant"):
+        pr.Model(formula, cars, weights=weights)
+
+
+def test_as_numeric_numbers_a_factors_levels_as_r_does(cars):
+    fit = pr.Model("mpg ~ as.numeric(factor(cyl))", cars).mle()
+    expected = pr.Model("mpg ~ I(cyl / 2 - 1)", cars).mle()
+    np.testing.assert_allclose(fit.coef, expected.coef)

@@ -63,6 +63,31 @@ def test_a_slope_ignores_a_step_that_rows_sit_on(cars):
     assert pr.slope(fit, "hp")["estimate"].item() == pytest.approx(fit.coef["hp"])
 
 
+@pytest.mark.parametrize(
+    ("formula", "var", "before", "after"),
+    [
+        ("mpg ~ wt + am + I(am == 1):wt", "am", 0, 1),
+        ("mpg ~ as.numeric(cyl == 8)", "cyl", 4, 8),
+        ("mpg ~ wt + cyl + factor(cyl):wt", "cyl", 4, 8),
+    ],
+)
+def test_a_number_that_is_read_as_levels_has_contrasts(formula, var, before, after, cars):
+    fit = pr.Model(formula, cars).mle()
+    expected = pr.contrast(fit, {var: before}, {var: after})
+    assert_allclose(pr.slope(fit, var).loc[[after]], expected)
+
+
+@pytest.mark.parametrize("formula", ["mpg ~ ifelse(hp > 150, 1, 0)", "mpg ~ sqrt(hp - 52)"])
+def test_a_slope_that_does_not_exist_points_to_contrast(formula, cars):
+    with pytest.raises(pr.ProbregError, match="`contrast`"):
+        pr.slope(pr.Model(formula, cars).mle(), "hp")
+
+
+@pytest.mark.parametrize("formula", ["mpg ~ I(wt - 3)", "mpg ~ wt * center(hp)"])
+def test_a_straight_line_is_not_called_a_curve(formula, cars):
+    assert "curve" not in str(pr.explain(pr.Model(formula, cars).mle()))
+
+
 def test_a_posterior_contrast_is_that_of_its_draws(kids):
     fit = pr.Model("kid_score ~ mom_hs * mom_iq", kids, prior=pr.Lasso()).sample(seed=0)
     draws = fit.plausible.beta @ [0, 1, 0, kids.mom_iq.mean()]
@@ -184,6 +209,15 @@ def test_predictive_draws_and_probabilities_match_the_intervals(method, cars):
         ),
         ("log(mpg) ~ log(hp) + am", ["10% more hp", "elasticity of -0.459", "% higher mpg"]),
         ("mpg ~ hp + I(hp^2)", ["follows a curve", "where hp is 66"]),
+        ("mpg ~ ifelse(hp > 150, 1, 0)", ["= 1 rather than 0 is associated with 7.9 lower"]),
+        ("mpg ~ wt * I(hp > 150)", ["depends on hp", "7.00 lower mpg", "2.58 lower mpg"]),
+        ("mpg ~ I(1000 * wt)", ["One unit more of wt is associated with 5.34 lower mpg"]),
+        ("mpg ~ wt + offset(-5 * wt)", ["One unit more of wt is associated with 5.34 lower mpg"]),
+        ("mpg ~ log(hp) * am", ["1% more hp", "0.086 lower mpg", "where am is 1"]),
+        ("mpg ~ wt * am * vs", ["averaging over vs", "each has alone, where vs is 0"]),
+        ("mpg ~ 0 + factor(am):factor(vs)", ["am = 0 and vs = 0, mpg is predicted to be 15.0"]),
+        ("mpg ~ 0 + I(am == 1)", ["= False, mpg is predicted to be 17.1"]),
+        ("mpg ~ wt + am", ["(95% interval 3.2 lower to 3.1 higher)"]),
         ("mpg ~ wt * factor(am)", ["depends on am", "3.79 lower mpg", "9.1 lower mpg"]),
     ],
 )

@@ -315,3 +315,8 @@ def test_any_text_gives_a_table_or_a_message(header, pieces, columns, tmp_path_f
         return
     assert table.columns.is_unique
     assert len(table) > 0
+
+
+def test_a_row_of_missing_values_keeps_its_place_but_an_empty_one_does_not(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,2\n,\nNA,NA\n\n3,4\n,\n")
+    assert read_table(tmp_path / "t.csv")["x"].isna().tolist() == [False, True, False]

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,13 +92,11 @@ def run(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     inputs.require_safe_outputs([arguments.output], [Path(arguments.fit), Path(arguments.new)])
     saved, options = pr.load_fit(arguments.fit), _given(arguments, READ_OPTIONS)
-    formula = saved.design.formula
-    # Codes such as 007 were text when the model was fitted, so they are here too.
-    options["text"] = [
-        *options.get("text", ()),
-        *(name for name, kind in formula.inputs.items() if kind == "text"),
-    ]
-    new = pr.read_table(arguments.new, columns=list(formula.inputs), **options)
+    encoder, columns = saved.design.encoder, saved.design.formula.inputs
+    levels = [level for state in encoder.states.values() for level in state.get("levels", ())]
+    labels = {name: levels for name, kind in columns.items() if kind == "text"}
+    reader = partial(pr.read_table, columns=list(columns), **options)
+    new = inputs.read_with_labels(reader, Path(arguments.new), labels, options.get("text", ()))
     table = saved.predict(new, arguments.kind, arguments.level, arguments.scale)
     table = table.set_axis(range(1, len(table) + 1)).rename_axis("row").reset_index()
     text = (

@@ -1,7 +1,7 @@
 """The tables that a command reads, and the guard against writing over them."""
 
 import glob
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,10 @@ import pandas as pd
 
 from probreg.errors import ProbregError, listing
 from probreg.tables import read_table
+from probreg.tables.cells import NOT_GIVEN
+from probreg.units import require_same_units, units_of
+
+Reader = Callable[..., pd.DataFrame]
 
 
 def files_of(data: Path) -> list[Path]:
@@ -35,9 +39,7 @@ def files_of(data: Path) -> list[Path]:
 def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, Any]) -> Any:
     """One file as a pandas frame; several as a Dask frame."""
     files = files_of(data)
-    reader: Callable[[Path], pd.DataFrame] = partial(
-        read_table, columns=columns, all_columns=all_columns, **options
-    )
+    reader: Reader = partial(read_table, columns=columns, all_columns=all_columns, **options)
     if files == [data]:
         return reader(data)
     dataframe = _dask("dataframe")
@@ -50,21 +52,43 @@ def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, A
             raise ProbregError(f"Can't read {data} as Parquet: {error}") from None
     # Each text file is a partition, read with the same care as a single file.
     first = reader(files[0])
-    kept = [name for name in first.columns if all_columns or name in columns]
-    part = partial(_read_part, reader, kept)
+    first = first[[name for name in first.columns if all_columns or name in columns]]
+    labels = {name: first[name].dropna().unique() for name in first.select_dtypes("str")}
+    part = partial(_read_part, reader, first[:0], labels, options.get("text", ()))
     return dataframe.from_map(
-        part, [each.resolve() for each in files], meta=first[kept][:0], enforce_metadata=False
+        part, [each.resolve() for each in files], meta=first[:0], enforce_metadata=False
     )
 
 
-def _read_part(reader: Any, columns: list[str], file: Path) -> pd.DataFrame:
-    table = reader(file)
-    if missing := [name for name in columns if name not in table]:
+def _read_part(
+    reader: Reader, first: pd.DataFrame, labels: dict, text: Sequence[str], file: Path
+) -> pd.DataFrame:
+    table = read_with_labels(reader, file, labels, text)
+    if missing := [name for name in first if name not in table]:
         raise ProbregError(
             f"{file} lacks {listing(missing)}, which the first file has. Give every file the same"
             " columns."
         )
-    return table[columns]
+    ours, firsts = (
+        {name: units_of(each).get(name, "") for name in first} for each in (table, first)
+    )
+    written = {name: unit for name, unit in ours.items() if table[name].notna().any()}
+    require_same_units(written, firsts, str(file), "the first file")
+    return table[first.columns]
+
+
+def read_with_labels(
+    reader: Reader, file: Path, labels: Mapping[str, Any], text: Sequence[str]
+) -> pd.DataFrame:
+    """Keep codes such as 007 as text in the columns that had these `labels` elsewhere.
+
+    NA is still missing there, unless it is one of the labels or the user asked for `text`.
+    """
+    table = reader(file, text=[*text, *labels])
+    for name in labels.keys() - set(text):
+        spellings = list(set(NOT_GIVEN) - set(labels[name]))
+        table[name] = table[name].mask(table[name].isin(spellings))
+    return table
 
 
 def _dask(module: str) -> Any:

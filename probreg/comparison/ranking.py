@@ -28,8 +28,8 @@ def require_same_rows(fits: Mapping[str, Fit]) -> None:
         ):
             raise ProbregError(
                 f"{first_name} and {name} were fitted to different rows ({first.nobs:,} and "
-                f"{fit.nobs:,}), so they can't be ranked. Fit both to one table, after dropping "
-                "the rows that either finds incomplete."
+                f"{fit.nobs:,}), or to rows in another order, so they can't be ranked. Fit both to "
+                "one table, after dropping the rows that either finds incomplete."
             )
 
 

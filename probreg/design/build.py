@@ -11,11 +11,12 @@ from probreg.design import columns
 from probreg.design.columns import Columns
 from probreg.design.design import Design
 from probreg.design.encoding import Encoder
-from probreg.design.formula import parse
+from probreg.design.formula import Formula, parse
 from probreg.design.learning import learn_states
 from probreg.design.scan import Scan, finish
 from probreg.design.sources import InMemory, Partitioned, Source, is_dask
 from probreg.errors import ProbregError, listing, warn
+from probreg.units import units_of
 
 _WEIGHTS = "(weights)"
 
@@ -30,7 +31,7 @@ def build_design(formula: str, table: Any, weights: Any = None) -> Design:
         parsed = parse(formula, Columns(frame._meta_nonempty), _kind_on_dask(frame), weights)
         source = Partitioned(frame, parsed)
     else:
-        parsed = parse(formula, Columns(frame), columns.kind_of, weights)
+        parsed = _parse_in_memory(formula, Columns(frame), weights)
         # A shallow copy makes pandas copy a column before the user can change it under us.
         source = InMemory(columns.screen(frame, parsed.used, weights), frame.copy(deep=False))
 
@@ -46,7 +47,17 @@ def build_design(formula: str, table: Any, weights: Any = None) -> Design:
         warn(f"Dropped {dropped:,} of {found.rows:,} rows: {reasons}.")
 
     reduction = finish(encoder, found.partial)
-    return Design(encoder, reduction, found.ranges, dict(found.reasons), dropped, source)
+    units = {name: unit for name, unit in units_of(frame).items() if name in parsed.inputs}
+    return Design(encoder, reduction, found.ranges, dict(found.reasons), dropped, source, units)
+
+
+def _parse_in_memory(formula: str, table: Columns, weights: str | None) -> Formula:
+    try:
+        return parse(formula, table, columns.kind_of, weights)
+    except columns.NotNumbers as error:
+        if error.column is not None and columns.kind_of(table[error.column]) in columns.LABELLED:
+            columns.refuse_stray_word(table[error.column])
+        raise
 
 
 def _with_weights(frame: Any, weights: Any) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Any
 
 from probreg import limits
-from probreg.design.columns import LABELLED, Kind
-from probreg.design.expressions import Call, Column, Constant, Expression
+from probreg.design.columns import LABELLED, Kind, NotNumbers
+from probreg.design.expressions import Call, Column, Constant, Expression, column_of
 from probreg.design.factors import Source
 from probreg.design.functions import BASES, CALLABLE, FUNCTIONS, SYNONYMS
 from probreg.design.tokens import NAMED_CONSTANTS, Token
@@ -115,6 +115,11 @@ class CallReader:
                 positional.pop()
             elif name == "relevel":
                 references = [positional.pop()]
+            elif self._is_other_contrast(second):
+                raise ProbregError(
+                    "factors have treatment contrasts only. Choose the reference with ref=..., or "
+                    "compare levels with `contrast`"
+                )
         arguments = [self._node(each) for each in positional]
         options = {"ref": self._node(references[0])} if references else {}
         for keyword in named:
@@ -126,6 +131,8 @@ class CallReader:
         if owner in self._known and method in ("mean", "std", "median", "min", "max"):
             name, arguments = method, [self._column(owner), *arguments]
         name = SYNONYMS.get(name, name)
+        if name == "as.numeric" and any(_is_factor_call(each) for each in arguments):
+            name = "level number"  # as in R
         if name not in CALLABLE:
             raise ProbregError(
                 f"{name}() isn't available there. Compute it as a column first, or use: "
@@ -136,11 +143,19 @@ class CallReader:
     def _is_treatment(self, function: ast.expr) -> bool:
         return isinstance(function, ast.Name) and self._token(function.id).text in _TREATMENT
 
+    def _is_other_contrast(self, node: ast.expr) -> bool:
+        name = node.func if isinstance(node, ast.Call) else node
+        return isinstance(name, ast.Name) and self._token(name.id).text != "c"
+
 
 def _constant(expression: Expression) -> Any:
     if not isinstance(expression, Constant):
         raise ProbregError("its options must be constants, not columns")
     return expression.value
+
+
+def _is_factor_call(expression: Expression) -> bool:
+    return isinstance(expression, Call) and expression.function == "factor"
 
 
 def is_basis(expression: Expression) -> bool:
@@ -177,9 +192,12 @@ def call(
 
 def _check_argument(name: str, argument: Expression, lists_allowed: bool) -> None:
     if argument.kind in LABELLED and not CALLABLE[name].takes_text:
-        raise ProbregError(
-            f"{name} needs numbers, and {argument.key} is text or a factor. "
-            "Correct any stray words in it, or convert it with as.numeric(...)"
+        way_out = "Convert it with as.numeric(...), or test its levels with == or %in% c(...)"
+        if isinstance(argument, Constant):
+            way_out = 'Write a number without quotes, and a date as as.Date("2021-01-31")'
+        raise NotNumbers(
+            f"{name} needs numbers, and {argument.key} is text or a factor. {way_out}",
+            column_of(argument),
         )
     if is_basis(argument):
         raise ProbregError("poly, bs and ns give several columns, so they can't be an argument")

@@ -25,6 +25,14 @@ _KIND_BY_CONTENT: dict[str, Kind] = {
 }
 
 
+class NotNumbers(ProbregError):
+    """A formula needs numbers from this column, which holds text."""
+
+    def __init__(self, message: str, column: str | None = None) -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def as_frame(table: Any) -> pd.DataFrame:
     """A pandas view of a pandas, Polars or Arrow table, or of a dict of columns."""
     if isinstance(table, pd.DataFrame):
@@ -87,6 +95,18 @@ def kind_of(column: pd.Series) -> Kind:
             f"Column {column.name!r} holds {content} values. Convert it to numbers, text or dates."
         )
     return _KIND_BY_CONTENT[content]
+
+
+def refuse_stray_word(column: pd.Series) -> None:
+    """In a column of mostly numbers, name the first value that isn't one."""
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    words = (column.notna() & numbers.isna()).to_numpy()
+    if 0 < words.sum() < numbers.count():
+        at = words.argmax()
+        raise ProbregError(
+            f"The formula needs numbers in column {column.name!r}, which has {column.iloc[at]!r} "
+            f"in row {column.index[at]}. Correct such values, or mark them as missing."
+        ) from None
 
 
 def label(value: Any) -> str:

@@ -47,6 +47,8 @@ class Design:
         How many rows each reason excluded, and how many rows that makes.
     source
         None for a fit that was saved without its rows.
+    units
+        Of the inputs that a file wrote with one, such as kg.
     """
 
     encoder: Encoder
@@ -55,6 +57,7 @@ class Design:
     dropped: dict[str, int]
     dropped_rows: int
     source: Source | None
+    units: dict[str, str]
 
     @property
     def formula(self) -> Formula:
@@ -81,7 +84,7 @@ class Design:
         if self.source is None:
             raise ProbregError(
                 "This fit was saved without its rows, and this needs them. "
-                "Pass new data, or save the fit again with its rows."
+                "Save it again with its rows; or, to predict or for an effect, set every input."
             )
         return self.source
 

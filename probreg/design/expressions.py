@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Kind, Rows, Values
+from probreg.design.columns import Kind, NotNumbers, Rows, Values
 from probreg.design.functions import CALLABLE
 from probreg.errors import ProbregError
 
@@ -66,6 +66,11 @@ def walk(expression: Expression) -> Iterator[Expression]:
     yield expression
 
 
+def column_of(expression: Expression) -> str | None:
+    """Its name, if the expression is just a column."""
+    return expression.name if isinstance(expression, Column) else None
+
+
 def learning_calls(expression: Expression) -> list[Call]:
     return [
         part
@@ -113,8 +118,9 @@ class Variable:
         if not good.all():
             at = np.argwhere(~good)[0][0]
             inputs = ", ".join(f"{name} = {rows.columns[name][at]}" for name in self.columns)
+            row = "" if rows.index[at] is None else f" in row {rows.index[at]},"
             raise ProbregError(
-                f"it isn't finite in row {rows.index[at]}, where {inputs}. "
+                f"it isn't finite{row} where {inputs}. "
                 "Change the transformation, or leave such rows out"
             )
         return values
@@ -136,6 +142,8 @@ def blaming(label: str) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
+    except NotNumbers as error:
+        raise NotNumbers(f"Can't use {label!r}: {error}.", error.column) from None
     except (TypeError, ValueError, ArithmeticError) as error:
         raise ProbregError(f"Can't use {label!r}: {str(error).rstrip('.')}.") from None
 

@@ -11,13 +11,21 @@ from formulaic.parser.types import ASTNode
 
 from probreg import limits
 from probreg.design.calls import CallReader, call, is_basis
-from probreg.design.columns import LABELLED, Kind, no_such_column
-from probreg.design.expressions import Call, Column, Constant, Expression, Variable, blaming
+from probreg.design.columns import LABELLED, Kind, NotNumbers, no_such_column
+from probreg.design.expressions import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Variable,
+    blaming,
+    column_of,
+)
 from probreg.design.tokens import Token, nesting, tokenise
 from probreg.errors import ProbregError
 
 Term = tuple[Variable, ...]
-_ALGEBRA = {*"+-*/:^().", "**", "%in%"}
+_ALGEBRA = {*"+-*/:^().", "**"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +75,7 @@ def parse(
     reader = _Reader(text, columns, kind_of)
     outcome = reader.outcome(tokens[: tildes[0]])
     if weights is not None and reader.column(weights).kind not in ("number", "logical"):
-        raise ProbregError(f"The weights {weights!r} must be numbers. Convert that column.")
+        raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
     algebra = " ".join(reader.algebra(tokens[tildes[0] + 1 :]))
 
     others = []
@@ -155,6 +163,8 @@ class _Reader:
         }.get(token.kind, "Terms are joined by + - * / : and ^; arithmetic goes inside I(...).")
         if token.text in ("|", "||"):
             hint = "Group-level terms aren't supported; use factor(group) with a shrinkage prior."
+        if token.text == "%in%":
+            hint = "For a nested in b, write b / a, or just a:b."
         raise ProbregError(f"Unexpected {token.text} in {self._text!r}. {hint}")
 
     def _call(self, tokens: list[Token]) -> str:
@@ -184,9 +194,10 @@ class _Reader:
 
 def _numeric(variable: Variable, role: str) -> Variable:
     if variable.expression.kind in LABELLED or is_basis(variable.expression):
-        raise ProbregError(
+        raise NotNumbers(
             f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
-            f"as.numeric({variable.label}) converts it or names the value that isn't a number."
+            f"as.numeric({variable.label}) converts it or names the value that isn't a number.",
+            column_of(variable.expression),
         )
     return variable
 

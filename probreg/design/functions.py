@@ -72,7 +72,16 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Values:
 
 
 def _as_numeric(x: Any) -> Any:
-    return pd.to_numeric(np.asarray(x)).astype(np.float64) if _is_text(x) else x
+    if not _is_text(x):
+        return x
+    numbers = pd.to_numeric(np.asarray(x), errors="coerce")
+    if np.isnan(numbers).any():
+        word = np.ravel(x)[np.isnan(numbers).argmax()]
+        raise ProbregError(
+            f"{str(word)!r} isn't a number. Correct it, or number the levels with "
+            "as.numeric(factor(...))"
+        )
+    return numbers.astype(np.float64)
 
 
 def _as_date(x: Any) -> Any:
@@ -153,6 +162,8 @@ FUNCTIONS: dict[str, Function] = {
     "factor": Function(factors.factor, factors.learn_factor, "category", takes_text=True),
 }
 BASES = ("poly", "bs", "ns")
+STEPS = ("sign", "floor", "ceiling", "round")
+STATISTICS = ("mean", "sd", "min", "max", "median")
 
 SYNONYMS = {
     **dict.fromkeys(("C", "as.factor", "relevel"), "factor"),
@@ -177,5 +188,6 @@ OPERATORS: dict[str, Function] = {
     "&": _truth(np.logical_and),
     "|": _truth(np.logical_or),
     "%in%": Function(_is_in, returns="logical", takes_text=True),
+    "level number": Function(lambda factor: factor.codes + 1.0, takes_text=True),
 }
 CALLABLE = FUNCTIONS | OPERATORS

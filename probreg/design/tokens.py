@@ -12,7 +12,7 @@ _TOKEN = re.compile(
       | (?P<quoted>`[^`]+`)
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | (?P<name>\.?[^\W\d][\w.]*)
-      | (?P<symbol>%in%|\*\*|[<>=!]=|&&|\|\||\S)""",
+      | (?P<symbol>%in%|::|\*\*|[<>=!]=|&&|\|\||\S)""",
     re.VERBOSE,
 )
 
@@ -35,6 +35,8 @@ def tokenise(formula: str) -> list[Token]:
     shorter = "Use `.` for all the other columns."
     limits.require(len(formula), limits.FORMULA_CHARACTERS, "characters in the formula", shorter)
     tokens = [Token(str(m.lastgroup), m.group(), *m.span()) for m in _TOKEN.finditer(formula)]
+    if any(token.text == "::" for token in tokens):
+        raise ProbregError(f"Write functions without their package, as in ns(x, 3): {formula!r}.")
     depths = [0, *nesting(tokens)]
     limits.require(
         max(depths), limits.FORMULA_NESTING, "nested parentheses", "Simplify the formula."

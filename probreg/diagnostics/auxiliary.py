@@ -34,6 +34,20 @@ class Auxiliary:
         along = Q.T @ values
         return values - Q @ (along if root is None else root @ (root.T @ along))
 
+    def spans(self, values: np.ndarray) -> bool:
+        """Whether these (rows, columns) are combinations of the model's own."""
+        weighted = values * np.sqrt(self.residuals.block.weights)[:, None]
+        return bool(np.linalg.norm(self.unexplained(weighted)) <= 1e-5 * np.linalg.norm(weighted))
+
+    @cached_property
+    def _has_constant(self) -> bool:
+        intercept = self.residuals.fit.design.formula.intercept
+        return intercept or self.spans(np.ones((len(self.residuals.rows), 1)))
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """Less their means, if the model has a constant to take those up."""
+        return values - values.mean(axis=0) if self._has_constant else values
+
     @cached_property
     def log_gain(self) -> float:
         """The log likelihood gained by modelling the outcome's log; -inf if that can't be done."""

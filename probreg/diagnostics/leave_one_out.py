@@ -9,7 +9,7 @@ import pandas as pd
 
 from probreg.diagnostics.memo import once_per_fit
 from probreg.diagnostics.residuals import residuals_of
-from probreg.diagnostics.scoring import ClosedForm, Importance, Scores, held_out
+from probreg.diagnostics.scoring import ClosedForm, Scores, held_out, scorer_for
 from probreg.errors import ProbregError, listing, warn
 from probreg.fits import MLE, Fit
 from probreg.fits.base import require_fit
@@ -72,8 +72,8 @@ def total(pointwise: np.ndarray, rows: int) -> tuple[float, float]:
 def loo(fit: Fit) -> Loo:
     """The expected log predictive density, by leave-one-out cross-validation.
 
-    Least squares, and conjugate posteriors, are scored exactly. Other fits use Pareto-smoothed
-    importance sampling, and are refitted for the rows where that is unreliable.
+    Least squares, and conjugate posteriors, are scored exactly. Other fits are approximated, most
+    by Pareto-smoothed importance sampling, and refitted for the rows where that is unreliable.
     """
     found = quiet_loo(require_fit(fit))
     if len(found.withheld):
@@ -87,14 +87,13 @@ def loo(fit: Fit) -> Loo:
 
 @once_per_fit
 def quiet_loo(fit: Fit) -> Loo:
-    design, closed_form = fit.design, ClosedForm.of(fit)
-    scorer = closed_form or Importance(fit)
+    design, scorer = fit.design, scorer_for(fit)
     pieces = design.map_blocks(partial(scorer.score, with_pit=False))
     scores = Scores(*map(np.concatenate, zip(*pieces, strict=True)))
-    method, refitted = "the closed form", 0
-    if closed_form is None:
+    method, refitted = scorer.method, 0
+    if not isinstance(scorer, ClosedForm):
         every_row = isinstance(fit, MLE) and fit.nobs <= _REFIT_EVERY_ROW
-        method = "refitting" if every_row else "Pareto-smoothed importance sampling"
+        method = "refitting" if every_row else method
         doubtful = np.flatnonzero(np.isnan(scores.elpd) | every_row)
         folds = len(doubtful) if every_row else min(len(doubtful), MOST_REFITS)
         _repair(fit, scores, doubtful, folds)
@@ -141,4 +140,4 @@ def loo_pit(fit: Fit) -> np.ndarray:
     """Each row's place in its left-out predictive distribution, for at most 2,000 rows."""
     block = residuals_of(fit).block
     chosen = np.sort(np.random.default_rng(0).permutation(len(block.y))[:_PIT_ROWS])
-    return (ClosedForm.of(fit) or Importance(fit)).score(block.take(chosen), with_pit=True).pit
+    return scorer_for(fit).score(block.take(chosen), with_pit=True).pit

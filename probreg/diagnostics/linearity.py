@@ -36,7 +36,7 @@ def check(residuals: Residuals) -> Finding:
     errors = auxiliary.unexplained(errors)
 
     tests = []
-    for candidates in (_curves(residuals), _interactions(residuals)):
+    for candidates in (_curves(auxiliary), _interactions(auxiliary)):
         found = [_test(auxiliary, errors, each, root_weights) for each in candidates]
         count = 2 * sum(each is not None for each in found)  # each kind gets half the error rate
         tests += [(each._replace(p=each.p * count), count) for each in found if each]
@@ -53,12 +53,12 @@ def check(residuals: Residuals) -> Finding:
     )
     if not alarming:
         message = (
-            f"No clear curve or interaction is missing. At most, `{best.term}` would explain"
+            f"No clear curve or interaction is missing. At most, {best.term} would explain"
             f" {evidence}."
         )
         return Finding.ok(best.share, threshold, message)
     log = auxiliary.log_repair(-len(errors) / 2 * np.log1p(-min(best.share, 1 - 1e-12)))
-    repair = f"Try adding `{best.term}`" + (f", or {log}, which fits better still." if log else ".")
+    repair = f"Try adding {best.term}" + (f", or {log}, which fits better still." if log else ".")
     message = (
         f"The residuals follow a pattern that the model misses: one more term explains {evidence}."
     )
@@ -68,7 +68,10 @@ def check(residuals: Residuals) -> Finding:
 Candidate = list[tuple[str, np.ndarray]]  # alternatives: the first that the model lacks is tested
 
 
-def _curves(residuals: Residuals) -> Iterator[Candidate]:
+def _curves(auxiliary: Auxiliary) -> Iterator[Candidate]:
+    residuals = auxiliary.residuals
+    if not residuals.fit.design.formula.intercept:
+        yield [("an intercept", np.ones((len(residuals.rows), 1)))]
     by_columns: dict[tuple[str, ...], list[Variable]] = {}
     for variable in residuals.predictors[:_MOST_CURVES]:
         if not is_factor(variable):
@@ -81,11 +84,13 @@ def _curves(residuals: Residuals) -> Iterator[Candidate]:
             x, name = residuals.rows.columns[columns[0]], spell(columns[0])
             if len(columns) > 1 or not isinstance(x, np.ndarray):
                 continue
-        x = (x - x.mean())[:, None] / (x.std() or 1)
-        yield [(f"I({name}^{power})", x**power) for power in (2, 3, 4)]
+        x = auxiliary.centred(x[:, None]) / (x.std() or 1)
+        yield [(f"`{name}`", x), *((f"`I({name}^{power})`", x**power) for power in (2, 3, 4))]
 
 
-def _interactions(residuals: Residuals) -> Iterator[Candidate]:
+def _interactions(auxiliary: Auxiliary) -> Iterator[Candidate]:
+    """Of variables whose main effects the model has, so that centring them changes nothing."""
+    residuals = auxiliary.residuals
     columns: dict[tuple[str, ...], tuple[Variable, np.ndarray]] = {}
     for variable in sorted(
         residuals.predictors[:_MOST_INTERACTING], key=lambda each: len(each.label)
@@ -95,11 +100,12 @@ def _interactions(residuals: Residuals) -> Iterator[Candidate]:
             if len(values.categories) > _MOST_LEVELS:
                 continue
             values = values.codes[:, None] == np.arange(1, len(values.categories))
-        values = values.reshape(len(values), -1)
-        columns.setdefault(variable.columns, (variable, values - values.mean(axis=0)))
+        values = auxiliary.centred(values.reshape(len(values), -1))
+        if variable.columns not in columns and auxiliary.spans(values):
+            columns[variable.columns] = variable, values
     for (a, first), (b, second) in combinations(columns.values(), 2):
         product = (first[:, :, None] * second[:, None]).reshape(len(first), -1)
-        yield [(f"{a.spelling}:{b.spelling}", product)]
+        yield [(f"`{a.spelling}:{b.spelling}`", product)]
 
 
 def _test(

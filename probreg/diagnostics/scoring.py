@@ -1,4 +1,4 @@
-"""Score each row as if the fit had never seen it: in closed form, or by importance sampling."""
+"""Score each row as if the fit had never seen it: in closed form, or approximately."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,15 +8,16 @@ import numpy as np
 from scipy.special import logsumexp
 
 from probreg.design.design import Block
-from probreg.diagnostics.leverage import ALONE, hat_of, leverage_of
-from probreg.families import Gaussian, StudentT
+from probreg.diagnostics.leverage import ALONE, hat_of, least_squares_hat, leverage_of
+from probreg.families import Gaussian, Laplace, StudentT
 from probreg.fits import MLE, Fit, Posterior
-from probreg.fits.uncertainty import Draws
+from probreg.fits.uncertainty import Draws, times
 from probreg.model.problem import Problem
 from probreg.priors.independent import Flat
 from probreg.priors.penalties import Ridge
 
 MOST_PARETO_K = 0.7
+_MOST_STEP_LEVERAGE = 0.3
 _SETTLED_DF = 200  # past which the default prior's scores are the flat prior's
 _SCREENED_ROWS, _SCREENING_DRAWS, _CALM = 5000, 250, 0.2
 
@@ -40,6 +41,8 @@ class ClosedForm:
     fit: Fit
     sse: float
     df: float
+
+    method = "the closed form"
 
     @classmethod
     def of(cls, fit: Fit) -> "ClosedForm | None":
@@ -78,10 +81,45 @@ class ClosedForm:
 
 
 @dataclass(frozen=True, eq=False)
+class OneStep:
+    """Least absolute deviations, moved by one Newton step to forget each row's pull.
+
+    Its sandwich covariance isn't the likelihood's curvature, so importance weights would be wrong.
+    """
+
+    fit: MLE
+
+    method = "a one-step approximation"
+
+    def score(self, block: Block, with_pit: bool) -> Scores:
+        fit, found = self.fit, np.full((4, len(block.y)), np.nan)
+        if not fit.sigma:
+            return Scores(*found)
+        Q = least_squares_hat(fit).Q(block)
+        # In orthonormal coordinates, the sandwich's root is the inverse of that curvature.
+        reach = np.einsum("ij,ij->i", times(block.X[:, fit.kept], fit.root), Q)
+        residuals, n = block.y - fit.mean_of(block), fit.nobs
+        # Sigma is the mean absolute residual, so it shrinks by the row's share of their sum.
+        share = np.abs(residuals) * np.sqrt(block.weights) / (n * fit.sigma)
+        shrink = (1 - share).clip(1e-12) * n / (n - 1)
+        moved = block._replace(
+            y=block.y + np.copysign(reach, residuals), weights=block.weights / shrink**2
+        )
+        draws = fit.plausible.thinned(_SCREENING_DRAWS if fit.nobs > _SCREENED_ROWS else 1000)
+        for at in draws.blocks(len(block.y)):
+            errors, z, log_density = draws.evaluate(moved.take(at), fit.kept)
+            found[:3, at] = _weighted(draws, errors, z, log_density, np.zeros_like(z), with_pit)
+        found[:, leverage_of(Q) > _MOST_STEP_LEVERAGE] = np.nan
+        return Scores(*found)
+
+
+@dataclass(frozen=True, eq=False)
 class Importance:
     """ArviZ's Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
 
     fit: Fit
+
+    method = "Pareto-smoothed importance sampling"
 
     @cached_property
     def _draws(self) -> Draws:
@@ -107,6 +145,12 @@ class Importance:
             limit = min(MOST_PARETO_K, 1 - 1 / np.log10(max(len(draws.sigma), 11)))
             found[:, pending[at]] = [*np.where(k <= limit, scores, np.nan), k]
         return Scores(*found)
+
+
+def scorer_for(fit: Fit) -> ClosedForm | OneStep | Importance:
+    if isinstance(fit, MLE) and isinstance(fit.family, Laplace):
+        return OneStep(fit)
+    return ClosedForm.of(fit) or Importance(fit)
 
 
 def _smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from probreg.errors import ProbregError, listing, warn
 from probreg.formatting import plain
 from probreg.parallel import thread_map
 from probreg.progress import progress_bar
+from probreg.units import require_same_units, units_of
 
 
 class Inputs(NamedTuple):
@@ -41,6 +42,7 @@ class NewRows:
             rows = design.rows
             return cls(design, kept, rows, np.ones(len(rows), dtype=bool), rows.index)
         frame = _as_frame(design, new)
+        require_same_units(units_of(frame), design.units, "the new rows", "the fit's data")
         kinds = dict(design.formula.inputs)
         weights = None
         notes = []

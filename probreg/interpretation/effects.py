@@ -14,6 +14,7 @@ from probreg.errors import ProbregError
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.interpretation import scenarios
+from probreg.interpretation.inputs import is_continuous, levels_of, require_input
 from probreg.interpretation.scenarios import Averager, converted, estimate
 
 
@@ -23,7 +24,8 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
     Parameters
     ----------
     var
-        An input column. For a factor, each level is compared with the reference.
+        An input column. For a factor, each level is compared with the reference. A jump, as
+        from ``I(x > 5)``, is no part of a slope: `contrast` measures it.
     at
         Values of any inputs, such as ``{"mom_hs": [0, 1]}``; there is one row per combination.
         The slope is averaged over the data's values of the inputs not given.
@@ -34,14 +36,14 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
     logarithm, `elasticity` columns: the percentage change per 1% of `var`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
-    scenarios.require_input(design, var)
+    require_input(design, var)
     given, averager = scenarios.combinations(at), Averager(design)
-    if not scenarios.is_continuous(design, var):
+    if not is_continuous(design, var):
         if var in given[0]:
             raise ProbregError(
                 f"{var!r} is a factor, so `at` can't set it. Use `contrast` for two levels."
             )
-        reference, *others = scenarios.levels_of(design, var)
+        reference, *others = levels_of(design, var)
         given = [setting | {var: other} for setting in given for other in others]
         base = converted(design, [{var: reference}])[0]
         rows = [averager.row(each) - averager.row(each | base) for each in converted(design, given)]

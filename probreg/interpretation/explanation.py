@@ -1,6 +1,5 @@
 """A fit in plain words and the data's units: associations, never causes."""
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,16 +11,16 @@ from probreg import arguments
 from probreg.design.encoding import CodedTerm
 from probreg.design.formula import is_factor
 from probreg.design.outcome import as_logarithm
-from probreg.errors import ProbregError, quietly
+from probreg.errors import quietly
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
-from probreg.fits.new_rows import show_value
 from probreg.formatting import Readable, plain
 from probreg.interpretation import wording
 from probreg.interpretation.effects import slope
+from probreg.interpretation.inputs import is_smooth
 from probreg.interpretation.intercept import describe_intercept, far_from_zero
 from probreg.interpretation.roles import Roles
-from probreg.interpretation.scenarios import is_continuous
+from probreg.interpretation.varying import VaryingSlope
 
 MOST_TERMS, MOST_LEVELS = 12, 6
 
@@ -74,7 +73,7 @@ class _Writer:
             ]
             for name in tangled:
                 done.add(name)
-                yield from self._whole_effect(name)
+                yield from VaryingSlope(self.fit, self.level, self.roles, name).sentences()
             yield from self._term(term)
         if hidden := len(design.encoder.terms) - len(terms):
             yield f"{hidden:,} terms with weaker evidence are not described."
@@ -90,52 +89,25 @@ class _Writer:
             clarity = np.abs(estimate) * sd
         return np.nan_to_num(clarity)
 
-    def _whole_effect(self, name: str) -> Iterator[str]:
-        design = self.fit.design
-        along = name if self.roles.is_curved(name) else self.roles.partners(name)[0]
-        values = self.roles.telling_values(along)
-        is_date = design.formula.inputs[along] in ("date", "duration")
-        at = [np.timedelta64(round(each * 86400), "s") for each in values] if is_date else values
-        if design.formula.inputs[along] == "date":
-            at = [np.datetime64(0, "s") + each for each in at]
-        try:
-            with quietly():
-                table = slope(self.fit, name, {along: at}, self.level)
-        except ProbregError:
-            yield (
-                f"No single coefficient gives the association of {name}; `slope` does, at values"
-                " that you choose."
-            )
-            return
-        step, slopes = f"one unit more of {name}", table[INTERVAL].to_numpy()
-        if (log := as_logarithm(design.formula.outcome.expression)) and "elasticity" in table:
-            elasticities = table.filter(like="elasticity").to_numpy()
-            step, slopes = f"1% more {name}", elasticities * np.log(1.01) / log.rate
-        cases = [
-            f"{wording.difference(design, each, self.level)} where {along} is "
-            f"{show_value(design, along, value) if is_continuous(design, along) else value}"
-            for each, value in zip(slopes, values, strict=True)
-            if not np.isnan(each[0])
-        ]
-        shape = "follows a curve" if along == name else f"depends on {along}"
-        if cases:
-            yield (
-                f"The slope of {name} {shape}. {_subject(step)} is associated with"
-                f" {'; '.join(cases)}."
-            )
-
     def _term(self, term: CodedTerm) -> Iterator[str]:
         design = self.fit.design
         names, values = design.names[term.columns], self._values[term.columns]
-        numeric = [each for each in term.variables if not is_factor(each)]
-        if any(self.roles.is_curved(name) for each in numeric for name in each.columns):
+        smooth = [
+            name
+            for each in term.variables
+            for name in each.columns
+            if is_smooth(each.expression, name)
+        ]
+        if any(map(self.roles.is_spread, smooth)):
             return  # these coefficients mean something only together, as the slopes above say
         for position, (name, value) in enumerate(zip(names[:MOST_LEVELS], values, strict=False)):
             if np.isnan(value[0]):
                 yield f"{name} can't be estimated: it is a combination of other columns."
+            elif all(map(is_factor, term.variables)) and not any(term.contrasted):
+                yield self._cell(term, position, value)
             elif len(term.variables) > 1:
                 yield self._interaction(term, position, value)
-            elif not (numeric and self.roles.is_tangled(term.inputs[0])):
+            elif not any(map(self.roles.is_tangled, smooth)):
                 yield self._main_effect(term, position, value)
         if len(names) > MOST_LEVELS:
             yield (
@@ -146,9 +118,9 @@ class _Writer:
     def _step(self, term: CodedTerm, which: int, position: int) -> tuple[str, float]:
         """One variable's part in one of a term's columns, in words, and its size."""
         design, variable = self.fit.design, term.variables[which]
-        if self.roles.is_indicator(variable.label):
-            return f"{variable.label} = 1 rather than 0", 1.0
         if not is_factor(variable):
+            if self.roles.is_indicator(variable):
+                return f"{variable.label} = 1 rather than 0", 1.0
             found = wording.reading(design, variable) or wording.Reading(
                 f"one unit more of {variable.label}"
             )
@@ -166,37 +138,33 @@ class _Writer:
             1.0,
         )
 
+    def _cell(self, term: CodedTerm, position: int, value: np.ndarray) -> str:
+        """A term whose factors have no reference level."""
+        design = self.fit.design
+        cell = " and ".join(self._step(term, at, position)[0] for at in range(len(term.variables)))
+        if design.formula.intercept:
+            change = wording.difference(design, value, self.level)
+            return f"Having {cell} is associated with {change}, compared with the intercept."
+        estimate, interval = wording.with_interval(value, self.level)
+        others = ", and the other terms at zero" if len(design.encoder.terms) > 1 else ""
+        outcome = design.formula.outcome.label
+        return f"With {cell}{others}, {outcome} is predicted to be {estimate}{interval}."
+
+    def _where(self, term: CodedTerm) -> str:
+        held = (wording.baseline(self.fit.design, each) for each in self.roles.held_at_zero(term))
+        conditions = " and ".join(dict.fromkeys(held))
+        return conditions and f", where {conditions}"
+
     def _main_effect(self, term: CodedTerm, position: int, value: np.ndarray) -> str:
         design, (variable,) = self.fit.design, term.variables
         step, size = self._step(term, 0, position)
-        if is_factor(variable) and not term.contrasted[0]:
-            estimate, interval = wording.with_interval(value, self.level)
-            return (
-                f"With {step}, and the other terms at zero, {design.formula.outcome.label} is"
-                f" predicted to be {estimate}{interval}."
-            )
-        partners = {
-            each: None
-            for other in self.roles.terms_by_input[term.inputs[0]]
-            if variable in other.variables
-            for each in other.variables
-            if each is not variable
-        }
-        where = (
-            f", where {' and '.join(wording.baseline(design, each) for each in partners)}"
-            if partners
-            else ""
-        )
-        far = far_from_zero(design, list(partners))
-        sentence = (
-            f"{_subject(step)} is associated with"
-            f" {wording.difference(design, value * size, self.level)}{where}"
-        )
+        change = wording.difference(design, value * size, self.level)
+        sentence = f"{wording.subject(step)} is associated with {change}{self._where(term)}"
         log = as_logarithm(design.formula.outcome.expression)
         found = wording.reading(design, variable)
         if log and found and found.is_logarithm:
             sentence += f": an elasticity of {plain(value[0] * size * log.rate / np.log(1.1))}"
-        if not far:
+        if not far_from_zero(design, self.roles.held_at_zero(term)):
             return f"{sentence}."
         return f"{sentence}. That lies far outside the data{self._average(term, position)}."
 
@@ -204,6 +172,8 @@ class _Writer:
         """A main effect with its interactions averaged in, where `slope` gives just that."""
         (variable,), name = term.variables, term.inputs[0]
         if self.fit.design.source is None or not variable.is_column_as_factor(name):
+            return ""
+        if not is_factor(variable) and not self.roles.is_indicator(variable):
             return ""
         with quietly():
             table = slope(self.fit, name, level=self.level)[INTERVAL].to_numpy()
@@ -229,8 +199,4 @@ class _Writer:
             )
             else ""
         )
-        return f"Having {together} is associated with {change}{beyond}."
-
-
-def _subject(step: str) -> str:
-    return f"Having {step}" if " = " in step else re.sub("^one ", "One ", step)
+        return f"Having {together} is associated with {change}{beyond}{self._where(term)}."

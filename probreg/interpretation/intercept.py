@@ -25,7 +25,7 @@ def far_from_zero(design: Design, variables: Sequence[Variable]) -> list[str]:
                 if found.is_logarithm
                 else np.array([low, high]) - found.zero
             )
-            if max(ends[0], -ends[1]) > 0.1 * (ends[1] - ends[0]):
+            if max(ends[0], -ends[1]) > 0.15 * (ends[1] - ends[0]):
                 far.append(
                     f"{name} runs from {show_value(design, name, low)} to"
                     f" {show_value(design, name, high)}"

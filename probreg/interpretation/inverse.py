@@ -14,6 +14,7 @@ from probreg.fits.new_rows import extrapolation
 from probreg.fits.original_scale import logarithm_to_undo
 from probreg.formatting import plain
 from probreg.interpretation import scenarios
+from probreg.interpretation.inputs import is_continuous, require_input
 from probreg.interpretation.scenarios import Averager, Setting, estimate
 
 _REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
@@ -40,7 +41,7 @@ def solve(
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     given, log = scenarios.combinations(at), logarithm_to_undo(design, scale)
-    if not scenarios.is_continuous(design, scenarios.require_input(design, var)) or var in given[0]:
+    if not is_continuous(design, require_input(design, var)) or var in given[0]:
         raise ProbregError(
             f"{var!r} must be a numeric input that `at` doesn't set. For a factor, use `contrast`."
         )

@@ -18,44 +18,16 @@ from probreg.design.columns import LABELLED, Rows, as_frame, convert
 from probreg.design.design import Design
 from probreg.design.encoding import CodedTerm
 from probreg.design.expressions import Variable
-from probreg.design.formula import is_factor
 from probreg.design.reduction import row_blocks
-from probreg.errors import ProbregError, suggestion, warn
+from probreg.errors import ProbregError, warn
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
 from probreg.fits.new_rows import extrapolation, warn_unidentified
+from probreg.interpretation.inputs import has_slope, require_input
 
 Setting = dict[str, Any]  # a number, or a level's label, for some inputs
 Part = CodedTerm | Variable  # a term, or an offset
 Measure = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
-
-
-def require_input(design: Design, name: Any) -> str:
-    if not isinstance(name, str) or name not in design.formula.inputs:
-        raise ProbregError(
-            f"{name!r} isn't one of the model's input columns."
-            f" {suggestion(name, design.formula.inputs)}"
-        )
-    return name
-
-
-def is_continuous(design: Design, name: str) -> bool:
-    """Whether the model reads the column as a number, and not only as levels."""
-    variables = (*design.formula.predictors, *design.formula.offsets)
-    numeric = design.formula.inputs[name] not in (*LABELLED, "logical")
-    return numeric and any(name in each.columns and not is_factor(each) for each in variables)
-
-
-def levels_of(design: Design, name: str) -> list[Any]:
-    """The values of a column that is read as levels, the reference first."""
-    kind = design.formula.inputs[name]
-    if kind == "logical":
-        return [False, True]
-    for variable in design.formula.predictors:
-        if is_factor(variable) and variable.is_column_as_factor(name):
-            levels = design.encoder.levels(variable)
-            return levels if kind in LABELLED else pd.to_numeric(levels).tolist()
-    return sorted(pd.unique(design.rows.columns[name]))
 
 
 def columns_of(values: Any, what: str) -> dict[str, list]:
@@ -123,6 +95,11 @@ class Averager:
 
     def derivative(self, name: str, setting: Setting, per_log: bool = False) -> np.ndarray:
         """The average row's derivative in one input, or in its logarithm."""
+        if not has_slope(self.design, name):
+            raise ProbregError(
+                f"The model reads {name!r} only in steps, so it has no slope. Use `contrast` "
+                "between two of its values."
+            )
         low, high = self.design.ranges[name]
         span = high - low or abs(high) or 1.0
         measure = partial(
@@ -146,7 +123,7 @@ class Averager:
     ) -> np.ndarray:
         encoder = self.design.encoder
         free = [name for name in columns if name not in setting]
-        data = self.design.rows if free else Rows({}, pd.Index(["given"]))
+        data = self.design.rows if free else Rows({}, pd.Index([None]))
         data = Rows({name: data.columns[name] for name in free}, data.index)
         width = part.width if isinstance(part, CodedTerm) else 1
 
@@ -178,10 +155,16 @@ def _derivative(
 ) -> np.ndarray:
     x = rows.columns[name]
     step, here = 1e-5 * np.abs(x).clip(*sizes), encode(rows)
-    ahead, behind = (
-        (encode(Rows(rows.columns | {name: moved}, rows.index)) - here) / (moved - x)[:, None]
-        for moved in (x + step, x - step)
-    )
+    try:
+        ahead, behind = (
+            (encode(Rows(rows.columns | {name: moved}, rows.index)) - here) / (moved - x)[:, None]
+            for moved in (x + step, x - step)
+        )
+    except ProbregError:
+        raise ProbregError(
+            f"The slope of {name!r} isn't defined at the edge of a function's domain, such as 0 "
+            f"under a root. Set {name!r} to other values with `at`, or use `contrast`."
+        ) from None
     # Exactly at a jump or a corner the two sides disagree, and the gentler one is the slope.
     smooth = np.abs(ahead - behind) <= 0.5 * (np.abs(ahead) + np.abs(behind))
     gentler = np.where(np.abs(ahead) < np.abs(behind), ahead, behind) * (ahead * behind > 0)

@@ -1,6 +1,7 @@
 """Phrases for a formula's variables and for differences in the outcome."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,15 @@ class Reading(NamedTuple):
     is_logarithm: bool = False
 
 
+def unit_step(design: Design, name: str) -> str:
+    unit = "day" if design.formula.mentioned[name] in ("date", "duration") else "unit"
+    return f"one {unit} more of {name}"
+
+
+def subject(step: str) -> str:
+    return f"Having {step}" if " = " in step else re.sub("^one ", "One ", step)
+
+
 def reading(design: Design, variable: Variable) -> Reading | None:
     """None for a factor, and for a power or basis that has no reading of its own."""
     expression, log = variable.expression, as_logarithm(variable.expression)
@@ -40,17 +50,15 @@ def reading(design: Design, variable: Variable) -> Reading | None:
             f"10% more {name}", math.log(1.1) / log.rate, 1 - log.shift, is_logarithm=True
         )
     match expression:
-        case Column(name=name, kind=kind):
-            return Reading(
-                f"one {'day' if kind in ('date', 'duration') else 'unit'} more of {name}", zero=0.0
-            )
+        case Column(name=name):
+            return Reading(unit_step(design, name), zero=0.0)
         case Call(function="center" | "scale", arguments=(Column(name=name),), options=options) if (
             not options
         ):
             state = design.encoder.states[expression.key]
             step = f"one standard deviation ({plain(state['unit'])}) more of {name}"
             return Reading(
-                step if expression.function == "scale" else f"one unit more of {name}",
+                step if expression.function == "scale" else unit_step(design, name),
                 1.0,
                 state["shift"],
                 " (its mean)",
@@ -61,14 +69,23 @@ def reading(design: Design, variable: Variable) -> Reading | None:
 def baseline(design: Design, variable: Variable) -> str:
     """The condition under which the variable's columns are zero."""
     if is_factor(variable):
-        return f"{factor_name(variable)} is {design.encoder.levels(variable)[0]}"
-    found = reading(design, variable)
-    if found is None or found.zero is None:
-        return f"{variable.label} is 0"
-    return (
-        f"{variable.columns[0]} is"
-        f" {show_value(design, variable.columns[0], found.zero)}{found.zero_note}"
-    )
+        shares_column = any(
+            each is not variable and each.label in variable.columns
+            for each in design.formula.predictors
+        )
+        name = variable.label if shares_column else factor_name(variable)
+        return f"{name} is {design.encoder.levels(variable)[0]}"
+    expression, found = variable.expression, reading(design, variable)
+    if found and found.zero is not None:
+        name = variable.columns[0]
+        return f"{name} is {show_value(design, name, found.zero)}{found.zero_note}"
+    match expression:
+        case Call(function="bs" | "ns", arguments=(Column(name=name),)):
+            low = design.encoder.states[expression.key]["bounds"][0]
+            return f"{name} is {show_value(design, name, low)}"
+        case Call(function="poly") if "mixing" in design.encoder.states[expression.key]:
+            return f"the curve {variable.label} is at its average height"
+    return f"{variable.label} is 0"
 
 
 def factor_name(variable: Variable) -> str:
@@ -107,5 +124,7 @@ def difference(design: Design, values: np.ndarray, level: float) -> str:
     direction = "higher" if values[0] >= 0 else "lower"
     size, interval = with_interval(values if values[0] >= 0 else -values[[0, 2, 1]], level, unit)
     if values[1] < 0 < values[2]:
-        interval = interval.replace(")", ", so it may be either way)")
+        sd = (values[2] - values[1]) / 4
+        lower, higher = (number(each, sd, digits=3) + unit for each in np.abs(values[1:]))
+        interval = f" ({100 * level:g}% interval {lower} lower to {higher} higher)"
     return f"{size} {direction} {outcome_name(design)}{interval}"

@@ -19,13 +19,8 @@ from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.formatting import plain
 from probreg.interpretation.effects import enters_as_logarithm
-from probreg.interpretation.scenarios import (
-    Averager,
-    estimate,
-    is_continuous,
-    levels_of,
-    require_input,
-)
+from probreg.interpretation.inputs import is_continuous, levels_of, require_input
+from probreg.interpretation.scenarios import Averager, estimate
 from probreg.plot.style import (
     BLUE,
     COLOURS,
@@ -200,6 +195,8 @@ def sd_line(fit: Fit, var: str | None = None) -> Figure:
         raise ProbregError("The SD line needs a predictor and an outcome that both vary.")
     centre = (w @ x / w.sum(), w @ y / w.sum())
     correlation = cross / np.sqrt(var_x * var_y)
+    if fit.design.formula.inputs[var] == "date":
+        on_axis(axes, fit.design, var)  # matplotlib also counts days since 1970
     points(axes, x, y, GREY)
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     handles = [

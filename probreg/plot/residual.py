@@ -14,7 +14,7 @@ from probreg.diagnostics.residuals import Residuals, residuals_of
 from probreg.errors import ProbregError
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
-from probreg.interpretation.scenarios import require_input
+from probreg.interpretation.inputs import require_input
 from probreg.plot.relationships import on_axis
 from probreg.plot.style import GREY, INK, ORANGE, panel, panels, points, reference, styled, text
 
@@ -108,6 +108,8 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
     z = found.table["standardised"].to_numpy()
     for each, name in zip(axes, names, strict=True):
         x = found.rows.columns[name]
+        if design.formula.inputs[name] == "logical":
+            x = pd.Categorical.from_codes(x.astype(int), ["False", "True"])
         each.locator_params(nbins=4)
         if isinstance(x, pd.Categorical):
             points(each, x.codes + np.random.default_rng(0).uniform(-0.2, 0.2, len(x)), z)

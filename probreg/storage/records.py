@@ -67,7 +67,7 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
 
 def _design_record(design: Design, rows: bool) -> tuple[dict[str, Any], Arrays]:
     formula, data = design.formula, design.reduction
-    record = {
+    record: dict[str, Any] = {
         "formula": formula.text,
         "columns": formula.mentioned,
         "weights": formula.weights,
@@ -78,6 +78,8 @@ def _design_record(design: Design, rows: bool) -> tuple[dict[str, Any], Arrays]:
         "dropped": design.dropped,
         "dropped_rows": design.dropped_rows,
     }
+    if design.units:
+        record["units"] = design.units
     arrays = {"R": data.R, "mean": data.mean}
     if rows and design.source is not None:
         arrays["rows"] = np.frombuffer(_parquet(design.rows), np.uint8)
@@ -98,7 +100,8 @@ def _design(record: dict[str, Any], arrays: Arrays) -> Design:
     n, weight, log_weight = record["totals"]
     reduction = Reduction(arrays["R"], arrays["mean"], n, weight, log_weight, formula.intercept)
     ranges = {name: (low, high) for name, (low, high) in record["ranges"].items()}
-    return Design(encoder, reduction, ranges, record["dropped"], record["dropped_rows"], source)
+    dropped = record["dropped"], record["dropped_rows"]
+    return Design(encoder, reduction, ranges, *dropped, source, record.get("units", {}))
 
 
 def _parquet(rows: Rows) -> bytes:

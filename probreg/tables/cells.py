@@ -8,8 +8,9 @@ from probreg.tables.dates import as_dates
 from probreg.tables.names import tidy_text
 from probreg.tables.numbers import as_numbers, proven_decimal
 from probreg.tables.options import Options
+from probreg.units import UNITS
 
-_MISSING = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null")
+NOT_GIVEN = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null")
 # These could be levels, so they are missing only among numbers or dates.
 _MISSING_FIGURES = frozenset((".", "..", "-", "--", "–", "—", "?", "na", "n.a.", "n/a", "missing"))
 _TRUTH = {"true": True, "false": False}
@@ -19,16 +20,15 @@ _SAMPLED_CELLS = 200
 
 def missing_spellings(column: str, options: Options) -> list[str]:
     """What stands for a missing value in this column."""
-    return ["", *options.missing, *(() if column in options.text else _MISSING)]
+    return ["", *options.missing, *(() if column in options.text else NOT_GIVEN)]
 
 
-def drop_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Drop rows of bare separators, and undo their turning whole numbers into floats."""
-    if not all(table[name].hasnans for name in table):
-        return table
-    table = table.dropna(how="all").reset_index(drop=True)
-    floats = table.select_dtypes("float")
-    return table.assign(**{name: _whole_if_possible(floats[name]) for name in floats})
+def without_rows(table: pd.DataFrame, empty: pd.Series | np.ndarray) -> pd.DataFrame:
+    """Drop empty rows, and undo their turning whole numbers into floats."""
+    table = table[~empty].reset_index(drop=True)
+    for name in table.select_dtypes("float"):
+        table[name] = _whole_if_possible(table[name])
+    return table
 
 
 def _whole_if_possible(column: pd.Series) -> pd.Series:
@@ -43,12 +43,18 @@ def convert_columns(
     pending = [name for name, kind in table.dtypes.items() if kind.kind == "O"]
     samples = (table[name].head(_SAMPLED_CELLS) for name in pending)
     file_decimal = file_decimal or proven_decimal(samples)
+    units = {}
     for name in pending:
-        table[name] = _convert(table[name], file_decimal, options)
+        table[name], units[name] = _convert(table[name], file_decimal, options)
+    if any(units.values()):
+        table.attrs[UNITS] = {name: unit for name, unit in units.items() if unit}
     return table
 
 
-def _convert(column: pd.Series, file_decimal: str | None, options: Options) -> pd.Series:
+def _convert(
+    column: pd.Series, file_decimal: str | None, options: Options
+) -> tuple[pd.Series, str]:
+    """The column, and any unit or currency that was written with its numbers."""
     name = str(column.name)
     # Each distinct cell is looked at once.
     codes, distinct = pd.factorize(column)
@@ -64,8 +70,10 @@ def _convert(column: pd.Series, file_decimal: str | None, options: Options) -> p
     values = cells.astype("str") if values is None else values
     result = values.reindex(codes).set_axis(column.index)
     if result.dtype == "boolean" and not result.hasnans:
-        return result.astype(bool)
-    return _whole_if_possible(result) if result.dtype == "float64" else result
+        result = result.astype(bool)
+    elif result.dtype == "float64":
+        result = _whole_if_possible(result)
+    return result, values.attrs.get("unit", "")
 
 
 def _tidy_cells(cells: pd.Series) -> pd.Series:

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 import pandas as pd
 
 from probreg.errors import ProbregError
-from probreg.tables.cells import missing_spellings
+from probreg.tables.cells import missing_spellings, without_rows
 from probreg.tables.header import SEARCHED_ROWS, Row, find_header, require_header
 from probreg.tables.names import column_names
 from probreg.tables.numbers import proven_decimal
@@ -169,7 +169,7 @@ def _read_body(
         table[doubtful] = body.parse(settings | {"dtype": "str", "usecols": doubtful})
     if decimal is None and layout.separator == ",":
         decimal = _decimal_of_comma_file(table[doubtful])
-    return table.set_axis(names, axis="columns"), decimal
+    return body.without_empty_rows(table).set_axis(names, axis="columns"), decimal
 
 
 def _missing_values(names: list[str], options: Options) -> list[str] | dict[int, list[str]]:
@@ -239,6 +239,18 @@ class _Body:
         """Quicker than `measure_rows`, which also says where the fault is."""
         with self.lines() as lines:
             return set(map(len, _cells(lines, self.layout.separator))) <= {0, self.width}
+
+    def without_empty_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Drop rows of bare separators. A row that says NA throughout keeps its place."""
+        if not all(table[name].hasnans for name in table):
+            return table
+        empty = table.isna().all(axis="columns")
+        if not empty.any():
+            return table
+        with self.lines() as lines:
+            rows = _cells(filter(str.strip, lines), self.layout.separator)
+            bare = [len(cells) > 1 and not any(map(str.strip, cells)) for cells in rows]
+        return without_rows(table, empty & pd.Series(bare) if len(bare) == len(table) else empty)
 
     def parse_checked(self, settings: dict[str, Any]) -> pd.DataFrame:
         """Parse, and go through the rows one by one only if some may be ragged."""

@@ -88,7 +88,7 @@ def as_numbers(
     numbers = {cell: number for cell in cells if (number := _parse(cell))}
     if 2 * len(numbers) <= len(cells) or _are_codes(numbers.values()):
         return None
-    _check_units(name, numbers, options)
+    unit = _shared_unit(name, numbers, options)
     mark = options.decimal or _decimal_mark(name, numbers, file_decimal)
     for cell, number in numbers.items():
         if mark not in number.readings:
@@ -98,7 +98,9 @@ def as_numbers(
             )
     values = {cell: number.readings[mark] for cell, number in numbers.items()}
     if len(numbers) == len(cells):
-        return cells.map(values).astype(float)
+        found = cells.map(values).astype(float)
+        found.attrs["unit"] = unit
+        return found
     plain = {cell: repr(value).removesuffix(".0") for cell, value in values.items()}
     return cells.map(lambda cell: plain.get(cell, cell)).astype("str")
 
@@ -109,7 +111,7 @@ def _are_codes(numbers: Iterable[_Number]) -> bool:
     return len(endings) > 1 and all(could_be_code for _, could_be_code in endings)
 
 
-def _check_units(name: str, numbers: dict[object, _Number], options: Options) -> None:
+def _shared_unit(name: str, numbers: dict[object, _Number], options: Options) -> str:
     by_unit = {number.unit: cell for cell, number in numbers.items()}
     by_currency = {number.currency: cell for cell, number in numbers.items() if number.currency}
     as_labels = f"pass {option('text', [name])} if they are labels"
@@ -126,6 +128,7 @@ def _check_units(name: str, numbers: dict[object, _Number], options: Options) ->
             f"Column {name!r} has values such as {cell!r}, read as numbers in units of {unit!r}; "
             f"{as_labels}."
         )
+    return "".join(by_currency) + unit
 
 
 def _decimal_mark(name: str, numbers: dict[object, _Number], file_decimal: str | None) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from probreg.errors import ProbregError, suggestion
 from probreg.tables.binary import TYPED_FORMATS, WORKBOOK_FORMATS, read_typed, read_workbook
-from probreg.tables.cells import convert_columns, drop_empty_rows
+from probreg.tables.cells import convert_columns, without_rows
 from probreg.tables.delimited import read_delimited
 from probreg.tables.names import ROW_NAMES, drop_empty_unnamed
 from probreg.tables.options import SEPARATOR_NAMES, Options
@@ -109,7 +109,11 @@ def _read(path: Path, options: Options) -> pd.DataFrame:
 
 
 def _tidy(table: pd.DataFrame, file_decimal: str | None, options: Options) -> pd.DataFrame:
-    table = drop_empty_rows(drop_empty_unnamed(convert_columns(table, file_decimal, options)))
+    first_is_written = table[:1].notna().any(axis=None)
+    table = drop_empty_unnamed(convert_columns(table, file_decimal, options))
+    # A rule of dashes under the header is no row of data.
+    if first_is_written and table.shape[1] > 1 and table[:1].isna().all(axis=None):
+        table = without_rows(table, table.index == 0)
     if options.skip_footer is None:
         refuse_totals(table)
     return table.set_index(ROW_NAMES).rename_axis(None) if ROW_NAMES in table else table
