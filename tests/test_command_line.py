@@ -178,3 +178,13 @@ def test_units_must_agree_between_files(run):
         status, out, err = run(*arguments)
         assert (status, out) == (1, "")
         assert "'mass' is written with 'lb'" in err
+
+
+def test_a_default_at_the_top_is_for_the_fits_that_can_use_it(run):
+    Path("m.toml").write_text(
+        'dataset = "mtcars"\nformula = "mpg ~ wt"\nweights = "carb"\nprior = "ridge"\nlam = 2\n'
+        '[fits.a]\n[fits.b]\nprior = "flat"\nweights = ""\nmethod = "mle"\n'
+    )
+    fits = json.loads(run("run", "m.toml", "--json")[1])
+    assert fits["a"]["lam"] == 2
+    assert fits["b"]["coef"]["wt"] == pytest.approx(-5.3445, abs=1e-4)

@@ -141,3 +141,30 @@ def test_observation_intervals_are_the_familys_own(family, noise):
         assert_allclose(
             [lower - estimate, upper - estimate], fit.sigma * noise.ppf([0.025, 0.975]), rtol=0.02
         )
+
+
+def mostly_tied(share, at, seed=0):
+    rng = np.random.default_rng(seed)
+    x, others = rng.normal(size=400), rng.integers(1, 8, 400)
+    return pd.DataFrame({"x": x, "y": at + np.where(rng.random(400) < share, 0, others)})
+
+
+@pytest.mark.parametrize(("share", "at"), [(0.55, 5), (0.65, 0), (0.95, 0)])
+def test_ties_do_not_collapse_the_prior_or_the_standard_errors(share, at):
+    data = mostly_tied(share, at)
+    model = pr.Model("y ~ x", data, family="laplace")
+    with pytest.warns(pr.ProbregWarning, match="many ties"):
+        fit = model.mle()
+    assert fit.sigma == pytest.approx((data["y"] - at).abs().mean())
+    assert (fit.summary()["sd"] > 0.01).all()
+    assert model.prior_predictive(seed=0).draws["sigma"].mean() > fit.sigma
+    assert "independence" not in pr.diagnose(fit).warnings
+
+
+@pytest.mark.parametrize("df", [4, 30])
+def test_the_student_t_mle_of_a_mostly_zero_outcome_shifts_with_it(df):
+    family = pr.families.StudentT(df)
+    at_zero, at_five = (pr.Model("y ~ 1", mostly_tied(0.65, at), family=family) for at in (0, 5))
+    _, centre, scale = stats.t.fit(mostly_tied(0.65, 0)["y"], fdf=df)
+    for fit, at in ((at_zero.mle(), 0), (at_five.mle(), 5)):
+        assert [fit.coef.item() - at, fit.sigma] == pytest.approx([centre, scale], abs=1e-3)

@@ -320,3 +320,9 @@ def test_any_text_gives_a_table_or_a_message(header, pieces, columns, tmp_path_f
 def test_a_row_of_missing_values_keeps_its_place_but_an_empty_one_does_not(tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n1,2\n,\nNA,NA\n\n3,4\n,\n")
     assert read_table(tmp_path / "t.csv")["x"].isna().tolist() == [False, True, False]
+
+
+def test_a_merged_label_belongs_to_each_of_its_rows(tmp_path):
+    table = pd.DataFrame({"site": list("aaabb"), "plot": [1, 2, 3, 1, 2], "y": [5, 3, 6, 2, 9]})
+    table.set_index(["site", "plot"]).to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.xlsx"), table)

@@ -118,7 +118,7 @@ def _files(job: ModelFile) -> list[Path]:
 
 def _designs(job: ModelFile) -> dict[str, Design]:
     """Each fit's design. The table is read once, and fits with one formula share their design."""
-    wanted = {name: (recipe.formula, recipe.weights) for name, recipe in job.recipes.items()}
+    wanted = {name: (each.formula, each.weights or None) for name, each in job.recipes.items()}
     if job.data is None:
         table = pr.datasets.load(job.dataset or "")
     else:

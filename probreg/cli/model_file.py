@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,12 @@ def _checked(content: dict[str, Any], folder: Path) -> ModelFile:
         if "formula" not in shared | own:
             raise ProbregError(f'The fit {name!r} has no formula. Add formula = "y ~ x".')
         recipes[name] = Recipe(**shared | own)
+    # A default such as `lam` is for the fits that can use it. If none can, they say so.
+    for key in shared:
+        if any(recipe.can_use(key) for recipe in recipes.values()):
+            for name, recipe in recipes.items():
+                if key not in fits[name] and not recipe.can_use(key):
+                    recipes[name] = replace(recipe, **{key: None})  # type: ignore[arg-type]
     return ModelFile(folder, recipes, read, **texts)
 
 

@@ -3,6 +3,7 @@
 import ast
 import runpy
 from dataclasses import dataclass, fields
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,13 @@ class Recipe:
     def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    def can_use(self, key: str) -> bool:
+        """Whether the option applies to this fit's prior and family."""
+        if key in _PRIOR_OPTIONS:
+            kind = NAMED.get(str(self.prior).lower())
+            return bool(kind) and key in {each.name for each in fields(kind)}  # type: ignore[arg-type]
+        return key != "df" or self.family == StudentT.name
+
     def prior_file(self, folder: Path) -> Path | None:
         file = str(self.prior).rpartition(":")[0]
         return folder / file if isinstance(self.prior, str) and file.endswith(".py") else None
@@ -65,7 +73,7 @@ class Recipe:
 
     def _family(self) -> Family:
         family = as_family(self.family)
-        if self.df is not None and not isinstance(family, StudentT):
+        if self.df is not None and not self.can_use("df"):
             raise ProbregError(
                 f"`df` is for the student_t family, and the family is {self.family}."
             )
@@ -74,8 +82,7 @@ class Recipe:
     def _prior(self, folder: Path) -> Any:
         options = self._given(_PRIOR_OPTIONS)
         kind = NAMED.get(str(self.prior).lower())
-        accepted = {each.name for each in fields(kind)} if kind else set()  # type: ignore[arg-type]
-        for name in options.keys() - accepted:
+        for name in filterfalse(self.can_use, options):
             owner = "horseshoe" if name == "expected_nonzero" else "ridge or lasso"
             raise ProbregError(f"`{name}` needs the prior {owner}, and the prior is {self.prior}.")
         if kind:

@@ -5,6 +5,7 @@ from scipy import special
 
 from probreg.diagnostics.finding import ALPHA, Finding
 from probreg.diagnostics.residuals import Residuals
+from probreg.families import Laplace
 
 LEAST_CORRELATION = 0.1
 
@@ -17,7 +18,12 @@ def check(residuals: Residuals) -> Finding:
         return Finding.skipped("The rows are sorted by the outcome, so their order shows nothing.")
     serial = residuals.serial
     df = residuals.df * serial.rows / data.n
-    statistic, expected = serial.steps / serial.squares, serial.expected_steps / df
+    # With ties at the median, the signs of the other residuals needn't balance.
+    lopsided = serial.total**2 / serial.rows if isinstance(residuals.fit.family, Laplace) else 0
+    statistic, expected = (
+        serial.steps / max(serial.squares - lopsided, 1e-300),
+        serial.expected_steps / df,
+    )
     margin = 2 * max(LEAST_CORRELATION, -special.ndtri(ALPHA / 2) / np.sqrt(df + 2))
     threshold = expected - margin if statistic < expected else expected + margin
     evidence = f"Durbin-Watson {statistic:.2f}; limit {threshold:.2f}"

@@ -53,6 +53,8 @@ def calibration(fit: Posterior) -> Finding:
         return Finding.ok(gap, threshold, f"Predictions are calibrated: {evidence}.")
     family = '`family="student_t"`' if isinstance(fit.family, Gaussian) else "another family"
     repair = f"Mend any other finding first; then try {family} or a log outcome."
+    if isinstance(fit.prior, Penalty) and fit.prior.lam:
+        repair += f" If `lam` was a guess, learn it with `{type(fit.prior).__name__}()`."
     return Finding.warning(gap, threshold, f"Predictions are miscalibrated: {evidence}.", repair)
 
 

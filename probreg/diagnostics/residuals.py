@@ -27,9 +27,10 @@ _EXTREMES = 100
 
 
 class Serial(NamedTuple):
-    """Sums over the rows in order: of the squared scores, their steps, and the steps' null mean."""
+    """Sums over the rows in order: of the scores, their squares, steps, and steps' null mean."""
 
     rows: float
+    total: float
     squares: float
     steps: float
     expected_steps: float
@@ -69,9 +70,8 @@ class _Scorer:
         scores = self.fit.family.pull(z, self.fit.df)
         # The last term is the trace of the differenced hat matrix.
         absorbed = np.vdot(Q[1:], Q[1:]) + np.vdot(Q[:-1], Q[:-1]) - 2 * np.vdot(Q[1:], Q[:-1])
-        serial = Serial(
-            len(z), scores @ scores, np.sum(np.diff(scores) ** 2), 2 * (len(z) - 1) - absorbed
-        )
+        steps, expected = np.sum(np.diff(scores) ** 2), 2 * (len(z) - 1) - absorbed
+        serial = Serial(len(z), scores.sum(), scores @ scores, steps, expected)
         return _extremes(table), serial
 
 

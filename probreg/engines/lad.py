@@ -8,6 +8,7 @@ from probreg.errors import ProbregError
 
 _MAD_TO_SD = 1.4826
 _NARROWING = 0.4
+_SAMPLE = 5000  # rows that give a typical size
 
 
 def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -18,10 +19,20 @@ def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return gram
 
 
+def fitted_exactly(residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Which residuals are only rounding error, even where most of the outcome is zero."""
+    sample = y[:: 1 + len(y) // _SAMPLE]
+    size, spread = (_typical(each) for each in (sample, sample - np.median(sample)))
+    return np.abs(residuals) <= 1e3 * EPSILON * (np.abs(y) + size) + 1e-10 * spread
+
+
+def _typical(values: np.ndarray) -> float:
+    return float(np.median(np.abs(values[values != 0]))) if values.any() else 0.0
+
+
 def robust_sd(residuals: np.ndarray, y: np.ndarray) -> float:
     """A spread that ignores outliers, and rows that are fitted exactly. Zero if all are."""
-    size = np.abs(residuals)
-    size = size[size > 1e3 * EPSILON * (np.abs(y) + np.median(np.abs(y)))]
+    size = np.abs(residuals[~fitted_exactly(residuals, y)])
     return _MAD_TO_SD * float(np.median(size)) if len(size) else 0.0
 
 
@@ -32,7 +43,7 @@ def approximate(
     for _ in range(100):
         residuals = y - Q @ b
         size = np.abs(residuals)
-        typical = float(np.median(size[:: 1 + len(y) // 5000])) or float(size.mean())
+        typical = float(np.median(size[:: 1 + len(y) // _SAMPLE])) or float(size.mean())
         if not typical:
             break
         weights = heed / np.maximum(size, 0.05 * typical)
@@ -40,6 +51,18 @@ def approximate(
         b = b + step
         if np.abs(step).max() < tolerance * typical:
             break
+    return _through_ties(Q, y, b)
+
+
+def _through_ties(Q: np.ndarray, y: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Finish a fit that is closing in on many tied rows, or its error would pass for noise."""
+    residuals = y - Q @ b
+    size = np.abs(residuals)
+    for limit in np.quantile(size[:: 1 + len(y) // _SAMPLE], [0.9, 0.75, 0.5, 0.25]):
+        if limit < 0.05 * size.mean() and (tied := size <= limit).sum() >= 2 * len(b):
+            exact = b + np.linalg.lstsq(Q[tied], residuals[tied], rcond=1e-8)[0]
+            if fitted_exactly(y - Q @ exact, y)[tied].all():
+                return exact
     return b
 
 
@@ -84,13 +107,13 @@ def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
         count *= 2
 
 
-def sandwich_root(Q: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A square root of Powell's covariance, which allows the noise to differ between rows."""
     n, k = Q.shape
     # The k rows that the fit passes through say nothing about the noise's density.
     informative = np.ones(n, dtype=bool)
     informative[np.argsort(np.abs(residuals))[:k]] = False
-    spread = robust_sd(residuals[informative], residuals[informative])
+    spread = robust_sd(residuals[informative], y[informative])
     if not spread:
         return np.zeros((k, k))
     # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.

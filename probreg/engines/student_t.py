@@ -122,6 +122,7 @@ def _derivatives(Q: np.ndarray, z: np.ndarray, df: float) -> tuple[np.ndarray, n
 
 def _unbounded() -> ProbregError:
     return ProbregError(
-        "The Student-t likelihood has no maximum: so many rows can be fitted exactly that sigma "
-        'falls to zero. Use family="laplace" or "gaussian", or a larger StudentT(df=...).'
+        "The Student-t likelihood has no maximum, and its posterior collapses: so many rows can be "
+        'fitted exactly that sigma falls to zero. Use family="gaussian", or a larger '
+        "StudentT(df=...)."
     )

@@ -169,8 +169,8 @@ class Fit(Readable, ABC):
 
         rows = NewRows.of(self.design, self.kept, new, with_noise or log is not None)
         if log:
-            typical = self.sigma * (self.nobs / self.design.reduction.weight) ** 0.5
-            original_scale.warn_if_mean_is_infinite(log, self.family, typical)
+            widest = self.sigma / self.design.encoder.weights(rows.rows).min(initial=np.inf) ** 0.5
+            original_scale.warn_if_mean_is_infinite(log, self.family, widest)
         values = rows.map(predict_block, len(columns))
         return pd.DataFrame(values.T, rows.index, columns, copy=False)
 

@@ -35,8 +35,8 @@ def mean_over_median(log: Logarithm, family: Family, sigma: Any) -> np.ndarray:
 def warn_if_mean_is_infinite(log: Logarithm, family: Family, sigma: float) -> None:
     if np.isinf(mean_over_median(log, family, sigma)):
         warn(
-            f"With this {family.label} noise on the log scale, the outcome's mean is infinite, "
-            "so it is given as NaN. Use the median, or the Gaussian family."
+            f"With this {family.label} noise on the log scale, the outcome's mean can be infinite, "
+            "and is then given as NaN. Use the median, or the Gaussian family."
         )
 
 

@@ -33,7 +33,7 @@ def maximum_likelihood(problem: Problem, method: str) -> MLE:
     if method == "numpyro":
         found = _by_the_program(problem, found)
     warn_about_rank(design)
-    for note in problem.robust.hidden_modes():
+    for note in (*problem.robust.hidden_modes(), *problem.robust.ties()):
         warn(note)
 
     n, kept, sigma = design.n, design.rank.kept_coefficients, found.sigma
@@ -76,7 +76,7 @@ def _robust(problem: Problem) -> _Estimate:
     if isinstance(problem.family, Laplace):
         b = lad.solve(rows.Q, rows.y, rows.start)
         residuals = rows.y - rows.Q @ b
-        root = lad.sandwich_root(rows.Q, residuals)
+        root = lad.sandwich_root(rows.Q, residuals, rows.y)
         return _Estimate("simplex", inverse @ b, float(np.abs(residuals).mean()), None, root)
     optimum = rows.student_t
     values, vectors = np.linalg.eigh(optimum.information)

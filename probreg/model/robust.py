@@ -10,9 +10,10 @@ from probreg.design.formula import is_factor
 from probreg.design.reduction import Reduction, reduce_arrays
 from probreg.engines import lad, student_t
 from probreg.errors import listing
-from probreg.families import Family, StudentT
+from probreg.families import Family, Laplace, StudentT
 
 _RARE_LEVEL = 12  # rows
+_MANY_TIES = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,10 @@ class RobustRows:
         assert isinstance(self.family, StudentT)
         return student_t.solve(self.Q, self.y, self.start, self.family.df)
 
+    @cached_property
+    def _near_median(self) -> np.ndarray:
+        return self.Q @ lad.approximate(self.Q, self.y, self.start, tolerance=0.05)
+
     @property
     def has_rows_to_spare(self) -> bool:
         return self.design.n >= 2 * len(self.design.names) + 2
@@ -79,7 +84,7 @@ class RobustRows:
             fitted, df = self.Q @ self.student_t.b, self.student_t.df
             start = {"sigma": self.student_t.sigma, "_df": float(np.clip(df - 1, 0.1, 40))}
         else:
-            fitted = self.Q @ lad.approximate(self.Q, self.y, self.start, tolerance=0.05)
+            fitted = self._near_median
             start = {"sigma": float(np.abs(self.y - fitted).mean())}
         residuals = self.y - fitted
         spread = lad.robust_sd(residuals, self.y)
@@ -91,6 +96,20 @@ class RobustRows:
         tamed = (fitted + residuals.clip(-5 * spread, 5 * spread)) / self._root_weights
         intercept = self.design.formula.intercept
         return reduce_arrays(self.block.X, tamed, self.block.weights, intercept), start
+
+    def ties(self) -> list[str]:
+        """A warning, if so many rows lie on the fitted median that no predictor can move it."""
+        if not isinstance(self.family, Laplace) or not self.has_rows_to_spare:
+            return []
+        n, outcome = self.design.n, self.design.formula.outcome.label
+        tied = int(lad.fitted_exactly(self.y - self._near_median, self.y).sum())
+        if tied - len(self.design.names) < max(_MANY_TIES * n, 3) or self.design.rank.fits_exactly:
+            return []
+        return [
+            f"{tied:,} of {n:,} rows lie exactly on the fitted median, because {outcome!r} has "
+            "many ties. A median hardly responds to predictors then, and its intervals assume a "
+            'continuous outcome. To describe the mean, use family="gaussian".'
+        ]
 
     def hidden_modes(self) -> list[str]:
         """Warnings of second modes under Student-t noise, which no sampler's diagnostics show."""

@@ -26,7 +26,7 @@ def posterior(problem: Problem, method: str, request: Request) -> Posterior:
     run = draw(problem, method, request)
     problem.warn_about_design()
     run = replace(run, problems=(*run.problems, *problem.robust.hidden_modes()))
-    for note in run.problems:
+    for note in (*run.problems, *problem.robust.ties()):
         warn(note)
     draws = run.draws
     for each in draws.values():

@@ -155,12 +155,14 @@ class Penalty(Prior):
 
     def bridge(self, data: Reduction) -> list[str]:
         """A given lam as a penalty, as a prior and as scikit-learn's alpha."""
-        columns = " on columns divided by their sd" if self.standardizes else ""
-        alpha = self.sklearn_alpha(data.weight)
+        spread = "sd" if data.intercept else "root mean square"
+        weighted = "weighted " if data.weight != data.n or data.log_weight else ""
+        columns = f" on columns divided by their {weighted}{spread}" if self.standardizes else ""
+        alpha, those = self.sklearn_alpha(data.weight), columns and " on those columns"
         return [
             f"  its mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
             f"  as a prior, each slope ~ {self.meaning()}",
-            f"  in scikit-learn, {type(self).__name__}(alpha={alpha:.6g})",
+            f"  in scikit-learn, {type(self).__name__}(alpha={alpha:.6g}){those}",
         ]
 
 

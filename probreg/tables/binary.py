@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+from python_calamine import CalamineWorkbook
 
 from probreg.errors import ProbregError, listing, suggestion
 from probreg.tables.header import SEARCHED_ROWS, Row, find_header, require_header
@@ -26,10 +27,10 @@ def _opening(path: Path) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
-        cause = " ".join(str(error).split()).rstrip(".")
+        cause = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
         raise ProbregError(
             f"This can't be read as a {path.suffix} file ({cause}). "
-            "Export it again, or correct its extension."
+            "Correct that and export it again, or check its extension."
         ) from error
 
 
@@ -65,9 +66,20 @@ def read_workbook(path: Path, options: Options) -> pd.DataFrame:
     chosen = _choose_sheet(headers, options)
     header = require_header(headers[chosen], options)
     body = sheets[chosen].iloc[header.line :]
+    if path.suffix.lower() != ".ods" and body.eq("").any(axis=None):
+        _fill_merged_cells(body, path, chosen)
     body = body.mask(body.eq("")).dropna(how="all")
     body = body.iloc[: max(len(body) - (options.skip_footer or 0), 0)].reset_index(drop=True)
     return body.set_axis(column_names(header.cells, options), axis="columns")
+
+
+def _fill_merged_cells(body: pd.DataFrame, path: Path, sheet: str) -> None:
+    """A cell merged down a column shows its value in every row, but stores it in the first."""
+    with _opening(path), CalamineWorkbook.from_path(path) as book:
+        merged = book.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
+    for (top, left), (bottom, right) in merged:
+        if left == right and top in body.index and left in body.columns:
+            body.loc[top:bottom, left] = body.loc[top, left]
 
 
 def _first_rows(sheet: pd.DataFrame) -> list[Row]:
