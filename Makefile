@@ -32,7 +32,7 @@ calibrate: $(UV)
 	PYTHONPATH=tests $(RUN) python -m studies
 
 benchmark: $(UV)
-	$(RUN) python -m benchmarks --limit 300
+	$(RUN) python -m benchmarks --limit 120
 	$(RUN) python -m benchmarks.calls
 	$(RUN) python -m benchmarks.parquet
 

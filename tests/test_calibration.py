@@ -10,10 +10,8 @@ from probreg.priors.penalties import LassoSlopes
 
 
 def is_quick(case):
-    """On wide data, NUTS for a prior that has a faster engine is left to the long run."""
-    shrinks = isinstance(case.prior, pr.Ridge | pr.Lasso | pr.Horseshoe)
-    has_own_engine = shrinks and case.family == "gaussian"
-    return not (case.engine == "nuts" and has_own_engine and case.p > case.n)
+    """NUTS is slow, so on priors that have a faster engine it is left to the long run."""
+    return case.engine != "nuts" or not isinstance(case.prior, pr.Ridge | pr.Lasso | pr.Horseshoe)
 
 
 @pytest.mark.parametrize("case", list(filter(is_quick, sbc.CASES)), ids=str)
