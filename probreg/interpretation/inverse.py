@@ -82,9 +82,11 @@ def _grid(low: float, high: float) -> np.ndarray:
 def _curve(
     fit: Fit, averager: Averager, setting: Setting, var: str, goal: float, level: float
 ) -> Curve:
+    along = averager.along(var, setting)
+
     def row(x: float) -> np.ndarray:
         try:
-            return averager.row(setting | {var: x})
+            return along(x)
         except ProbregError:  # outside the domain of a log or a root
             return np.full(len(fit.design.names) + 1, np.nan)
 

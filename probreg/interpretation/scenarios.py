@@ -27,6 +27,7 @@ from probreg.interpretation.inputs import has_slope, require_input
 
 Setting = dict[str, Any]  # a number, or a level's label, for some inputs
 Part = CodedTerm | Variable  # a term, or an offset
+Placed = tuple[Part, tuple[str, ...], slice]  # with its inputs, and its place in a row
 Measure = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
 
 
@@ -82,9 +83,20 @@ class Averager:
     _cache: dict = field(default_factory=dict)
 
     def row(self, setting: Setting) -> np.ndarray:
+        return self._sum(self._parts(), setting, self.design.formula.intercept)
+
+    def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
+        """`row` as a function of one input, which revisits only that input's terms."""
+        parts = self._parts()
+        moving = [each for each in parts if name in each[1]]
+        others = [each for each in parts if name not in each[1]]
+        rest = self._sum(others, setting, self.design.formula.intercept)
+        return lambda value: rest + self._sum(moving, setting | {name: value}, False)
+
+    def _sum(self, parts: list[Placed], setting: Setting, intercept: bool) -> np.ndarray:
         found = np.zeros(len(self.design.names) + 1)
-        found[0] = self.design.formula.intercept
-        for part, columns, where in self._parts():
+        found[0] = intercept
+        for part, columns, where in parts:
             key = id(part), *(setting.get(name) for name in columns)
             if key not in self._cache:
                 self._cache[key] = self._average(
@@ -111,7 +123,7 @@ class Averager:
                 found[where] += self._average(part, columns, setting, measure)
         return found
 
-    def _parts(self) -> list[tuple[Part, tuple[str, ...], slice]]:
+    def _parts(self) -> list[Placed]:
         terms = [(term, term.inputs, term.columns) for term in self.design.encoder.terms]
         return [
             *terms,

@@ -132,7 +132,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
             continue
         x = found.rows.columns[var][inside]
         grid = _grid(axes, x)
-        rows = np.array([averager.row(setting | {var: at}) for at in grid])
+        rows = np.array(list(map(averager.along(var, setting), grid)))
         mean = estimate(fit, rows, level, quiet=True)
         y = found.block.y[inside]
         if adjusted:
