@@ -14,9 +14,10 @@ from probreg.errors import ProbregError
 from probreg.files import as_path, replacing
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import require_fit
-from probreg.storage.records import Arrays, from_record, to_record
+from probreg.storage.designs import Arrays
+from probreg.storage.records import from_record, to_record, upgrade_format_1
 
-FORMAT = 1
+FORMAT = 2
 _OURS = "probreg"
 _HDF5 = threading.Lock()
 
@@ -64,7 +65,10 @@ def load_fit(path: Any) -> Fit:
         if version <= FORMAT:
             if _checksum(attributes["probreg_fit"], groups) != attributes["probreg_sha256"]:
                 raise ValueError("the checksum differs")
-            return from_record(json.loads(attributes["probreg_fit"]), groups[_OURS], groups)
+            record = json.loads(attributes["probreg_fit"])
+            if version == 1:
+                upgrade_format_1(record, groups[_OURS])
+            return from_record(record, groups[_OURS], groups)
     except Exception as error:  # HDF5 reports damage under many kinds of exception
         raise ProbregError(
             f"{path} is damaged, or isn't a fit saved by probreg. Restore it, or save the fit"

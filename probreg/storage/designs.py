@@ -1,0 +1,68 @@
+"""A design as plain JSON data and arrays, and back. The keys here are the file format."""
+
+import io
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg.design.columns import Rows
+from probreg.design.design import Design
+from probreg.design.encoding import Encoder
+from probreg.design.reduction import Reduction
+from probreg.design.sources import InMemory
+from probreg.storage import formulas
+
+Arrays = dict[str, np.ndarray]
+
+
+def to_record(design: Design, rows: bool) -> tuple[dict[str, Any], Arrays]:
+    formula, data = design.formula, design.reduction
+    record: dict[str, Any] = {
+        **formulas.to_record(formula),
+        "states": design.encoder.states,
+        "names": design.names,
+        "totals": [data.n, data.weight, data.log_weight],
+        "ranges": design.ranges,
+        "dropped": design.dropped,
+        "dropped_rows": design.dropped_rows,
+    }
+    if design.units:
+        record["units"] = design.units
+    arrays = {"R": data.R, "mean": data.mean}
+    if rows and design.source is not None:
+        arrays["rows"] = np.frombuffer(_parquet(design.rows), np.uint8)
+    return record, arrays
+
+
+def from_record(record: dict[str, Any], arrays: Arrays) -> Design:
+    formula = formulas.from_record(record)
+    encoder = Encoder(formula, record["states"])
+    if encoder.names != record["names"]:
+        raise ValueError("the formula no longer gives the saved coefficients")
+    source = None
+    if "rows" in arrays:
+        frame = pd.read_parquet(io.BytesIO(arrays["rows"].tobytes())).set_axis(
+            list(formula.used), axis=1
+        )
+        source = InMemory.of(Rows.from_frame(frame))
+    n, weight, log_weight = record["totals"]
+    reduction = Reduction(arrays["R"], arrays["mean"], n, weight, log_weight, formula.intercept)
+    ranges = {name: (low, high) for name, (low, high) in record["ranges"].items()}
+    dropped = record["dropped"], record["dropped_rows"]
+    return Design(encoder, reduction, ranges, *dropped, source, record.get("units", {}))
+
+
+def upgrade_format_1(record: dict[str, Any], arrays: Arrays) -> None:
+    formulas.upgrade_format_1(record)
+
+
+def _parquet(rows: Rows) -> bytes:
+    """Parquet keeps what netCDF can't: categories, and every usual kind of index."""
+    frame = rows.to_frame()
+    # Numbered columns can't clash with the index's names.
+    frame.columns = pd.Index([f"probreg column {at}" for at in range(frame.shape[1])])
+    try:
+        return frame.to_parquet(use_dictionary=False)
+    except (TypeError, ValueError, NotImplementedError):  # labels of mixed types are kept as text
+        return frame.set_axis(frame.index.to_flat_index().map(str)).to_parquet(use_dictionary=False)
