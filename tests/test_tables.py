@@ -3,11 +3,15 @@ import gzip
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pandas.io.stata import StataWriter117
 from pandas.testing import assert_frame_equal
+from pyarrow import parquet
 
 from probreg import datasets
 from probreg.errors import ProbregError, ProbregWarning
@@ -216,6 +220,36 @@ def test_total_can_be_a_level(read):
     assert len(read("knee,y\nPartial,1\nPartial,7\nTotal,3\nTotal,4\n")) == 4
 
 
+@pytest.mark.parametrize("size", [8, 200])
+def test_a_level_called_total_is_not_taken_for_one_but_a_real_total_is(size, read):
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.integers([2, 2, 4], size=(size, 3)), columns=list("abc"))
+        table.insert(0, "g", rng.choice(["Partial knee", "Scope", "Total knee", "Hip total"], size))
+        table["y"] = rng.normal(5, 1, size).round(2)
+        assert len(read(table.to_csv(index=False))) == size
+        table.loc[size] = ["Total, all sites", *table.iloc[:, 1:].sum()]
+        with pytest.raises(ProbregError, match="Total, all sites"):
+            read(table.to_csv(index=False))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,1 b,2 Total,3 a,3 b,4 Total,7 a,5",
+        "a,1 b,2 Subtotal,3 a,3 b,4 Subtotal,7 Total,10",
+        "Total,3 a,1 b,2 Total,7 a,3 b,4",
+        "Total,10 a,1 b,2 c,3 d,4",
+        "a,1 North-total,1 b,2 c,3 South-total,5 d,9",
+        "Total-knee,1 a,2 Total-knee,7 Total,",
+        "a,1:00:00 b,0:30:00 c,0:10:00 Total:all,1:40:00",
+    ],
+)
+def test_totals_are_found_above_below_and_between_their_rows(rows, read):
+    with pytest.raises(ProbregError, match="summary of other rows"):
+        read("g,y\n" + rows.replace(" ", "\n"))
+
+
 def test_repeated_names_are_harmless_unless_used(read):
     assert read("note,note,y\na,b,3\n", columns=["y"])["y"].tolist() == [3]
 
@@ -294,6 +328,122 @@ def test_stata_labels_and_missing_values(tmp_path):
     table = read_table(tmp_path / "a.dta", missing=[-9])
     assert table["g"].tolist() == ["a", "b"]
     assert table[["s", "y"]].isna().to_numpy().tolist() == [[True, False], [False, True]]
+
+
+def stata(tmp_path, columns, labels=None, formats=None, **options):
+    path = tmp_path / "a.dta"
+    writer = StataWriter117(path, pd.DataFrame(columns), write_index=False, value_labels=labels)
+    for position, name in enumerate(columns):
+        writer.fmtlist[position] = (formats or {}).get(name, writer.fmtlist[position])
+    writer.write_file()
+    return read_table(path, **options)
+
+
+@pytest.mark.parametrize("missing", [[99], ["refused"]])
+def test_a_stata_number_with_a_few_labels_is_a_number(missing, tmp_path):
+    columns = {"age": [20, 30, 40, 99], "agree": [1, 2, 3, 4], "sex": [2, 1, 99, 2]}
+    labels = {
+        "age": {99: "refused"},
+        "agree": {1: "not at all", 4: "fully"},
+        "sex": {1: "m", 2: "f", 99: "refused"},
+    }
+    with pytest.warns(ProbregWarning, match="'age'.* 99.*--missing refused"):
+        assert stata(tmp_path, columns, labels)["age"].tolist() == columns["age"]
+    table = stata(tmp_path, columns, labels, missing=missing)
+    np.testing.assert_array_equal(table["age"], [20, 30, 40, np.nan])
+    assert table["agree"].tolist() == [1, 2, 3, 4]
+    assert table["sex"].cat.categories.tolist() == ["m", "f"]
+    assert table["sex"].cat.codes.tolist() == [1, 0, -1, 1]
+
+
+def test_each_stata_code_is_a_level_even_with_a_repeated_label_or_none(tmp_path):
+    table = stata(tmp_path, {"g": [10.0, 2, 1, 0]}, {"g": {0: "own", 1: "other", 2: "other"}})
+    assert table["g"].cat.categories.tolist() == ["own", "other (1)", "other (2)", "10"]
+    assert table["g"].cat.codes.tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("format", "stored", "expected"),
+    [
+        ("%ty", 2020, 2020),
+        ("%tyCCYY", 2020, 2020),
+        ("%th", 121, pd.Timestamp("2020-07-01")),
+        ("%tq", -1, pd.Timestamp("1959-10-01")),
+        ("%tm", 722, pd.Timestamp("2020-03-01")),
+        ("%tw", 3121, pd.Timestamp("2020-01-08")),
+        ("%-tdDD/NN/CCYY", 99, pd.Timestamp("1960-04-09")),
+        ("%d", 21915, pd.Timestamp("2020-01-01")),
+        ("%tc", 21915 * 86_400_000 + 500, pd.Timestamp("2020-01-01 00:00:00.5")),
+        ("%tC", 21915 * 86_400_000 + 27_000, pd.Timestamp("2020-01-01")),
+    ],
+)
+def test_stata_dates(format, stored, expected, tmp_path):
+    when = stata(tmp_path, {"t": [stored, np.nan]}, formats={"t": format}, missing=[99])["t"]
+    assert when[0] == expected
+    assert pd.isna(when[1])
+
+
+@pytest.mark.parametrize("kind", ["float32", "Float32", "float32[pyarrow]", "float64", "category"])
+def test_missing_reaches_every_stored_type(kind, tmp_path):
+    stored = {
+        "x": pd.Series([-99.9, 1.5]).astype(kind),
+        "g": pd.Categorical(["refused", "a"]),
+        "day": pd.to_datetime(["1900-01-01", "2024-01-01"]),
+        "id": [-9, 2**53 + 1],
+    }
+    pd.DataFrame(stored).to_parquet(tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet", missing=[-99.9, "refused", "1900-01-01", -9])
+    assert table.iloc[0].isna().all()
+    assert table.iloc[1].tolist() == [1.5, "a", pd.Timestamp("2024-01-01"), 2**53 + 1]
+    assert table["g"].cat.categories.tolist() == ["a"]
+
+
+@pytest.mark.parametrize("cells", [["-99,9", "1,5"], ["-99.90", "1.5"], ["-99,90", "1.234,5"]])
+def test_a_missing_number_is_found_however_it_is_written(cells, read):
+    assert read(column_of(*cells), missing=[-99.9])["v"].isna().tolist() == [True, False]
+
+
+def test_durations_and_times_of_day_are_durations_in_every_format(read, tmp_path):
+    took = pd.to_timedelta(["30min", "26h", "90.5s", None]).as_unit("us")
+    times = [datetime.time(0), datetime.time(8, 30), None, datetime.time(23, 59, 59)]
+    at = pd.to_timedelta(["0h", "8.5h", None, "86399s"]).as_unit("us")
+    expected = pd.DataFrame({"took": took, "at": at, "overflowing": took})
+    book = openpyxl.Workbook()
+    book.active.append(list(expected))
+    for duration, time in zip(took, times, strict=True):
+        duration = None if pd.isna(duration) else duration.to_pytimedelta()
+        book.active.append([duration, time, duration])
+        book.active.cell(book.active.max_row, 3).number_format = "h:mm"
+    book.save(tmp_path / "t.xlsx")
+    expected.assign(at=times).to_parquet(tmp_path / "t.parquet")
+    for table in (
+        read_table(tmp_path / "t.xlsx"),
+        read_table(tmp_path / "t.parquet"),
+        read(expected.assign(at=times).to_csv(index=False)),
+    ):
+        assert_frame_equal(table, expected)
+    signed = read(column_of("-0:30:00", "-1 days +23:30:00", "26:00:00"))["v"]
+    assert signed.dt.total_seconds().tolist() == [-1800, -1800, 93600]
+    with pytest.raises(ProbregError, match="--missing DNF"):
+        read(column_of("1:00:00", "2:00:00", "DNF"))
+
+
+def test_a_stata_count_beyond_the_calendar_is_named(tmp_path):
+    stored = {"columns": {"t": [0, 99_999_999]}, "formats": {"t": "%td"}}
+    with pytest.raises(ProbregError, match="--missing 99999999"):
+        stata(tmp_path, **stored)
+    dates = stata(tmp_path, **stored, missing=[99_999_999])["t"]
+    assert dates.tolist() == [pd.Timestamp("1960-01-01"), pd.NaT]
+
+
+def test_long_ids_keep_their_digits_beside_a_gap(read, tmp_path):
+    ids = [2**60 + 1, None, 2**60 + 2]
+    parquet.write_table(pyarrow.table({"v": ids}), tmp_path / "a.parquet")
+    for table in (read_table(tmp_path / "a.parquet"), read(column_of(ids[0], "", ids[2]))):
+        assert table["v"].tolist() == [ids[0], pd.NA, ids[2]]
+    longer = [str(10**20 + 1), str(10**20 + 2)]
+    assert read(column_of(*longer))["v"].tolist() == longer
+    assert read(column_of(10**20, 2 * 10**20))["v"].tolist() == [1e20, 2e20]
 
 
 PIECES = [*'xy,,;;\t "\n\n\n.-(%e', "1", "42.000", "2,5", "NA", "Total", "1/2/2024", "inf", "True"]

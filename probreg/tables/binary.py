@@ -1,6 +1,6 @@
 """Workbooks, and the formats that store each column's type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,15 +9,14 @@ from python_calamine import CalamineWorkbook
 
 from probreg.errors import ProbregError, listing, suggestion
 from probreg.tables.header import SEARCHED_ROWS, Row, find_header, require_header
+from probreg.tables.missing import without_missing
 from probreg.tables.names import column_names
+from probreg.tables.numbers import too_long_for_floats
 from probreg.tables.options import Options, option
+from probreg.tables.stata import decoded, read_stata
 
 WORKBOOK_FORMATS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TYPED_FORMATS: dict[str, Callable[[Path], pd.DataFrame]] = {
-    ".parquet": pd.read_parquet,
-    ".pq": pd.read_parquet,
-    ".dta": pd.read_stata,
-}
+TYPED_FORMATS = (".parquet", ".pq", ".dta")
 
 
 @contextmanager
@@ -31,29 +30,44 @@ def _opening(path: Path) -> Iterator[None]:
         raise ProbregError(
             f"This can't be read as a {path.suffix} file ({cause}). "
             "Correct that and export it again, or check its extension."
-        ) from error
+        ) from None
 
 
 def read_typed(path: Path, options: Options) -> pd.DataFrame:
     """A Parquet or Stata file, whose types are taken at their word."""
     with _opening(path):
-        table = TYPED_FORMATS[path.suffix.lower()](path)
+        if path.suffix.lower() == ".dta":
+            table, variables = read_stata(path)
+        else:
+            table, variables = _read_parquet(path), []
     table.columns = column_names([str(name) for name in table], options)
-    missing = pd.Series(["", *options.missing])  # Stata's missing text is empty text.
-    missing_numbers = pd.to_numeric(missing, errors="coerce").dropna()
-    for name in table:
+    for position, name in enumerate(table):
         column = table[name]
-        kind = pd.api.types.infer_dtype(column)
-        if kind == "date":
-            column = pd.to_datetime(column)
-        elif kind == "decimal":
-            column = column.astype(float)
-        if kind in ("string", "categorical"):
-            column = column.mask(column.isin(missing))
-        elif column.dtype.kind in "iuf" and len(missing_numbers):
-            column = column.mask(column.isin(missing_numbers))
+        column = decoded(column, variables[position], options) if variables else column
+        column = without_missing(_unboxed(column, options), options)
         table[name] = column.astype("str") if name in options.text else column
     return table
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    table = pd.read_parquet(path)
+    for name in too_long_for_floats(table):
+        exact = pd.read_parquet(path, columns=[str(name)], dtype_backend="numpy_nullable")
+        if exact.dtypes.iloc[0].kind in "iu":
+            table[name] = exact.iloc[:, 0].array
+    return table
+
+
+def _unboxed(column: pd.Series, options: Options) -> pd.Series:
+    """Parquet's types that pandas leaves as Python objects."""
+    match pd.api.types.infer_dtype(column):
+        case "date":
+            return pd.to_datetime(column)
+        case "decimal":
+            return column.astype(float)
+        case "time" if column.name not in options.text:
+            return pd.to_timedelta(column.astype("str"))
+    return column
 
 
 def read_workbook(path: Path, options: Options) -> pd.DataFrame:

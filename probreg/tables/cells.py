@@ -1,12 +1,14 @@
-"""From columns of cells to columns of numbers, dates, truth values or labels."""
+"""From columns of cells to columns of numbers, dates, durations, truth values or labels."""
 
 import numpy as np
 import pandas as pd
 
 from probreg.errors import ProbregError
 from probreg.tables.dates import as_dates
+from probreg.tables.durations import as_durations
+from probreg.tables.missing import without_missing
 from probreg.tables.names import tidy_text
-from probreg.tables.numbers import as_numbers, proven_decimal
+from probreg.tables.numbers import EXACT_IN_FLOATS, as_numbers, proven_decimal
 from probreg.tables.options import Options
 from probreg.units import UNITS
 
@@ -32,7 +34,7 @@ def without_rows(table: pd.DataFrame, empty: pd.Series | np.ndarray) -> pd.DataF
 
 
 def _whole_if_possible(column: pd.Series) -> pd.Series:
-    whole = column.abs().max() < 2**53 and column.eq(column.round()).all()
+    whole = column.abs().max() < EXACT_IN_FLOATS and column.eq(column.round()).all()
     return column.astype("int64") if whole else column
 
 
@@ -68,7 +70,8 @@ def _convert(
             if options.uses(name):
                 raise
     values = cells.astype("str") if values is None else values
-    result = values.reindex(codes).set_axis(column.index)
+    # A code such as -99.9 may have been written -99,9 or -99.90.
+    result = without_missing(values, options).reindex(codes).set_axis(column.index)
     if result.dtype == "boolean" and not result.hasnans:
         result = result.astype(bool)
     elif result.dtype == "float64":
@@ -95,4 +98,7 @@ def _interpret(
         return lower.map(_TRUTH).astype("boolean")
     figures = cells[~lower.isin(_MISSING_FIGURES)]
     numbers = as_numbers(name, figures, file_decimal, options)
-    return as_dates(name, figures.astype("str"), options) if numbers is None else numbers
+    if numbers is not None:
+        return numbers
+    durations = as_durations(name, figures.astype("str"), options)
+    return as_dates(name, figures.astype("str"), options) if durations is None else durations

@@ -20,7 +20,7 @@ from probreg.errors import ProbregError
 from probreg.tables.cells import missing_spellings, without_rows
 from probreg.tables.header import SEARCHED_ROWS, Row, find_header, require_header
 from probreg.tables.names import column_names
-from probreg.tables.numbers import proven_decimal
+from probreg.tables.numbers import proven_decimal, too_long_for_floats
 from probreg.tables.options import Options, option
 
 # Rarest in ordinary text first, which settles ties.
@@ -159,10 +159,12 @@ def _read_body(
 
     # pandas reads 42.000 as 42, and a column whose text begins late as a mixture of types.
     certain = decimal == settings["decimal"]
+    rounded = too_long_for_floats(table)
     doubtful = [
         i
         for i, kind in table.dtypes.items()
         if kind == "object"
+        or i in rounded
         or (kind == "float64" and not certain and (decimal or table[i].abs().max() < 1000))
     ]
     if doubtful:

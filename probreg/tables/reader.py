@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from probreg.errors import ProbregError, suggestion
+from probreg.files import as_path
 from probreg.tables.binary import TYPED_FORMATS, WORKBOOK_FORMATS, read_typed, read_workbook
 from probreg.tables.cells import convert_columns, without_rows
 from probreg.tables.delimited import read_delimited
@@ -62,8 +63,7 @@ def read_table(
     text
         Columns to keep as text, whatever they look like.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise ProbregError(f"`path` must be a file's path, got a {type(path).__name__}.")
+    source = as_path(path)
     options = Options(
         columns=_strings(columns),
         all_columns=all_columns or columns is None,
@@ -78,7 +78,7 @@ def read_table(
         text=_strings(text),
     )
     try:
-        return _read(Path(path).expanduser(), options)
+        return _read(source, options)
     except OSError as error:
         raise ProbregError(f"Can't read {path}: {error.strerror or error}.") from error
     except ProbregError as error:

@@ -10,6 +10,7 @@ _TOTAL = r"(?i)^(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt)\b|\btotal:?$"
 _AVERAGE = r"(?i)(?:mean|average|avg)\W?"
 # With fewer rows, a last value equals the sum of the others too often by chance.
 _FEWEST_ROWS = 4
+_ROUNDING = 1e-3
 
 
 def refuse_totals(table: pd.DataFrame) -> None:
@@ -17,17 +18,14 @@ def refuse_totals(table: pd.DataFrame) -> None:
     if len(table) < 3:
         return
     numbers, labels = table.select_dtypes("number"), table.select_dtypes("str")
+    for name in numbers.select_dtypes("timedelta"):
+        numbers[name] = numbers[name].dt.total_seconds()
     last = len(table) - 1
     for name in labels:
         column = labels[name]
-        totals = np.flatnonzero(column.str.contains(_TOTAL))
-        if len(totals):
-            first = totals[0]
-            # A level can be called Total: it takes the sum, or a place at the foot, to be one.
-            others = numbers.iloc[:first] if first else numbers.iloc[1:]
-            at_foot = first == last and column.tail(1).str.fullmatch(rf"(?:{_TOTAL})\W?").all()
-            if at_foot or (len(others) > 1 and _matches(numbers.iloc[first], others.sum()).any()):
-                _refuse(f"The row with {column.iloc[first]!r} in column {name!r}", first == last)
+        rows = np.flatnonzero(column.str.contains(_TOTAL))
+        if len(rows) and (row := _labelled_total(column.iloc[rows], numbers)) is not None:
+            _refuse(f"The row with {column[row]!r} in column {name!r}", row == last)
         if (
             column.tail(1).str.fullmatch(_AVERAGE).all()
             and (column == column[last]).sum() == 1
@@ -38,9 +36,37 @@ def refuse_totals(table: pd.DataFrame) -> None:
         _refuse("The last row", True)
 
 
+def _labelled_total(labels: pd.Series, numbers: pd.DataFrame) -> int | None:
+    """The first total among the rows with these labels, whose index is their position.
+
+    A level can be called "Total knee": it takes the sums, or the bare word at the foot, to be one.
+    """
+    rows, size = labels.index.to_numpy(), len(numbers)
+    found = (rows == size - 1) & ~labels.duplicated() & labels.str.fullmatch(rf"(?:{_TOTAL})\W?")
+    # A total covers the rows back to the one before it, or on to the next, under any such label
+    # or under its own.
+    blocks = []
+    for alike in (pd.Series(rows), pd.Series(rows).groupby(labels.to_numpy())):
+        blocks.append((alike.shift(1, fill_value=-1).to_numpy() + 1, rows))
+        blocks.append((rows + 1, alike.shift(-1, fill_value=size).to_numpy()))
+    for name in numbers:
+        values = numbers[name].to_numpy(float)
+        terms = np.where(np.isfinite(values), values, 0)
+        sums, counts = (np.append(0, np.cumsum(each)) for each in (terms, terms != 0))
+        # Small counts add up by chance, but only to a value that other rows have too.
+        unusual = ~np.isin(values[rows], np.delete(values, rows))
+        for start, end in blocks:
+            adds_up = np.isclose(values[rows], sums[end] - sums[start], rtol=_ROUNDING, atol=0)
+            telling = adds_up & unusual & (counts[end] - counts[start] > 1)
+            if telling.any():
+                share = pd.Series(adds_up).groupby(labels.to_numpy()).transform("mean")
+                found |= telling & (share.to_numpy() > 0.5)
+    return int(found.idxmax()) if found.any() else None
+
+
 def _matches(row: pd.Series, summary: pd.Series) -> np.ndarray:
     """Column by column, allowing for a total that was rounded."""
-    return np.isclose(row.to_numpy(float), summary.to_numpy(float), rtol=1e-3, atol=0) & (
+    return np.isclose(row.to_numpy(float), summary.to_numpy(float), rtol=_ROUNDING, atol=0) & (
         row.to_numpy(float) != 0
     )
 
