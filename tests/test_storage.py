@@ -96,19 +96,61 @@ def test_a_users_prior_function_is_not_stored_but_its_fit_predicts(cars, tmp_pat
     assert "my_prior" in pr.report(loaded).html
 
 
-def test_a_failed_save_leaves_the_old_file_whole(cars, tmp_path, monkeypatch):
-    fit = pr.Model("mpg ~ wt", cars).mle()
-    pr.save_fit(fit, tmp_path / "fit.nc")
+@pytest.mark.parametrize("write", [pr.save_fit, pr.report])
+def test_a_full_disk_leaves_the_old_file_whole(write, cars, tmp_path):
+    resource = pytest.importorskip("resource")
+    fit, path = pr.Model("mpg ~ wt", cars).mle(), tmp_path / "out"
+    write(fit, path)
+    whole, before = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (len(whole) // 2, len(whole) - 1):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+        try:
+            with pytest.raises(pr.ProbregError, match=r"Can't write .*out: File too large"):
+                write(fit, path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        assert {each: each.read_bytes() for each in tmp_path.iterdir()} == {path: whole}
 
-    def fill_the_disk(tree, path, **options):
-        path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(pr.ProbregError, match="No space"):
-        pr.save_fit(pr.Model("mpg ~ hp", cars).mle(), tmp_path / "fit.nc")
-    assert_series_equal(pr.load_fit(tmp_path / "fit.nc").coef, fit.coef)
-    assert len(list(tmp_path.iterdir())) == 1
+@pytest.mark.parametrize("write", [pr.save_fit, pr.report])
+@pytest.mark.parametrize("name", ["", "absent/f", "file/f", "n" * 300, "loop", "a\0b", "~no one/f"])
+def test_an_unwritable_path_is_an_error(name, write, cars, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("file").touch()
+    Path("loop").symlink_to("loop")
+    with pytest.raises(pr.ProbregError, match=r"Can't write|null character"):
+        write(pr.Model("mpg ~ wt", cars).mle(), name)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["file", "loop"]
+
+
+def zeroed(content, start):
+    return content[:start] + bytes(len(content[start : start + 512])) + content[start + 512 :]
+
+
+def test_any_zeroed_sector_is_found_before_hdf5_reads_it(cars, tmp_path, monkeypatch):
+    path = tmp_path / "fit.nc"
+    pr.save_fit(pr.Model("mpg ~ wt", cars).mle(), path)
+    whole, opened = path.read_bytes(), []
+    monkeypatch.setattr("probreg.storage.hdf5.read", opened.append)
+    damaged = {zeroed(whole, start) for start in range(0, len(whole), 512)} - {whole}
+    assert len(damaged) > 20
+    for content in (*damaged, whole[:-1], whole + b"\n"):
+        path.write_bytes(content)
+        with pytest.raises(pr.ProbregError, match="is damaged"):
+            pr.load_fit(path)
+    assert not opened
+
+
+def test_a_format_1_file_that_hangs_hdf5_or_has_changed_is_refused(tmp_path):
+    whole = (FIXTURES / "format1_posterior.nc").read_bytes()
+    draw = pr.load_fit(FIXTURES / "format1_posterior.nc").groups()["posterior"]["sigma"][0, 0]
+    for content in (
+        zeroed(whole, whole.index(b"GCOL") + 512),
+        whole.replace(draw.to_numpy().tobytes(), bytes(8)),
+    ):
+        (tmp_path / "old.nc").write_bytes(content)
+        with pytest.raises(pr.ProbregError, match="is damaged"):
+            pr.load_fit(tmp_path / "old.nc")
 
 
 def test_damaged_foreign_and_newer_files_are_refused(cars, tmp_path, monkeypatch):

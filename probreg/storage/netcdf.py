@@ -1,4 +1,4 @@
-"""The file: ArviZ's groups, a group of arrays, and one JSON attribute, under a checksum."""
+"""The file: ArviZ's groups, a group of arrays, and one JSON attribute, then a checksum."""
 
 import hashlib
 import io
@@ -14,12 +14,16 @@ from probreg.errors import ProbregError
 from probreg.files import as_path, replacing
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import require_fit
+from probreg.storage import hdf5
 from probreg.storage.designs import Arrays
 from probreg.storage.records import from_record, to_record, upgrade_format_1
 
 FORMAT = 2
 _OURS = "probreg"
 _HDF5 = threading.Lock()
+# The file ends with this and the SHA-256 of all before it. HDF5 ignores what follows its own end.
+_SEAL = b"probreg_sha256"
+_SEAL_LENGTH = len(_SEAL) + hashlib.sha256().digest_size
 
 
 def save_fit(fit: Fit, path: Any, rows: bool = True) -> None:
@@ -37,57 +41,89 @@ def save_fit(fit: Fit, path: Any, rows: bool = True) -> None:
         for name, each in arrays.items()
     }
     groups = {_OURS: xr.Dataset(own)} | (fit.groups() if isinstance(fit, Posterior) else {})
-    tree, text = xr.DataTree.from_dict(groups), json.dumps(record)
+    tree = xr.DataTree.from_dict({name: _without_nulls(each) for name, each in groups.items()})
     tree.attrs = {
         "probreg_format": FORMAT,
         "probreg_version": probreg.__version__,
-        "probreg_fit": text,
-        "probreg_sha256": _checksum(text, _arrays(tree)),
+        "probreg_fit": json.dumps(record),
     }
-    with replacing(path) as draft, _HDF5:
-        tree.to_netcdf(draft, engine="h5netcdf")
+    # HDF5 crashes when a write fails, so it writes only to memory.
+    content = io.BytesIO()
+    with _HDF5:
+        tree.to_netcdf(content, engine="h5netcdf")
+    seal = _seal(content.getbuffer())
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.writelines([content.getbuffer(), seal])
 
 
 def load_fit(path: Any) -> Fit:
     """Open a fit that `save_fit` wrote. Nothing in the file is ever run."""
+    source = as_path(path)
     try:
-        content = as_path(path).read_bytes()
+        content = source.read_bytes()
     except OSError as error:
         raise ProbregError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     try:
-        with (
-            _HDF5,
-            xr.open_datatree(io.BytesIO(content), engine="h5netcdf", phony_dims="access") as tree,
-        ):
-            attributes = dict(tree.attrs)
-            version = int(attributes["probreg_format"])
-            groups = _arrays(tree) if version <= FORMAT else {}
+        sealed = _is_sealed(content)
+        found = hdf5.read(content) if sealed else hdf5.read_apart(content)
+        version = int(found["probreg_format"].item())
         if version <= FORMAT:
-            if _checksum(attributes["probreg_fit"], groups) != attributes["probreg_sha256"]:
-                raise ValueError("the checksum differs")
-            record = json.loads(attributes["probreg_fit"])
-            if version == 1:
-                upgrade_format_1(record, groups[_OURS])
-            return from_record(record, groups[_OURS], groups)
-    except Exception as error:  # HDF5 reports damage under many kinds of exception
+            return _as_fit(found, version, sealed)
+    except MemoryError:
+        raise
+    except Exception as error:  # damage shows under many kinds of exception
         raise ProbregError(
             f"{path} is damaged, or isn't a fit saved by probreg. Restore it, or save the fit"
             " again."
         ) from error
     raise ProbregError(
-        f"{path} was saved by a newer probreg ({attributes.get('probreg_version')}, format "
+        f"{path} was saved by a newer probreg ({found.get('probreg_version')}, format "
         f"{version}), and this one reads up to format {FORMAT}. Upgrade probreg."
     )
 
 
-def _arrays(tree: xr.DataTree) -> dict[str, Arrays]:
-    return {
-        group: {str(name): each.to_numpy() for name, each in node.data_vars.items()}
-        for group, node in tree.children.items()
+def _without_nulls(group: xr.Dataset) -> xr.Dataset:
+    """HDF5's text can't hold a null. These labels are for ArviZ: the record has the exact ones."""
+    texts = {
+        name: index for name, index in group.indexes.items() if index.inferred_type == "string"
     }
+    return group.assign_coords(
+        {name: [each.replace("\0", r"\x00") for each in index] for name, index in texts.items()}
+    )
 
 
-def _checksum(text: str, groups: dict[str, Arrays]) -> str:
+def _seal(content: memoryview) -> bytes:
+    return _SEAL + hashlib.sha256(content).digest()
+
+
+def _is_sealed(content: bytes) -> bool:
+    """Whether the file ends with a checksum. One that differs is an error."""
+    ending = content[-_SEAL_LENGTH:]
+    if not ending.startswith(_SEAL):
+        return False
+    if ending != _seal(memoryview(content)[:-_SEAL_LENGTH]):
+        raise ValueError("the checksum differs")
+    return True
+
+
+def _as_fit(found: Arrays, version: int, sealed: bool) -> Fit:
+    text = found["probreg_fit"].item()
+    groups: dict[str, Arrays] = {}
+    for key, array in found.items():
+        group, _, name = key.rpartition("/")
+        if group:
+            groups.setdefault(group, {})[name] = array
+    record = json.loads(text)
+    if version == 1:
+        if _format_1_checksum(text, groups) != found["probreg_sha256"].item():
+            raise ValueError("the checksum differs")
+        upgrade_format_1(record, groups[_OURS])
+    elif not sealed:
+        raise ValueError("the checksum is missing")
+    return from_record(record, groups[_OURS], groups)
+
+
+def _format_1_checksum(text: str, groups: dict[str, Arrays]) -> str:
     digest = hashlib.sha256(text.encode())
     for group in sorted(groups):
         for name, array in sorted(groups[group].items()):
