@@ -1,6 +1,7 @@
 """What probreg raises or warns about the user's input."""
 
 import difflib
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -10,14 +11,29 @@ from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
 _quiet = ContextVar("quiet", default=False)
+# Controls, what reorders or breaks a line, and the surrogates that stand for undecodable bytes.
+_CONTROL = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def printable(text: str) -> str:
+    """One line, with whatever a terminal would act on spelt as in Python: ``\\x1b``."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class ProbregError(ValueError):
     """Input that probreg can't use. The message names the cause and the way out."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class ProbregWarning(UserWarning):
     """Something about the data or the fit that changes how the result should be read."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from probreg.errors import printable
+
 MISSING = "–"
 
 
@@ -56,12 +58,25 @@ def rounded_summary(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(shown, index=summary.index)
 
 
-def _wrapped(line: str) -> str:
-    return (
-        line
-        if "\n" in line
-        else textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False)
-    )
+def _lines(text: str) -> list[str]:
+    """Text that comes wrapped has a hanging indent. Any other line break is the data's."""
+    return re.split(r"\n(?= )", text)
+
+
+def _wrapped(text: str) -> str:
+    lines = _lines(text)
+    if len(lines) == 1:
+        lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(printable, lines))
+
+
+def _printable_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Escaped before it is laid out, so that the columns line up."""
+
+    def shown(value: object) -> object:
+        return printable(value) if isinstance(value, str) else value
+
+    return table.map(shown).rename(index=shown, columns=shown)
 
 
 class Readable:
@@ -80,12 +95,17 @@ class Readable:
         return re.sub("\n{3,}", "\n\n", "\n".join(parts)).strip()
 
     def _text(self, table: pd.DataFrame) -> str:
-        return table.to_string(max_rows=self.MOST_ROWS, index_names=False)
+        return _printable_table(table).to_string(max_rows=self.MOST_ROWS, index_names=False)
 
     def _repr_html_(self) -> str:
+        def line(text: str) -> str:
+            return html.escape("\n".join(map(printable, _lines(text))))
+
         return "\n".join(
-            f'<div style="white-space: pre-wrap">{html.escape(part)}</div>'
+            f'<div style="white-space: pre-wrap">{line(part)}</div>'
             if isinstance(part, str)
-            else part.to_html(max_rows=self.MOST_ROWS, index_names=False, border=0)
+            else _printable_table(part).to_html(
+                max_rows=self.MOST_ROWS, index_names=False, border=0
+            )
             for part in self.parts()
         ).join(('<div class="tex2jax_ignore mathjax_ignore">', "</div>"))

@@ -104,17 +104,31 @@ def test_a_model_file_finds_its_data_and_takes_priors_by_name(run):
         (["fit", "cars.csv", "mpg ~ wt", "--report", "./cars.csv"], "overwritten"),
         (["fit", "cars.csv", "mpg ~ wt", "--report", "out", "--save", "out"], "Two outputs"),
         (["fit", "cars.csv", "mpg ~ wt", "--save", "absent/fit.nc"], "absent"),
+        (["run", "good.toml", "--save", "cars.csv/fits"], "Can't write cars.csv/fits"),
+        (["run", "bad.toml", "--save", "new/fits"], "weight"),
         (["predict", "cars.csv", "cars.csv"], "isn't a fit"),
         (["run", "typo.toml"], "Unknown key 'lamda' under [fits.a]. Did you mean 'lam'?"),
     ],
 )
 def test_an_error_is_one_line_and_nothing_is_lost(arguments, named, run):
     Path("typo.toml").write_text('dataset = "mtcars"\nformula = "mpg ~ wt"\n[fits.a]\nlamda = 3\n')
+    for name, formula in (("good", "mpg ~ wt"), ("bad", "mpg ~ weight")):
+        Path(f"{name}.toml").write_text(f'dataset = "mtcars"\n[fits.a]\nformula = "{formula}"\n')
     before = {each: each.read_bytes() for each in Path().iterdir()}
     status, out, err = run(*arguments)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert named in err
     assert {each: each.read_bytes() for each in Path().iterdir()} == before
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_to_a_full_disk_is_one_error_and_the_fit_is_still_saved(run):
+    command = [sys.executable, "-m", "probreg", "fit", "cars.csv", "mpg ~ wt", "--save", "fit.nc"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    saved, error = done.stderr.splitlines()
+    assert (done.returncode, saved) == (1, "Saved fit.nc")
+    assert "Can't write the output: No space left" in error
 
 
 def test_help_and_a_plain_fit_import_only_what_they_need(run):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from probreg.cli.parser import build_parser
-from probreg.errors import ProbregError, ProbregWarning
+from probreg.errors import ProbregError, ProbregWarning, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", ProbregWarning)
             warnings.showwarning = _WarningPrinter()
             getattr(commands, arguments.command)(arguments)
-        sys.stdout.flush()
     except ProbregError as error:
         return _fail(str(error))
     except MemoryError:
@@ -32,15 +31,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except Exception as error:  # such as a full disk, or a fault in the user's own prior function
+    except Exception as error:  # such as a fault in the user's own prior function
         return _fail(f"{type(error).__name__}: {error}")
     return 0
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"probreg: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"probreg: error: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
     return status
 
 
@@ -53,7 +50,7 @@ class _WarningPrinter:
     def __call__(self, message: Warning | str, *where: object, **more: object) -> None:
         if str(message) not in self._seen:
             self._seen.add(str(message))
-            print(f"probreg: warning: {message}", file=sys.stderr)
+            print(f"probreg: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _keep_compilations() -> None:

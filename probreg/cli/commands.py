@@ -4,6 +4,7 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -14,14 +15,14 @@ import pandas as pd
 import probreg as pr
 from probreg.cli import inputs
 from probreg.cli.model_file import ModelFile, read_model_file
-from probreg.cli.output import as_json, describe
+from probreg.cli.output import as_json, describe, show
 from probreg.cli.parser import READ_OPTIONS
 from probreg.cli.recipe import Recipe
 from probreg.design.build import build_design
 from probreg.design.design import Design
 from probreg.design.tokens import column_names, uses_every_column
-from probreg.errors import warn
-from probreg.files import replacing
+from probreg.errors import printable, warn
+from probreg.files import folder_for_writing, replacing
 from probreg.fits import Fit
 from probreg.priors.penalties import Penalty
 
@@ -72,20 +73,19 @@ def run(arguments: Namespace) -> None:
     inputs.require_safe_outputs(
         [arguments.report, *paths.values()], [Path(arguments.model), *_files(job)]
     )
-    with inputs.cluster(arguments.scheduler):
+    folder = folder_for_writing(arguments.save) if arguments.save else nullcontext()
+    with folder, inputs.cluster(arguments.scheduler):
         designs = _designs(job)
         fits = {
             name: recipe.make(designs[name], options[name]) for name, recipe in job.recipes.items()
         }
-        if arguments.save:
-            Path(arguments.save).mkdir(parents=True, exist_ok=True)
         saves = {path: fits[name] for name, path in paths.items()}
         _finish(
             arguments,
             job,
             fits,
             saves,
-            lambda: "\n\n".join(filter(None, [job.title, str(pr.compare(fits))])),
+            lambda: "\n\n".join(filter(None, [printable(job.title or ""), str(pr.compare(fits))])),
         )
 
 
@@ -105,7 +105,7 @@ def predict(arguments: Namespace) -> None:
         else table.to_csv(index=False, lineterminator="\n")
     )
     if arguments.output is None:
-        sys.stdout.write(text)
+        show(text)
         return
     with replacing(arguments.output) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -146,15 +146,15 @@ def _finish(
     """Print first, so that a file that can't be written doesn't cost the results."""
     try:
         if arguments.json:
-            print(as_json({name: describe(each) for name, each in fits.items()}), flush=True)
+            show(as_json({name: describe(each) for name, each in fits.items()}) + "\n")
         else:
-            print(text(), flush=True)
+            show(text() + "\n")
     finally:
         for path, each in saves.items():
             pr.save_fit(each, path, rows=not arguments.no_rows)
-            print(f"Saved {path}", file=sys.stderr)
+            print(printable(f"Saved {path}"), file=sys.stderr)
         if arguments.report:
             credit = pr.datasets.describe(job.dataset).credit if job.dataset else None
             description = " ".join(filter(None, [job.description, credit]))
             pr.report(fits, arguments.report, title=job.title, description=description)
-            print(f"Wrote {arguments.report}", file=sys.stderr)
+            print(printable(f"Wrote {arguments.report}"), file=sys.stderr)

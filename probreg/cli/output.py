@@ -1,11 +1,27 @@
-"""Fits as JSON."""
+"""Standard output, and fits as JSON."""
 
 import json
 import math
+import os
+import sys
 from typing import Any
 
+from probreg.errors import ProbregError
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
+
+
+def show(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        # Python would try the rest again as it exits, and complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader that closes the pipe, such as `head`, has all that it wants.
+        if not isinstance(error, BrokenPipeError):
+            raise ProbregError(
+                f"Can't write the output: {error.strerror}. Check where it goes."
+            ) from None
 
 
 def as_json(value: Any) -> str:

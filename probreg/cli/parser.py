@@ -4,6 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 import probreg
+from probreg.errors import printable
 
 _EXAMPLES = {
     "fit": """\
@@ -30,7 +31,7 @@ READ_OPTIONS = (
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"probreg: error: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"probreg: error: {printable(message)}. See `{self.prog} --help`.\n")
 
 
 def build_parser() -> argparse.ArgumentParser:

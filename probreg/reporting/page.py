@@ -73,5 +73,5 @@ def report(
     if path is None:
         return Report(render(), None)
     with replacing(path) as draft:
-        draft.write_text(page := render(), encoding="utf-8")
+        draft.write_text(page := render(), encoding="utf-8", errors="backslashreplace")
     return Report(page, as_path(path))
