@@ -79,6 +79,10 @@ def test_natural_splines_span_formulaics_and_go_on_straight(cars):
     assert_allclose(np.diff(beyond, 2), 0, atol=1e-10)
 
 
+def test_a_very_long_sum_is_read(cars):
+    assert pr.Model("mpg ~ " + "hp + " * 9000 + "wt", cars).design.slope_names == ["hp", "wt"]
+
+
 def test_the_dot_leaves_out_the_outcome_weights_and_offsets(cars):
     model = pr.Model(
         "scale(mpg) ~ . - hp + offset(log(qsec))",
@@ -202,7 +206,17 @@ def test_changing_the_table_afterwards_does_not_change_the_model(cars):
         ("mpg ~ poly(am, 2)", "distinct"),
         ("mpg ~ C(cyl, ref = 5)", "no level '5'"),
         ("mpg ~ hp:offset(wt)", "offset"),
-        ("mpg ~ hp %in% am", "b / a"),
+        ("mpg ~ hp %in% c(1, 2)", r"A test goes in I\("),
+        ("mpg ~ I(hp %in% am)", "constants on its right"),
+        ("mpg ~ I(hp %in% c('2020-01-01'))", "'2020-01-01' among numbers"),
+        ("mpg ~ I(!name)", "needs numbers"),
+        ("mpg ~ I(100 < hp < 200)", "Join them with &"),
+        ("mpg ~ wt + hp:1", "one side of : has no variable"),
+        ("mpg ~ 1 * hp", r"one side of \* has no variable"),
+        ("mpg ~ (hp + wt)^0.5", "whole number"),
+        ("mpg ~ ns(hp, 3, Boundary.knots = c(1, 2))", "no value is from 1 to 2"),
+        ("mpg ~ ns(hp, 3, Boundary.knots = 100)", "two numbers"),
+        ("mpg ~ " + "- " * 2000 + "hp", "nested"),
         ("mpg ~ splines::ns(hp, 3)", "without their package"),
         ("mpg ~ C(cyl, Sum)", "treatment contrasts"),
         ("name ~ hp", "outcome 'name'"),

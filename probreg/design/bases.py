@@ -56,12 +56,17 @@ def _learn_knots(df: Any, knots: Any, bounds: Any, fewest_columns: int) -> Learn
         if df is None or inner
         else _count("df", df, fewest_columns, limits.BASIS_COLUMNS) - fewest_columns
     )
-    if count:
-        low, *inner, high = yield from quantiles(np.linspace(0, 1, count + 2).tolist())
-    elif bounds is None:
-        low, high = yield from _spread()
+    probabilities = np.linspace(0, 1, count + 2).tolist()
     if bounds is not None:
-        low, high = map(float, bounds)
+        if np.shape(bounds) != (2,):
+            raise ProbregError(f"Boundary.knots must be two numbers, as in c(0, 10), got {bounds}")
+        low, high = sorted(map(float, bounds))
+        if count:
+            inner = yield from quantiles(probabilities[1:-1], between=(low, high))
+    elif count:
+        low, *inner, high = yield from quantiles(probabilities)
+    else:
+        low, high = yield from _spread()
     if not (low < high and all(low < knot < high for knot in inner)):
         raise ProbregError(
             f"its knots {inner} must lie strictly between {low:g} and {high:g}. "

@@ -1,94 +1,93 @@
 """Read R's arithmetic and function calls into an expression tree."""
 
-import ast
 import inspect
-from collections.abc import Callable, Container
-from functools import reduce
+from collections.abc import Callable, Container, Iterable
+from itertools import chain
 from typing import Any
 
 from probreg import limits
+from probreg.design.algebra import Product, expand
 from probreg.design.columns import LABELLED, Kind, NotNumbers
 from probreg.design.expressions import Call, Column, Constant, Expression, column_of
 from probreg.design.factors import Source
 from probreg.design.functions import BASES, CALLABLE, FUNCTIONS, SYNONYMS
+from probreg.design.syntax import PRECEDENCE, Node, read_tree
 from probreg.design.tokens import NAMED_CONSTANTS, Token
 from probreg.errors import ProbregError
 
-# Python's words for these have R's precedence; its own ^, & and | don't.
-_AS_PYTHON = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "%in%": "in"}
-_OPERATORS: dict[type, str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.Pow: "^",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.And: "&",
-    ast.Or: "|",
-    ast.In: "%in%",
-}
-_SYMBOLS = {*_AS_PYTHON, *_OPERATORS.values(), "**", *"()[],="}
+Value = bool | float | str | tuple
+_FLAG_WORDS: dict[Value, bool] = {"TRUE": True, "True": True, "FALSE": False, "False": False}
+_SYMBOLS = {*PRECEDENCE, "**", "&&", "||", *"()[],="} - {":"}
 _TREATMENT = ("Treatment", "contr.treatment")
 _OPTION_SYNONYMS = {"reference": "ref", "Boundary.knots": "boundary_knots"}
+
+
+class Grammar:
+    """What a formula's symbols mean. The reader of an older saved fit overrides it."""
+
+    precedence = PRECEDENCE
+
+    def expand(self, tokens: list[Token], others: list[str]) -> tuple[list[Product], bool]:
+        return expand(tokens, others)
+
+    def call(
+        self,
+        name: str,
+        *arguments: Expression,
+        named: dict[str, Expression] | None = None,
+        asked: bool = True,
+    ) -> Expression:
+        """The call, with R's conversions between flags, numbers and text."""
+        function = CALLABLE[name]
+        if name == "%in%" and not isinstance(arguments[1], Constant):
+            raise ProbregError("%in% needs constants on its right, as in x %in% c(1, 2)")
+        if name in ("==", "!=", "%in%") and any(map(_holds_flags, arguments)):
+            arguments = _converted(arguments, lambda value: _FLAG_WORDS.get(value, value))
+        elif function.returns == "text":
+            arguments = tuple(call("factor", x) if x.kind == "logical" else x for x in arguments)
+        elif not (function.takes_text or function.learn):
+            arguments = _converted(arguments, lambda x: float(x) if isinstance(x, bool) else x)
+        found = call(name, *arguments, named=named, asked=asked)
+        if function.returns == "logical" and isinstance(found, Constant) and found.value in (0, 1):
+            return Constant(bool(found.value))
+        return found
+
+    def join(self, items: Iterable[Value]) -> Constant:
+        """The list c(...), into which inner lists are flattened."""
+        lists = (each if isinstance(each, tuple) else (each,) for each in items)
+        return Constant(tuple(chain.from_iterable(lists)))
 
 
 class CallReader:
     """Reads expressions whose columns are `known`; `column` gives each one's node."""
 
-    def __init__(self, known: Container[str], column: Callable[[str], Column]) -> None:
-        self._known, self._column = known, column
-        self._tokens: list[Token] = []
+    def __init__(
+        self, known: Container[str], column: Callable[[str], Column], grammar: Grammar
+    ) -> None:
+        self._known, self._column, self._grammar = known, column, grammar
 
     def read(self, tokens: list[Token]) -> Expression:
         way_out = "Compute it as a column first"
         limits.require(len(tokens), limits.EXPRESSION_TOKENS, "words and symbols", way_out)
-        self._tokens = tokens
         for token in tokens:
             if token.kind == "symbol" and token.text not in _SYMBOLS:
-                raise ProbregError(f"{token.text!r} has no meaning there")
-        # Python sees only operators and placeholders, never the user's words.
-        source = " ".join(
-            _AS_PYTHON.get(token.text, token.text) if token.kind == "symbol" else f"_{position}"
-            for position, token in enumerate(tokens)
-        )
-        try:
-            tree = ast.parse(source, mode="eval")
-        except SyntaxError:
-            raise ProbregError("an operator, a comma or an operand is missing or extra") from None
-        return self._node(tree.body)
+                raise ProbregError(f"{token.text!r} has no meaning there. {way_out}")
+        return self._node(read_tree(tokens, self._grammar.precedence))
 
-    def _token(self, placeholder: str) -> Token:
-        return self._tokens[int(placeholder[1:])]
-
-    def _node(self, node: ast.expr) -> Expression:
-        match node:
-            case ast.Name(id=placeholder):
-                return self._leaf(self._token(placeholder))
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                return call(_OPERATORS[type(op)], self._node(left), self._node(right))
-            case ast.Compare(left=left, ops=[test], comparators=[right]) if (
-                type(test) in _OPERATORS
-            ):
-                return call(_OPERATORS[type(test)], self._node(left), self._node(right))
-            case ast.BoolOp(op=logic, values=values):
-                name = _OPERATORS[type(logic)]
-                return reduce(lambda a, b: call(name, a, b), map(self._node, values))
-            case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return call("==", self._node(operand), Constant(0.0))
-            case ast.UnaryOp(op=sign, operand=operand):
-                return call(
-                    "+" if isinstance(sign, ast.UAdd) else "-", Constant(0.0), self._node(operand)
-                )
-            case ast.List(elts=items) | ast.Tuple(elts=items):
-                return self._list(items)
-            case ast.Call(func=ast.Name(id=placeholder)):
-                return self._call(self._token(placeholder).text, node)
-        raise ProbregError("only arithmetic, single comparisons and formula functions are allowed")
+    def _node(self, node: Node) -> Expression:
+        text = node.token.text
+        match node.form:
+            case "leaf":
+                return self._leaf(node.token)
+            case "prefix" if text != "!":
+                return self._grammar.call(text, Constant(0.0), self._node(node.parts[0]))
+            case "prefix" | "infix":
+                return self._grammar.call(text, *map(self._node, node.parts))
+            case "call" if text != "c":
+                return self._call(text, node.parts)
+            case "call" | "list":
+                return self._grammar.join(_constant(self._node(item)) for item in node.parts)
+        raise ProbregError(f"a list can't have names, such as {text}=")
 
     def _leaf(self, token: Token) -> Expression:
         if token.kind == "number":
@@ -99,34 +98,30 @@ class CallReader:
             return Constant(NAMED_CONSTANTS[token.text])
         return self._column(token.name)
 
-    def _list(self, items: list[ast.expr]) -> Constant:
-        return Constant(tuple(_constant(self._node(item)) for item in items))
-
-    def _call(self, name: str, node: ast.Call) -> Expression:
-        if name == "c" and not node.keywords:
-            return self._list(node.args)
-        positional, named = list(node.args), list(node.keywords)
-        references = []
+    def _call(self, name: str, parts: tuple[Node, ...]) -> Expression:
+        positional = [each for each in parts if each.form != "option"]
+        references: list[Node] = []
         if SYNONYMS.get(name, name) == "factor" and len(positional) == 2:
             # C(g, Treatment("b")) and relevel(g, "b") both name a reference level.
             second = positional[1]
-            if isinstance(second, ast.Call) and self._is_treatment(second.func):
-                references = [*second.args, *(each.value for each in second.keywords)]
+            if second.form == "call" and second.token.text in _TREATMENT:
+                references = [
+                    each.parts[0] if each.form == "option" else each for each in second.parts
+                ]
                 positional.pop()
             elif name == "relevel":
                 references = [positional.pop()]
-            elif self._is_other_contrast(second):
+            elif second.token.name and second.token.text != "c":
                 raise ProbregError(
                     "factors have treatment contrasts only. Choose the reference with ref=..., or "
                     "compare levels with `contrast`"
                 )
         arguments = [self._node(each) for each in positional]
         options = {"ref": self._node(references[0])} if references else {}
-        for keyword in named:
-            if keyword.arg is None:
-                raise ProbregError("** needs a number on its left")
-            option = self._token(keyword.arg).text
-            options[_OPTION_SYNONYMS.get(option, option)] = self._node(keyword.value)
+        for each in parts:
+            if each.form == "option":
+                option = _OPTION_SYNONYMS.get(each.token.text, each.token.text)
+                options[option] = self._node(each.parts[0])
         owner, _, method = name.rpartition(".")
         if owner in self._known and method in ("mean", "std", "median", "min", "max"):
             name, arguments = method, [self._column(owner), *arguments]
@@ -138,14 +133,7 @@ class CallReader:
                 f"{name}() isn't available there. Compute it as a column first, or use: "
                 f"{', '.join(FUNCTIONS)}; offset(...) stands as a term of its own"
             )
-        return call(name, *arguments, named=options)
-
-    def _is_treatment(self, function: ast.expr) -> bool:
-        return isinstance(function, ast.Name) and self._token(function.id).text in _TREATMENT
-
-    def _is_other_contrast(self, node: ast.expr) -> bool:
-        name = node.func if isinstance(node, ast.Call) else node
-        return isinstance(name, ast.Name) and self._token(name.id).text != "c"
+        return self._grammar.call(name, *arguments, named=options)
 
 
 def _constant(expression: Expression) -> Any:
@@ -160,6 +148,23 @@ def _is_factor_call(expression: Expression) -> bool:
 
 def is_basis(expression: Expression) -> bool:
     return isinstance(expression, Call) and expression.function in BASES
+
+
+def _holds_flags(expression: Expression) -> bool:
+    if isinstance(expression, Call) and expression.function == "factor":
+        return _holds_flags(expression.arguments[0])
+    return expression.kind == "logical" and not isinstance(expression, Constant)
+
+
+def _converted(
+    arguments: tuple[Expression, ...], convert: Callable[[Value], Value]
+) -> tuple[Expression, ...]:
+    """Convert the constants, and the items of those that are lists."""
+
+    def each(value: Value) -> Value:
+        return tuple(map(convert, value)) if isinstance(value, tuple) else convert(value)
+
+    return tuple(Constant(each(x.value)) if isinstance(x, Constant) else x for x in arguments)
 
 
 def call(
@@ -186,8 +191,12 @@ def call(
     if all(isinstance(argument, Constant) for argument in arguments):
         value = function.apply(*map(_constant, arguments))
         return Constant(value if isinstance(value, str) else float(value))
-    kind: Kind = function.returns or arguments[-1].kind
-    return Call(name, arguments, kind, options)
+    return Call(name, arguments, function.returns or _common_kind(arguments[-2:]), options)
+
+
+def _common_kind(results: tuple[Expression, ...]) -> Kind:
+    first, last = results[0].kind, results[-1].kind
+    return last if first == last or last in LABELLED else "number"
 
 
 def _check_argument(name: str, argument: Expression, lists_allowed: bool) -> None:

@@ -128,7 +128,10 @@ class Encoder:
 
 
 def _contrasts(formula: Formula) -> Iterator[tuple[bool, ...]]:
-    """R's rule: a factor loses its first level where earlier terms span the term without it."""
+    """A factor loses its first level where earlier terms span the term without it.
+
+    R also drops it in `x:z + x:g`, where they don't, so that its fit depends on the reference.
+    """
     spanned: dict[frozenset[Variable], list[frozenset[Variable]]] = {}
     if formula.intercept:
         spanned[frozenset()] = [frozenset()]

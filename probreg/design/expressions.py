@@ -22,6 +22,8 @@ class Constant:
 
     @property
     def kind(self) -> Kind:
+        if isinstance(self.value, bool):
+            return "logical"
         return "text" if isinstance(self.value, str) else "number"
 
     @property

@@ -1,16 +1,11 @@
-"""A formula's outcome, terms and offsets. formulaic expands its algebra over placeholders."""
+"""A formula's outcome, terms and offsets."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode
-
-from probreg import limits
-from probreg.design.calls import CallReader, call, is_basis
+from probreg.design.calls import CallReader, Grammar, is_basis
 from probreg.design.columns import LABELLED, Kind, NotNumbers, no_such_column
 from probreg.design.expressions import (
     Call,
@@ -25,12 +20,13 @@ from probreg.design.tokens import Token, nesting, tokenise
 from probreg.errors import ProbregError
 
 Term = tuple[Variable, ...]
-_ALGEBRA = {*"+-*/:^().", "**"}
+_ALGEBRA = {*"+-*/:^()", "**", "%in%"}
+_AS_IN_R = Grammar()
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A parsed formula. Parsing `text` against `mentioned` and `weights` gives it again."""
+    """A parsed formula. `text` is for display: a saved fit keeps the structure itself."""
 
     text: str
     outcome: Variable
@@ -63,7 +59,11 @@ def is_factor(variable: Variable) -> bool:
 
 
 def parse(
-    text: str, columns: Mapping[str, Any], kind_of: Callable[[Any], Kind], weights: str | None
+    text: str,
+    columns: Mapping[str, Any],
+    kind_of: Callable[[Any], Kind],
+    weights: str | None,
+    grammar: Grammar = _AS_IN_R,
 ) -> Formula:
     """Parse `text` against a table's columns. `kind_of` sees only those that it mentions."""
     tokens = tokenise(text)
@@ -72,21 +72,22 @@ def parse(
         raise ProbregError(
             f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
         )
-    reader = _Reader(text, columns, kind_of)
+    reader = _Reader(text, columns, kind_of, grammar)
     outcome = reader.outcome(tokens[: tildes[0]])
     if weights is not None and reader.column(weights).kind not in ("number", "logical"):
         raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
-    algebra = " ".join(reader.algebra(tokens[tildes[0] + 1 :]))
+    algebra = list(reader.algebra(tokens[tildes[0] + 1 :]))
 
     others = []
-    if "." in algebra:
+    if any(token.text == "." for token in algebra):
         spoken_for = {weights, *outcome.columns}
         spoken_for.update(name for each in reader.offsets.values() for name in each.columns)
         others = [reader.other(name) for name in columns if name not in spoken_for]
-    expanded = _expand(algebra, others, text)
+    with blaming(text):
+        expanded, intercept = grammar.expand(algebra, others)
 
     terms, offsets = [], []
-    for names in filter(None, expanded):
+    for names in sorted(expanded, key=len):
         if reader.offsets.keys().isdisjoint(names):
             terms.append(tuple(map(reader.predictor, names)))
         elif len(names) == 1:
@@ -97,18 +98,20 @@ def parse(
         raise ProbregError("An offset can't be removed with -. Write + offset(-x) to subtract x.")
     if any(len(term) == 1 and term[0].label == outcome.label for term in terms):
         raise ProbregError(f"The outcome {outcome.label!r} is also a predictor. Remove it there.")
-    if not terms and () not in expanded:
+    if not terms and not intercept:
         raise ProbregError(f"{text!r} has no coefficients. Add a predictor or an intercept.")
     mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
-    return Formula(text, outcome, tuple(terms), tuple(offsets), () in expanded, weights, mentioned)
+    return Formula(text, outcome, tuple(terms), tuple(offsets), intercept, weights, mentioned)
 
 
 class _Reader:
     """Replaces each name or call by a placeholder, and remembers what it stood for."""
 
-    def __init__(self, text: str, columns: Mapping[str, Any], kind_of: Callable) -> None:
+    def __init__(
+        self, text: str, columns: Mapping[str, Any], kind_of: Callable, grammar: Grammar
+    ) -> None:
         self._text, self._columns, self._kind_of = text, columns, kind_of
-        self._calls = CallReader(columns, self.column)
+        self._grammar, self._calls = grammar, CallReader(columns, self.column, grammar)
         self._placeholders: dict[str, str] = {}
         self._variables: dict[str, Variable | str] = {}
         self._predictors: dict[str, Variable] = {}
@@ -136,35 +139,40 @@ class _Reader:
                 found = Variable(
                     "`Intercept`" if found == "Intercept" else found, self.column(found)
                 )
-            self._predictors[placeholder] = Variable(found.label, _encoded(found.expression))
+            self._predictors[placeholder] = Variable(found.label, self._encoded(found.expression))
         return self._predictors[placeholder]
 
-    def algebra(self, tokens: list[Token]) -> Iterator[str]:
+    def algebra(self, tokens: list[Token]) -> Iterator[Token]:
         depths, position = nesting(tokens), 0
         while position < len(tokens):
             token, end = tokens[position], position + 1
             if token.name is None:
-                yield self._operator(token, tokens[position - 1].text if position else "")
+                yield self._operator(token)
             elif end < len(tokens) and tokens[end].text == "(":
                 end = depths.index(depths[position], end) + 1
-                yield self._call(tokens[position:end])
+                yield token._replace(kind="variable", text=self._call(tokens[position:end]))
             else:
                 self.column(token.name)
-                yield self.other(token.name)
+                yield token._replace(kind="variable", text=self.other(token.name))
             position = end
 
-    def _operator(self, token: Token, previous: str) -> str:
-        is_power = previous in ("^", "**") and token.text.isdigit() and len(token.text) < 3
-        if is_power or token.text in _ALGEBRA or token.text in ("0", "1"):
-            return token.text
-        hint = {
-            "number": "Arithmetic goes inside I(...), as in I(2 * x).",
-            "string": "A name with spaces or symbols goes in backticks.",
-        }.get(token.kind, "Terms are joined by + - * / : and ^; arithmetic goes inside I(...).")
+    def _encoded(self, expression: Expression) -> Expression:
+        """Text and logical predictors are factors."""
+        already = isinstance(expression, Call) and expression.function == "factor"
+        if expression.kind in (*LABELLED, "logical") and not already:
+            return self._grammar.call("factor", expression, asked=False)
+        return expression
+
+    def _operator(self, token: Token) -> Token:
+        if token.text == ".":
+            return token._replace(kind="variable")
+        if token.kind == "number" or token.text in _ALGEBRA:
+            return token
+        hint = "Terms are joined by + - * / : ^ and %in%; arithmetic goes inside I(...)."
+        if token.kind == "string":
+            hint = "A name with spaces or symbols goes in backticks."
         if token.text in ("|", "||"):
             hint = "Group-level terms aren't supported; use factor(group) with a shrinkage prior."
-        if token.text == "%in%":
-            hint = "For a nested in b, write b / a, or just a:b."
         raise ProbregError(f"Unexpected {token.text} in {self._text!r}. {hint}")
 
     def _call(self, tokens: list[Token]) -> str:
@@ -183,7 +191,7 @@ class _Reader:
         with blaming(label):
             expression = self._calls.read(tokens[skip:])
             if isinstance(expression, Constant):
-                raise ProbregError("it uses no column")
+                raise ProbregError("it uses no column. A test goes in I(), as in I(x %in% c(1, 2))")
         return Variable(label, expression)
 
     def _placeholder(self, key: str, variable: Variable | str) -> str:
@@ -200,53 +208,3 @@ def _numeric(variable: Variable, role: str) -> Variable:
             column_of(variable.expression),
         )
     return variable
-
-
-def _encoded(expression: Expression) -> Expression:
-    """Text and logical predictors are factors."""
-    already = isinstance(expression, Call) and expression.function == "factor"
-    if expression.kind in (*LABELLED, "logical") and not already:
-        return call("factor", expression, asked=False)
-    return expression
-
-
-def _expand(algebra: str, others: list[str], text: str) -> list[tuple[str, ...]]:
-    """The terms as tuples of placeholders, lowest degree first. The intercept is empty."""
-    context = {"__formulaic_variables_available__": others, "__formulaic_variables_used_lhs__": []}
-    parser = DefaultFormulaParser()
-    try:
-        _most_terms(parser.get_ast(algebra, context=context), len(others))
-        terms = parser.get_terms(algebra, context=context).root
-    except (FormulaicError, StopIteration, TypeError, AttributeError):
-        raise ProbregError(
-            f"Can't read the terms of {text!r}: an operator or a term is missing or misplaced."
-        ) from None
-    found = [tuple(each.expr for each in term.factors if each.expr != "1") for term in terms]
-    if any(name[0] != "v" for term in found for name in term):
-        raise ProbregError(f"A number stands as a term in {text!r}. Put arithmetic in I(...).")
-    return sorted(dict.fromkeys(found), key=len)
-
-
-def _most_terms(tree: Any, others: int) -> None:
-    """Bound the work of expanding the tree, without recursing down a long sum."""
-    nodes = [tree]
-    for node in nodes:
-        nodes.extend(node.args if isinstance(node, ASTNode) else ())
-    most: dict[int, int] = {}
-    for node in reversed(nodes):
-        sizes = [most[id(each)] for each in getattr(node, "args", ())]
-        match node.operator.symbol if isinstance(node, ASTNode) else None:
-            case None:
-                size = 1
-            case ".":
-                size = others
-            case ":":
-                size = sizes[0] * sizes[1]
-            case "*":
-                size = sizes[0] * sizes[1] + sum(sizes)
-            case "^" | "**":
-                size = max(sizes[0], 1) ** int(node.args[1].token)
-            case _:
-                size = sum(sizes)
-        most[id(node)] = size = min(size, 10**15)
-        limits.require(size, limits.FORMULA_TERMS, "products to expand", "Use fewer interactions.")

@@ -18,8 +18,8 @@ class Function:
     """One callable name.
 
     With `learn`, the function depends on the training data: `learn(*options)` finds a state that
-    JSON can hold, and `apply(x, **state)` uses it on any rows. `returns=None` keeps the kind of
-    the last argument.
+    JSON can hold, and `apply(x, **state)` uses it on any rows. `returns=None` keeps the kind
+    that the last two arguments share.
     """
 
     apply: Callable[..., Any]
@@ -45,6 +45,12 @@ def _as_text(value: Any) -> Any:
     return label(value) if np.ndim(value) == 0 else np.asarray(as_categories(value))
 
 
+def _spellings(constant: Any) -> list[str]:
+    """The text that equals a constant. R writes TRUE where Python writes True."""
+    name = label(constant)
+    return [name, name.upper()] if isinstance(constant, bool) else [name]
+
+
 def _truth(test: Callable[[Any, Any], Any], takes_text: bool = False) -> Function:
     """A test as 0 or 1, undefined where either side is."""
 
@@ -52,15 +58,51 @@ def _truth(test: Callable[[Any, Any], Any], takes_text: bool = False) -> Functio
         if _is_text(x) or _is_text(y):
             if any(isinstance(side, np.ndarray) for side in (x, y)):
                 raise ProbregError("it compares numbers with text. For a date, use as.Date(...)")
+            if isinstance(x, bool) or isinstance(y, bool):
+                text, flag = (y, x) if isinstance(x, bool) else (x, y)
+                return test(np.isin(_as_text(text), _spellings(flag)), True) * 1.0
             return test(_as_text(x), _as_text(y)) * 1.0
         return np.where(np.isnan(x) | np.isnan(y), np.nan, test(x, y))
 
     return Function(apply, returns="logical", takes_text=takes_text)
 
 
+def _logic(decisive: bool) -> Function:
+    """R's & and |: one `decisive` side settles the answer, even if the other is undefined."""
+
+    def apply(x: Any, y: Any) -> Any:
+        settled = (np.sign(abs(x)) == decisive) | (np.sign(abs(y)) == decisive)
+        unsettled = np.where(np.isnan(x) | np.isnan(y), np.nan, not decisive)
+        return np.where(settled, decisive, unsettled)
+
+    return Function(apply, returns="logical")
+
+
 def _is_in(x: Values, choices: Any) -> np.ndarray:
     choices = choices if isinstance(choices, tuple) else (choices,)
-    return np.where(pd.isna(x), np.nan, as_categories(x).isin(list(map(label, choices))))
+    if _is_text(x):
+        found = np.isin(_as_text(x), [name for each in choices for name in _spellings(each)])
+    else:
+        found = np.isin(x, [_as_number(each) for each in choices])
+    return np.where(pd.isna(x), np.nan, found)
+
+
+def _as_number(choice: float | str) -> float:
+    try:
+        return float(choice)
+    except ValueError:
+        raise ProbregError(
+            f"it looks for the text {choice!r} among numbers. Write TRUE and FALSE without quotes, "
+            "and a date as as.Date(...)"
+        ) from None
+
+
+def _round(x: Any, digits: float = 0) -> Any:
+    """R's rule: the nearer neighbour as stored, or the even one. NumPy rounds 0.15 up to 0.2."""
+    unit = 10.0 ** np.floor(digits + 0.5)
+    below = np.floor(x * unit)
+    down, up = below / unit, np.ceil(x * unit) / unit
+    return np.where((x - down < up - x) | ((x - down == up - x) & (below % 2 == 0)), down, up)
 
 
 def _ifelse(test: Any, yes: Any, no: Any) -> Values:
@@ -141,7 +183,7 @@ FUNCTIONS: dict[str, Function] = {
     "log": Function(_log),
     **{name: _unary(getattr(np, name)) for name in _ELEMENTWISE + _TRIGONOMETRIC},
     "ceiling": _unary(np.ceil),
-    "round": Function(lambda x, digits=0: np.round(x, int(digits))),
+    "round": Function(_round),
     "pmin": _binary(np.minimum),
     "pmax": _binary(np.maximum),
     "ifelse": Function(_ifelse, returns=None, takes_text=True),
@@ -185,8 +227,9 @@ OPERATORS: dict[str, Function] = {
     "<=": _truth(np.less_equal),
     ">": _truth(np.greater),
     ">=": _truth(np.greater_equal),
-    "&": _truth(np.logical_and),
-    "|": _truth(np.logical_or),
+    "&": _logic(decisive=False),
+    "|": _logic(decisive=True),
+    "!": Function(lambda x: np.where(np.isnan(x), np.nan, x == 0), returns="logical"),
     "%in%": Function(_is_in, returns="logical", takes_text=True),
     "level number": Function(lambda factor: factor.codes + 1.0, takes_text=True),
 }

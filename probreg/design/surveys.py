@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from probreg.errors import ProbregError
+
 State = TypeVar("State")
 _SKETCH_POINTS = 2000
 
@@ -48,13 +50,26 @@ MOMENTS = Survey(_moments, _merge_moments)
 
 def _sketch(x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Evenly spaced order statistics, and how many values each stands for."""
+    if not len(x):
+        return []
     ranks = np.unique(np.linspace(0, len(x) - 1, _SKETCH_POINTS).astype(int))
     return [(np.sort(x)[ranks], np.diff(ranks, prepend=-1))]
 
 
-def quantiles(probabilities: Sequence[float]) -> Learner[list[float]]:
-    """Exact quantiles (R's type 7): a sketch brackets each, then a second pass looks inside."""
-    sketches = yield Survey(_sketch, list.__add__)
+def quantiles(
+    probabilities: Sequence[float], between: tuple[float, float] | None = None
+) -> Learner[list[float]]:
+    """Exact quantiles (R's type 7): a sketch brackets each, then a second pass looks inside.
+
+    With `between`, only the values in that closed range count.
+    """
+
+    def counted(x: np.ndarray) -> np.ndarray:
+        return x if between is None else x[(between[0] <= x) & (x <= between[1])]
+
+    sketches = yield Survey(lambda x: _sketch(counted(x)), list.__add__)
+    if between and not sketches:
+        raise ProbregError(f"no value is from {between[0]:g} to {between[1]:g}. Widen that range")
     points, counts = map(np.concatenate, zip(*sketches, strict=True))
     order = points.argsort()
     points, at_least = points[order], counts[order].cumsum()
@@ -71,7 +86,7 @@ def quantiles(probabilities: Sequence[float]) -> Learner[list[float]]:
             ]
         ]
 
-    partitions = yield Survey(look_inside, list.__add__)
+    partitions = yield Survey(lambda x: look_inside(counted(x)), list.__add__)
     found = []
     for rank, pieces in zip(ranks, zip(*partitions, strict=True), strict=True):
         below, values, repeats = zip(*pieces, strict=True)

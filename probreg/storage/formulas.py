@@ -1,17 +1,86 @@
-"""A formula as plain JSON data, and back. The keys here are the file format."""
+"""A formula as plain JSON data, and back. The keys here are the file format.
+
+The parsed structure is saved, so that a change to the grammar can't alter a saved fit.
+"""
 
 from typing import Any
 
-from probreg.design.formula import Formula, parse
+from probreg.design.expressions import Call, Column, Constant, Expression, Variable
+from probreg.design.factors import Source
+from probreg.design.formula import Formula
+from probreg.storage import first_grammar
+
+Record = dict[str, Any]
 
 
-def to_record(formula: Formula) -> dict[str, Any]:
-    return {"formula": formula.text, "columns": formula.mentioned, "weights": formula.weights}
+def to_record(formula: Formula) -> Record:
+    position = {variable: at for at, variable in enumerate(formula.predictors)}
+    return {
+        "formula": formula.text,
+        "columns": formula.mentioned,
+        "weights": formula.weights,
+        "outcome": _variable_record(formula.outcome),
+        "predictors": list(map(_variable_record, formula.predictors)),
+        "terms": [[position[variable] for variable in term] for term in formula.terms],
+        "offsets": list(map(_variable_record, formula.offsets)),
+        "intercept": formula.intercept,
+    }
 
 
-def from_record(record: dict[str, Any]) -> Formula:
-    return parse(record["formula"], record["columns"], lambda kind: kind, record["weights"])
+def from_record(record: Record) -> Formula:
+    predictors = list(map(_variable, record["predictors"]))
+    return Formula(
+        record["formula"],
+        _variable(record["outcome"]),
+        tuple(tuple(predictors[at] for at in term) for term in record["terms"]),
+        tuple(map(_variable, record["offsets"])),
+        record["intercept"],
+        record["weights"],
+        record["columns"],
+    )
 
 
-def upgrade_format_1(record: dict[str, Any]) -> None:
+def upgrade_format_1(record: Record) -> None:
     """Rewrite the record in place, so that it keeps the meaning that it was fitted with."""
+    formula, record["states"] = first_grammar.read(
+        record["formula"], record["columns"], record["weights"], record["states"]
+    )
+    record.update(to_record(formula))
+
+
+def _variable_record(variable: Variable) -> Record:
+    return {"label": variable.label, "expression": _expression_record(variable.expression)}
+
+
+def _variable(record: Record) -> Variable:
+    return Variable(record["label"], _expression(record["expression"]))
+
+
+def _expression_record(expression: Expression) -> Record:
+    if isinstance(expression, Constant):
+        return {"constant": expression.value}
+    if isinstance(expression, Column):
+        return {"column": expression.name, "kind": expression.kind}
+    return {
+        "function": expression.function,
+        "arguments": list(map(_expression_record, expression.arguments)),
+        "kind": expression.kind,
+        "options": dict(expression.options),
+    }
+
+
+def _expression(record: Record) -> Expression:
+    if "constant" in record:
+        return Constant(_with_tuples(record["constant"]))
+    if "column" in record:
+        return Column(record["column"], record["kind"])
+    options = {
+        name: Source(*value) if name == "source" else _with_tuples(value)
+        for name, value in record["options"].items()
+    }
+    arguments = tuple(map(_expression, record["arguments"]))
+    return Call(record["function"], arguments, record["kind"], options)
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
