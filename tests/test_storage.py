@@ -145,7 +145,7 @@ def test_a_format_1_file_that_hangs_hdf5_or_has_changed_is_refused(tmp_path):
     whole = (FIXTURES / "format1_posterior.nc").read_bytes()
     draw = pr.load_fit(FIXTURES / "format1_posterior.nc").groups()["posterior"]["sigma"][0, 0]
     for content in (
-        zeroed(whole, whole.index(b"GCOL") + 512),
+        zeroed(whole, 4096),  # HDF5 walks this heap for ever
         whole.replace(draw.to_numpy().tobytes(), bytes(8)),
     ):
         (tmp_path / "old.nc").write_bytes(content)
