@@ -44,7 +44,7 @@ def read_typed(path: Path, options: Options) -> pd.DataFrame:
     for position, name in enumerate(table):
         column = table[name]
         column = decoded(column, variables[position], options) if variables else column
-        column = without_missing(_unboxed(column, options), options)
+        column = without_missing(_unboxed(column, options), options.missing)
         table[name] = column.astype("str") if name in options.text else column
     return table
 

@@ -71,7 +71,7 @@ def _convert(
                 raise
     values = cells.astype("str") if values is None else values
     # A code such as -99.9 may have been written -99,9 or -99.90.
-    result = without_missing(values, options).reindex(codes).set_axis(column.index)
+    result = without_missing(values, options.missing).reindex(codes).set_axis(column.index)
     if result.dtype == "boolean" and not result.hasnans:
         result = result.astype(bool)
     elif result.dtype == "float64":

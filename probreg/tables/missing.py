@@ -1,18 +1,19 @@
 """The caller's codes for a missing value, in a column of any type."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from probreg.tables.numbers import EXACT_IN_FLOATS
-from probreg.tables.options import Options
 
 
-def without_missing(column: pd.Series, options: Options) -> pd.Series:
+def without_missing(column: pd.Series, missing: Sequence[str]) -> pd.Series:
     """Blank the values that `missing` names, and empty text, which is all that Stata has."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = column.cat.categories
-        return column.cat.remove_categories(levels[_named(pd.Series(levels), options)])
-    absent = _named(column, options)
+        return column.cat.remove_categories(levels[_named(pd.Series(levels), missing)])
+    absent = _named(column, missing)
     if not absent.any():
         return column
     if column.dtype.kind in "iu" and column.abs().max() >= EXACT_IN_FLOATS:
@@ -20,8 +21,8 @@ def without_missing(column: pd.Series, options: Options) -> pd.Series:
     return column.mask(absent)
 
 
-def _named(column: pd.Series, options: Options) -> np.ndarray:
-    kind, codes = column.dtype.kind, pd.Series(options.missing, dtype="str")
+def _named(column: pd.Series, missing: Sequence[str]) -> np.ndarray:
+    kind, codes = column.dtype.kind, pd.Series(missing, dtype="str")
     if kind in "OU" and pd.api.types.infer_dtype(column) == "string":
         return column.isin(["", *codes]).to_numpy()
     if codes.empty or kind not in "iufM":

@@ -60,7 +60,7 @@ def decoded(column: pd.Series, variable: Variable, options: Options) -> pd.Serie
     unit = variable.format.lstrip("%-").removeprefix("t")[:1]
     if unit in _LATEST:
         impossible = column.astype(float).abs() > _LATEST[unit]
-        stray = without_missing(column[impossible], options).dropna()
+        stray = without_missing(column[impossible], options.missing).dropna()
         if len(stray) and options.uses(str(column.name)):
             code = str(stray.iloc[0]).removesuffix(".0")
             raise ProbregError(
@@ -70,7 +70,7 @@ def decoded(column: pd.Series, variable: Variable, options: Options) -> pd.Serie
         return _dates(column.mask(impossible), unit)
     if not labels:
         return column
-    column = without_missing(column, options)
+    column = without_missing(column, options.missing)
     codes = np.sort(column.dropna().unique())
     labelled = np.isin(codes, list(labels))
     if 2 * labelled.sum() > len(codes) or column.name in options.text:
