@@ -158,14 +158,6 @@ def test_the_original_scale_has_a_mean_and_a_median(family, noise, factor):
     assert found["lower"] < found["estimate"] < found["upper"]
 
 
-def test_an_infinite_mean_is_said_to_be(cars):
-    fit = pr.Model("log(mpg) ~ wt", cars, family=pr.families.StudentT(4)).mle()
-    with pytest.warns(pr.ProbregWarning, match="infinite"):
-        found = fit.predict(cars, "observation", scale="original")
-    assert found["estimate"].isna().all()
-    assert ((found["lower"] < found["median"]) & (found["median"] < found["upper"])).all()
-
-
 @pytest.mark.parametrize("prior", [None, pr.Lasso()], ids=repr)
 @pytest.mark.parametrize("kind", ["mean", "observation"])
 def test_a_row_predicts_the_same_alone_in_a_batch_and_again(prior, kind, kids):

@@ -41,13 +41,21 @@ class Comparison(Readable):
         return gaps.gaps(self.fits)
 
     @cached_property
-    def _ranking(self) -> tuple[pd.DataFrame, list[str]]:
+    def _ranking(self) -> ranking.Ranking:
         return ranking.rank(self.fits)
 
     @property
     def predictive(self) -> pd.DataFrame:
-        """By fit, best first: `elpd`, `se`, `elpd_diff`, `diff_se` and the stacking `weight`."""
-        return self._ranking[0]
+        """By fit, best first: `elpd`, `se`, `elpd_diff`, `diff_se` and the stacking `weight`.
+
+        All are over the rows that every fit can score.
+        """
+        return self._ranking.table
+
+    @property
+    def left_out(self) -> pd.Index:
+        """The rows that `predictive` leaves out, because some fit can't predict them."""
+        return self._ranking.left_out
 
     @property
     def contenders(self) -> list[str]:
@@ -78,7 +86,7 @@ class Comparison(Readable):
     def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
         """The ranking as text, if there is one, and what it says."""
         try:
-            table, notes = self._ranking
+            table, notes, _ = self._ranking
         except ProbregError as error:
             return None, [str(error)]
         shown = table.map(lambda value: number(value, 1.0))

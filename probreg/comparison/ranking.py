@@ -1,98 +1,100 @@
 """Rank fits by how well they predict left-out rows."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probreg.design.outcome import log_jacobian
+from probreg.comparison.same_rows import require_same_rows
+from probreg.design.expressions import Column
+from probreg.design.outcome import outcome_slope
+from probreg.design.passes import collect
 from probreg.diagnostics.leave_one_out import quiet_loo, total
 from probreg.errors import ProbregError, listing
 from probreg.fits import Fit
 
-
-def require_same_rows(fits: Mapping[str, Fit]) -> None:
-    (first_name, first), *others = fits.items()
-    rows, columns = first.design.rows, first.design.formula.outcome.columns
-    for name, fit in others:
-        outcome = fit.design.formula.outcome
-        if outcome.columns != columns:
-            raise ProbregError(
-                f"{first_name} predicts {first.design.formula.outcome.label!r} and {name} predicts "
-                f"{outcome.label!r}, so they can't be ranked. Compare models of one outcome."
-            )
-        theirs = fit.design.rows
-        same = fit.nobs == first.nobs and rows.index.equals(theirs.index)
-        if not same or not all(
-            np.array_equal(rows.columns[each], theirs.columns[each]) for each in columns
-        ):
-            raise ProbregError(
-                f"{first_name} and {name} were fitted to different rows ({first.nobs:,} and "
-                f"{fit.nobs:,}), or to rows in another order, so they can't be ranked. Fit both to "
-                "one table, after dropping the rows that either finds incomplete."
-            )
+_LEAST_ROWS = 2
 
 
-def rank(fits: Mapping[str, Fit]) -> tuple[pd.DataFrame, list[str]]:
-    """The ranking, best first, and notes on how to read it."""
+class Ranking(NamedTuple):
+    """The table, best first; notes on how to read it; and the rows that it leaves out."""
+
+    table: pd.DataFrame
+    notes: list[str]
+    left_out: pd.Index
+
+
+def rank(fits: Mapping[str, Fit]) -> Ranking:
     scored = {name: fit for name, fit in fits.items() if fit.plausible is not None}
     if not scored:
         raise ProbregError(
             "A mode has no predictive distribution to rank. Use `sample()` or `mle()`."
         )
-    require_same_rows(scored)
+    require_same_rows(scored, "Ranking")
     notes = []
     if modes := [name for name in fits if name not in scored]:
         notes.append(f"Not ranked, since a mode has no predictive distribution: {listing(modes)}.")
+    names, first = pd.Index(scored, name="fit"), next(iter(scored.values()))
     pointwise = np.array([quiet_loo(fit).pointwise.to_numpy() for fit in scored.values()])
-    first = next(iter(scored.values())).design
     if len({fit.design.formula.outcome.expression.key for fit in scored.values()}) > 1:
-        pointwise += [_jacobian(name, fit) for name, fit in scored.items()]
-        notes.append(f"All are scored on the scale of {first.formula.outcome.columns[0]}.")
+        for each, (name, fit) in zip(pointwise, scored.items(), strict=True):
+            each += _log_jacobian(name, fit)
+        notes.append(f"All are scored on the scale of {first.design.formula.outcome.columns[0]}.")
 
-    hopeless = np.isnan(pointwise).all(axis=0)
-    if hopeless.all():
-        raise ProbregError("No row can be predicted from the others. Use more rows or fewer terms.")
-    if hopeless.any():
-        notes.append(
-            "No fit can predict these rows, which are left out:"
-            f" {listing(first.rows.index[hopeless])}."
-        )
-    pointwise, rows = pointwise[:, ~hopeless], round(first.n * (~hopeless).mean())
-    complete = ~np.isnan(pointwise).any(axis=1)
-    if not complete.all():
-        withheld = listing(np.array(list(scored))[~complete])
-        notes.append(
-            f"Withheld, since some rows can't be predicted without themselves: {withheld}."
-        )
-    table = pd.DataFrame(
-        np.nan, pd.Index(scored, name="fit"), ["elpd", "se", "elpd_diff", "diff_se", "weight"]
-    )
-    if complete.any():
-        pointwise = pointwise[complete]
-        best = pointwise[pointwise.sum(axis=1).argmax()]
-        sums = [(*total(each, rows), *total(each - best, rows)) for each in pointwise]
-        table.loc[complete] = np.column_stack([sums, stacking_weights(pointwise)])
-    if first.is_sampled:
-        notes.append(f"Scaled up from a random sample of {len(first.rows):,} rows.")
-    return table.sort_values("elpd", ascending=False, kind="stable"), notes
-
-
-def _jacobian(name: str, fit: Fit) -> np.ndarray:
-    found = log_jacobian(fit.design.encoder, fit.design.rows)
-    if found is None:
+    unscored = np.isnan(pointwise)
+    ranked = (~unscored).sum(axis=1) >= _LEAST_ROWS
+    common = ~unscored[ranked].any(axis=0)
+    if not ranked.any() or common.sum() < _LEAST_ROWS:
         raise ProbregError(
-            f"The outcome of {name}, {fit.design.formula.outcome.label!r}, isn't a smooth, monotone"
-            " function of one column, so it can't be put on the others' scale. Use one outcome."
+            "Too few rows can be predicted from the others by every fit. "
+            "Use more rows or fewer terms."
         )
-    return found
+    if not ranked.all():
+        notes.append(
+            f"Not ranked, since too few rows can be predicted from the others: "
+            f"{listing(names[~ranked])}."
+        )
+    left_out = quiet_loo(first).pointwise.index[~common]
+    if len(left_out):
+        rows, them = ("row", "it") if len(left_out) == 1 else ("rows", "them")
+        notes.append(
+            f"Ranked on the {common.sum():,} of {len(common):,} rows that every fit can score. "
+            f"Left out: {rows} {listing(left_out)}, since "
+            f"{listing(names[ranked & unscored.any(axis=1)])} can't predict {them} from the others."
+        )
+    if unscored.any():
+        pointwise = pointwise[np.ix_(ranked, common)]
+    best = pointwise[pointwise.sum(axis=1).argmax()]
+    sums = [(*total(each), *total(each - best)) for each in pointwise]
+    table = pd.DataFrame(np.nan, names, ["elpd", "se", "elpd_diff", "diff_se", "weight"])
+    table.loc[ranked] = np.column_stack([sums, stacking_weights(pointwise)])
+    return Ranking(table.sort_values("elpd", ascending=False, kind="stable"), notes, left_out)
+
+
+def _log_jacobian(name: str, fit: Fit) -> np.ndarray | float:
+    design, outcome = fit.design, fit.design.formula.outcome
+    if isinstance(outcome.expression, Column):
+        return 0.0
+    if len(outcome.columns) == 1 and design.formula.used[outcome.columns[0]] == "number":
+        spread = float(np.ptp(design.rows.columns[outcome.columns[0]])) or 1.0
+        work = partial(outcome_slope, design.encoder, spread)
+        slope = np.concatenate(collect(design, "Ranking", work))
+        if (slope > 0).all() or (slope < 0).all():
+            return np.log(np.abs(slope))
+    raise ProbregError(
+        f"The outcome of {name}, {outcome.label!r}, isn't a smooth, monotone function of one "
+        "column, so it can't be put on the others' scale. Use one outcome."
+    )
 
 
 def stacking_weights(pointwise: np.ndarray) -> np.ndarray:
     """The mixture of the fits that predicts left-out rows best (Yao and others, 2018)."""
     from scipy.optimize import minimize
 
-    density, count = np.exp(pointwise - pointwise.max(axis=0)), len(pointwise)
+    density, count = pointwise - pointwise.max(axis=0), len(pointwise)
+    np.exp(density, out=density)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         mixed = weights @ density + 1e-12

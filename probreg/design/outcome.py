@@ -20,12 +20,16 @@ class Logarithm(NamedTuple):
     rate: float
     shift: float
 
+    @property
+    def is_of_column(self) -> bool:
+        return isinstance(self.inner, Column) and not self.shift
+
     def undo(self, value: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.exp(self.rate * value) - self.shift
 
     def percent(self, difference: np.ndarray) -> np.ndarray:
-        """A difference on the log scale, as a percentage change."""
+        """A difference on the log scale, as a percentage change in `inner + shift`."""
         with np.errstate(over="ignore"):
             return 100 * np.expm1(self.rate * difference)
 
@@ -48,22 +52,18 @@ def as_logarithm(expression: Expression) -> Logarithm | None:
     return Logarithm(inner, rate, shift)
 
 
-def log_jacobian(encoder: Encoder, rows: Rows) -> np.ndarray | None:
-    """log |d outcome / d column| by row, or None unless it is a monotone function of one column."""
+def outcome_slope(encoder: Encoder, spread: float, rows: Rows) -> np.ndarray:
+    """d outcome / d column by row, for an outcome of one numeric column of about this spread."""
     outcome = encoder.formula.outcome
-    if isinstance(outcome.expression, Column):
-        return np.zeros(len(rows))
-    if len(outcome.columns) != 1 or encoder.formula.used[outcome.columns[0]] != "number":
-        return None
     (name,) = outcome.columns
     y = rows.columns[name]
-    step = 1e-6 * np.where(y == 0, np.abs(y[y != 0]).min(initial=1.0), np.abs(y))
+    step = np.maximum(1e-6 * np.minimum(np.abs(y), spread), 4 * np.spacing(np.abs(y)))
+    step[y == 0] = 1e-9 * spread
     with np.errstate(all="ignore"):
         above, below = (
             outcome.evaluate(
-                outcome.expression, replace(rows, columns={name: y + each}), encoder.states
+                outcome.expression, replace(rows, columns={name: each}), encoder.states
             )
-            for each in (step, -step)
+            for each in (y + step, y - step)
         )
-        slope = (above - below) / (2 * step)
-    return np.log(np.abs(slope)) if (slope > 0).all() or (slope < 0).all() else None
+        return (above - below) / ((y + step) - (y - step))

@@ -1,12 +1,18 @@
 """Leave-one-out cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from probreg.design.columns import Rows
+from probreg.design.design import Design
+from probreg.design.passes import collect
+from probreg.design.remainder import with_only
+from probreg.design.sources import Partitioned
 from probreg.diagnostics.memo import once_per_fit
 from probreg.diagnostics.residuals import residuals_of
 from probreg.diagnostics.scoring import ClosedForm, Scores, held_out, scorer_for
@@ -64,9 +70,9 @@ class Loo(Readable):
         return lines
 
 
-def total(pointwise: np.ndarray, rows: int) -> tuple[float, float]:
-    """The sum over all the rows and its standard error, from these, which may be a sample."""
-    return float(rows * pointwise.mean()), float(rows * pointwise.std() / len(pointwise) ** 0.5)
+def total(pointwise: np.ndarray) -> tuple[float, float]:
+    """The sum over the rows, and its standard error."""
+    return float(pointwise.sum()), float(pointwise.std() * len(pointwise) ** 0.5)
 
 
 def loo(fit: Fit) -> Loo:
@@ -85,54 +91,83 @@ def loo(fit: Fit) -> Loo:
     return found
 
 
+class _Scored(NamedTuple):
+    """A block's scores. `squares` is the weighted sum of squared errors, but for `doubtful`."""
+
+    labels: pd.Index
+    elpd: np.ndarray
+    pareto_k: np.ndarray | None
+    squares: float
+    doubtful: Rows
+
+
+def _score(design: Design, score: Callable[..., Scores], distrust: bool, rows: Rows) -> _Scored:
+    block = design.block(rows)
+    scores = score(block, with_pit=False)
+    sound = ~np.isnan(scores.elpd) & (not distrust)
+    squares = float(block.weights[sound] @ scores.residual[sound] ** 2)
+    k = None if np.isnan(scores.pareto_k).all() else scores.pareto_k.copy()
+    return _Scored(rows.index, np.where(sound, scores.elpd, np.nan), k, squares, rows.take(~sound))
+
+
 @once_per_fit
 def quiet_loo(fit: Fit) -> Loo:
-    design, scorer = fit.design, scorer_for(fit)
-    pieces = design.map_blocks(partial(scorer.score, with_pit=False))
-    scores = Scores(*map(np.concatenate, zip(*pieces, strict=True)))
-    method, refitted = scorer.method, 0
-    if not isinstance(scorer, ClosedForm):
-        every_row = isinstance(fit, MLE) and fit.nobs <= _REFIT_EVERY_ROW
-        method = "refitting" if every_row else method
-        doubtful = np.flatnonzero(np.isnan(scores.elpd) | every_row)
-        folds = len(doubtful) if every_row else min(len(doubtful), MOST_REFITS)
-        _repair(fit, scores, doubtful, folds)
-        refitted = int(np.isfinite(scores.elpd[doubtful]).sum())
-        method += f" and {folds}-fold cross-validation" if refitted > folds else ""
-    if design.is_sampled:
-        method += f", scaled up from a random sample of {len(scores.elpd):,} rows"
-    weights, data = design.encoder.weights(design.rows), design.reduction
-    with np.errstate(divide="ignore", invalid="ignore"):
-        r2 = (
-            1 - np.average(scores.residual**2, weights=weights) * data.weight / data.length[-1] ** 2
-        )
-    index = design.rows.index
-    by_row = (
-        pd.Series(scores.elpd, index, name="elpd"),
-        pd.Series(scores.pareto_k, index, name="pareto_k"),
-    )
-    return Loo(*total(scores.elpd, fit.nobs), float(r2), *by_row, method, refitted)
-
-
-def _repair(fit: Fit, scores: Scores, doubtful: np.ndarray, folds: int) -> None:
-    """Score the doubtful rows by refits without them. Where that fails, they stay withheld."""
     design = fit.design
-    scores.elpd[doubtful] = scores.residual[doubtful] = np.nan
-    if design.is_sampled:
-        return
+    design.require_every_row("Leave-one-out")
+    sent = fit.portable() if isinstance(design.source, Partitioned) else fit
+    scorer = scorer_for(sent)
+    refits = not isinstance(scorer, ClosedForm)
+    every_row = refits and isinstance(fit, MLE) and fit.nobs <= _REFIT_EVERY_ROW
+    work = partial(_score, sent.design, scorer.score, every_row)
+    blocks = collect(design, "Leave-one-out", work, len(design.names))
+    elpd = np.concatenate([each.elpd for each in blocks])
+    doubtful = np.flatnonzero(np.isnan(elpd))
+    method, refitted = "refitting" if every_row else scorer.method, 0
+    squares = sum(each.squares for each in blocks)
+    if refits and len(doubtful):
+        folds = len(doubtful) if every_row else min(len(doubtful), MOST_REFITS)
+        rows = Rows.from_frame(
+            pd.concat([each.doubtful.to_frame() for each in blocks if len(each.doubtful)])
+        )
+        elpd[doubtful], errors = _by_refitting(fit, rows, doubtful, folds)
+        squares += design.encoder.weights(rows) @ errors**2
+        refitted = int(np.isfinite(elpd[doubtful]).sum())
+        method += f" and {folds}-fold cross-validation" if refitted > folds else ""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r2 = np.nan if np.isnan(elpd).any() else 1 - squares / design.reduction.length[-1] ** 2
+    index = blocks[0].labels.append([each.labels for each in blocks[1:]])
+    by_row = (
+        pd.Series(elpd, index, name="elpd", copy=False),
+        pd.Series(_pareto_k(blocks), index, name="pareto_k", copy=False),
+    )
+    return Loo(*total(elpd), float(r2), *by_row, method, refitted)
+
+
+def _pareto_k(blocks: list[_Scored]) -> np.ndarray:
+    if all(each.pareto_k is None for each in blocks):  # then it needs no memory
+        return np.broadcast_to(np.nan, sum(len(each.elpd) for each in blocks))
+    return np.concatenate(
+        [each.elpd * np.nan if each.pareto_k is None else each.pareto_k for each in blocks]
+    )
+
+
+def _by_refitting(fit: Fit, rows: Rows, positions: np.ndarray, folds: int) -> np.ndarray:
+    """The scores and errors of these rows, by refits without them. NaN where that fails."""
+    found, count = np.full((2, len(rows)), np.nan), fit.nobs
+    if fit.design.is_sampled:
+        fit, count = replace(fit, design=with_only(fit.design, rows)), len(rows)
+        positions = np.arange(count)
     with progress_bar("Refitting", folds, "fit") as bar:
         for fold in range(folds):
-            out = doubtful[fold::folds]
+            out = slice(fold, None, folds)
+            kept = np.delete(np.arange(count), positions[out])
             try:
-                without = refit(
-                    fit, np.delete(np.arange(design.n), out), draws=500, chains=2, seed=fold
-                )
+                without = refit(fit, kept, draws=500, chains=2, seed=fold)
             except ProbregError:
                 continue
-            scores.elpd[out], scores.residual[out], _ = held_out(
-                without, design.block(design.rows.take(out))
-            )
+            found[:, out] = held_out(without, fit.design.block(rows.take(out)))[:2]
             bar.update()
+    return found
 
 
 @once_per_fit

@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 from probreg import arguments, limits
+from probreg.design.chain import Chain, NotInvertible, chain_of, column_in
 from probreg.design.columns import screen
 from probreg.design.design import Block, Design
-from probreg.design.outcome import Logarithm
+from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned, is_dask
-from probreg.errors import ProbregError
-from probreg.families import Family
+from probreg.errors import ProbregError, warn
+from probreg.families import Family, Gaussian
 from probreg.fits import original_scale
 from probreg.fits.new_rows import Inputs, NewRows
+from probreg.fits.smearing import Smearing
 from probreg.fits.uncertainty import Draws
 from probreg.formatting import Readable
 
@@ -48,6 +50,8 @@ class Fit(Readable, ABC):
         The engine that made the fit.
     assumptions
         The likelihood and any priors, in words and numbers.
+    carried
+        What stands in for the rows on the original scale, once the fit is saved or sent away.
     """
 
     design: Design
@@ -58,6 +62,7 @@ class Fit(Readable, ABC):
     df: float | None
     method: str
     assumptions: tuple[str, ...]
+    carried: Smearing | None = None
 
     @property
     @abstractmethod
@@ -125,11 +130,61 @@ class Fit(Readable, ABC):
             return source.frame.map_partitions(
                 partial(_on_partition, self.portable(), name), meta=meta
             )
+        self.design.require_every_row(f"`{name}`")
         return pd.Series(getattr(self.on_rows, name), self.design.rows.index, name=name)
 
     def portable(self) -> "Fit":
         """This fit without its rows, to send to Dask's workers."""
         return replace(self, design=replace(self.design, source=None))
+
+    @cached_property
+    def smearing(self) -> Smearing | None:
+        """None for a fit that was saved with neither this nor its rows."""
+        design = self.design
+        if self.carried is not None or design.source is None:
+            return self.carried
+        if not isinstance(design.source, Partitioned):
+            design = on_sample(design)  # a format-1 file may hold only a sample
+        name = column_in(design.formula.outcome.expression) or ""
+        return Smearing.of(design, self.portable().mean_of, name)
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The outcome as a function of its column. Refuses one that can't be undone."""
+
+        def span() -> np.ndarray:
+            return np.full(2, np.nan) if self.smearing is None else self.smearing.span
+
+        outcome = self.design.formula.outcome
+        try:
+            return chain_of(outcome.expression, self.design.encoder.states, span)
+        except NotInvertible as reason:
+            raise ProbregError(
+                f'scale="original" needs an invertible function of one column, and the outcome is '
+                f'{outcome.label!r}: {reason}. Use scale="model", or fit such a function.'
+            ) from None
+
+    def chain_for(self, scale: str) -> Chain:
+        """What stands between the model's scale and `scale`."""
+        original = arguments.one_of("scale", scale, ("model", "original")) == "original"
+        return self.chain if original else Chain()
+
+    def to_carry(self) -> Smearing | None:
+        """`smearing`, if the outcome has any use for it."""
+        try:
+            chain = self.chain
+        except ProbregError:
+            return None
+        # Reading a linear chain, such as abs(y), may still have needed the column's range.
+        return vars(self).get("smearing") if chain.is_linear else self.smearing
+
+    def _rows(self, new: Any, with_noise: bool) -> NewRows:
+        if new is None and self.design.is_sampled:
+            raise ProbregError(
+                f"Only a sample of this fit's {self.nobs:,} rows is in memory. "
+                "Pass the rows that you want as `new`."
+            )
+        return NewRows.of(self.design, self.kept, new, with_noise)
 
     def predict(
         self, new: Any = None, kind: str = "mean", level: float = 0.95, scale: str = "model"
@@ -145,56 +200,67 @@ class Fit(Readable, ABC):
         level
             The intervals' probability.
         scale
-            "original" undoes a log outcome. `estimate` is then the outcome's mean, and a
-            `median` column is added.
+            "original" undoes an invertible function of one column, such as `log(y + 1)`.
+            `estimate` is then the column's mean, by Duan's smearing. `median`, `median_lower` and
+            `median_upper` are added: the model's prediction and its interval, transformed back.
         """
         with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
-        level = arguments.probability("level", level)
-        log = original_scale.logarithm_to_undo(self.design, scale)
-        columns = [*INTERVAL, "median"] if scale == "original" else INTERVAL
+        level, chain = arguments.probability("level", level), self.chain_for(scale)
+        columns = original_scale.COLUMNS if scale == "original" else INTERVAL
         if new is None and isinstance(self.design.source, Partitioned):
             new = self.design.source.frame
         if is_dask(new):
-            predict = partial(
-                type(self).predict, self.portable(), kind=kind, level=level, scale=scale
-            )
+            carried = self.to_carry() if scale == "original" else None
+            sent = replace(self.portable(), carried=carried)
+            predict = partial(type(self).predict, sent, kind=kind, level=level, scale=scale)
             return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
+        smearer = None if chain.is_linear else self._smearer(level)
 
         def predict_block(block: Inputs) -> np.ndarray:
-            if log:
-                return self._predict_original(log, block, level, with_noise)
-            mean = block.X @ self.beta
-            interval = self.interval(block.X, level, block.noise if with_noise else None)
-            return np.vstack([mean, interval, mean])[: len(columns)] + block.offset
+            location = block.X @ self.beta + block.offset
+            bounds = self.interval(block.X, level, block.noise if with_noise else None)
+            bounds = bounds + block.offset
+            if scale == "model":
+                return np.vstack([location, bounds])
+            inner = self.interval(block.X, level) + block.offset if with_noise else bounds
+            median = np.vstack([chain.undo(location), original_scale.undo_bounds(chain, inner)])
+            if smearer is not None:
+                mean = smearer.mean(block, location, None if with_noise else bounds)
+            else:
+                mean = median.copy() if chain.is_linear else np.full_like(median, np.nan)
+            if with_noise:
+                mean[1:] = original_scale.undo_bounds(chain, bounds)
+            return np.vstack([mean, median])
 
-        rows = NewRows.of(self.design, self.kept, new, with_noise or log is not None)
-        if log:
-            widest = self.sigma / self.design.encoder.weights(rows.rows).min(initial=np.inf) ** 0.5
-            original_scale.warn_if_mean_is_infinite(log, self.family, widest)
+        rows = self._rows(new, with_noise or not chain.is_linear)
         values = rows.map(predict_block, len(columns))
+        if smearer is not None and (count := (np.isnan(values[0]) & ~np.isnan(values[3])).sum()):
+            warn(
+                f"The mean is infinite, and given as NaN, in {count:,} of {len(rows.index):,} "
+                f"rows: the noise reaches values that {self.design.formula.outcome.label} takes "
+                "only in the limit. Use the median, or another transformation."
+            )
         return pd.DataFrame(values.T, rows.index, columns, copy=False)
 
-    def _predict_original(
-        self, log: Logarithm, block: Inputs, level: float, with_noise: bool
-    ) -> np.ndarray:
-        """The mean is at the point estimates: averaged over sigma's uncertainty, it is infinite."""
-        median = block.X @ self.beta
-        added = original_scale.mean_over_median(log, self.family, self.sigma * block.noise)
-        mean = np.where(np.isinf(added), np.nan, median + added)
-        if with_noise:
-            interval = self.interval(block.X, level, block.noise)
-        else:
-            interval = original_scale.interval_of_mean(log, self.plausible, block, level)
-            interval[:, np.isnan(mean)] = np.nan
-        return log.undo(np.vstack([mean, interval, median]) + block.offset)
+    def _smearer(self, level: float) -> original_scale.Smearer | None:
+        smearing = self.smearing
+        if smearing is None and isinstance(self.family, Gaussian):
+            smearing = Smearing.gaussian(self.design, self.sigma)
+        if smearing is None:
+            warn(
+                "The mean on the original scale needs the residuals, which weren't saved with "
+                "this fit, so it is given as NaN. Use the median, or fit the model again."
+            )
+            return None
+        root = getattr(self, "root", None)  # a mode has none
+        return original_scale.Smearer(self.chain, smearing, self.kept, root, level)
 
     def predictive_draws(
         self, new: Any = None, scale: str = "model", seed: int | None = None
     ) -> pd.DataFrame:
         """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
         draws = self.require_draws("predictive draws")
-        log = original_scale.logarithm_to_undo(self.design, scale)
-        rows = NewRows.of(self.design, self.kept, new, with_noise=True)
+        chain, rows = self.chain_for(scale), self._rows(new, with_noise=True)
         count = len(draws.sigma)
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
@@ -208,7 +274,7 @@ class Fit(Readable, ABC):
                 scales[at, None] * draws.sigma * self.family.noise(rng, found[at].shape, draws.df)
             )
         labels = pd.RangeIndex(count, name="draw")
-        return pd.DataFrame(log.undo(found) if log else found, rows.index, labels, copy=False)
+        return pd.DataFrame(chain.undo(found), rows.index, labels, copy=False)
 
     def probability_above(
         self, threshold: float, new: Any = None, scale: str = "model"
@@ -216,11 +282,16 @@ class Fit(Readable, ABC):
         """For each row, the probability that a new outcome exceeds `threshold`."""
         self.require_draws("probabilities")
         threshold = arguments.finite("threshold", threshold)
-        if log := original_scale.logarithm_to_undo(self.design, scale):
-            above_floor = threshold + log.shift
-            threshold = np.log(above_floor) / log.rate if above_floor > 0 else -np.inf
-        rows = NewRows.of(self.design, self.kept, new, with_noise=True)
-        found = rows.map(lambda block: self.upper_tail(block, threshold)[None], 1)[0]
+        chain, rows = self.chain_for(scale), self._rows(new, with_noise=True)
+        low, high = np.sort(chain.undo([-np.inf, np.inf]))
+
+        def above(block: Inputs) -> np.ndarray:
+            if not low <= threshold < high:
+                return np.full(len(block.X), float(threshold < low))
+            tail = self.upper_tail(block, float(chain.apply(threshold)))
+            return tail if chain.increases else 1 - tail
+
+        found = rows.map(lambda block: above(block)[None], 1)[0]
         return pd.Series(found, rows.index, name="probability")
 
     def upper_tail(self, block: Inputs, threshold: float) -> np.ndarray:

@@ -11,6 +11,7 @@ from scipy import special
 
 from probreg import arguments, formatting
 from probreg.design.design import Block
+from probreg.design.passes import lacks_rows
 from probreg.design.reduction import triangle
 from probreg.design.sources import Partitioned
 from probreg.errors import ProbregError
@@ -192,7 +193,7 @@ class MLE(Fit):
             lines = [f"sigma {number(self.sigma)}: {self.family.sigma_meaning}"]
             lines += [f"df {number(self.df, digits=3)}"] if self.df else []
         lines.append(f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}")
-        if self.design.source is not None and not isinstance(self.design.source, Partitioned):
+        if not lacks_rows(self.design) and not isinstance(self.design.source, Partitioned):
             rows = self.on_rows
             five = np.quantile(rows.residuals * np.sqrt(rows.weights), np.linspace(0, 1, 5))
             weighted = "weighted " if self.design.formula.weights else ""

@@ -1,53 +1,81 @@
-"""Predictions of a log outcome, in the outcome's own units."""
+"""Predictions of a transformed outcome, in its column's own units."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
-from probreg import arguments
-from probreg.design.design import Design
-from probreg.design.outcome import Logarithm, as_logarithm
-from probreg.errors import ProbregError, warn
-from probreg.families import Family
+from probreg.design.chain import Chain
+from probreg.design.reduction import row_blocks
 from probreg.fits.new_rows import Inputs
-from probreg.fits.uncertainty import Draws, bounds
+from probreg.fits.smearing import POINTS, Smearing
+from probreg.fits.uncertainty import times
+
+COLUMNS = ["estimate", "lower", "upper", "median", "median_lower", "median_upper"]
+_CACHED_CELLS = 2**16
 
 
-def logarithm_to_undo(design: Design, scale: str) -> Logarithm | None:
-    """What stands between the model's scale and `scale`, if anything."""
-    outcome = design.formula.outcome
-    if arguments.one_of("scale", scale, ("model", "original")) == "model":
-        return None
-    log = as_logarithm(outcome.expression)
-    if log is None and outcome.label not in outcome.columns:
-        raise ProbregError(
-            f'scale="original" undoes only logarithms, and the outcome is {outcome.label!r}. '
-            'Use scale="model", and transform the bounds yourself.'
-        )
-    return log
+def undo_bounds(chain: Chain, bounds: np.ndarray) -> np.ndarray:
+    """(2, rows) on the column's scale, the lower first."""
+    return chain.undo(bounds if chain.increases else bounds[::-1])
 
 
-def mean_over_median(log: Logarithm, family: Family, sigma: Any) -> np.ndarray:
-    """How far the outcome's mean lies above its median, on the log scale. It may be infinite."""
-    return family.log_mean_exp(log.rate * np.asarray(sigma)) / log.rate
+@dataclass(frozen=True, eq=False)
+class Smearer:
+    """The outcome's mean. The kept coefficients' covariance is ``root @ root.T``."""
 
+    chain: Chain
+    smearing: Smearing
+    kept: np.ndarray
+    root: np.ndarray | None
+    level: float
 
-def warn_if_mean_is_infinite(log: Logarithm, family: Family, sigma: float) -> None:
-    if np.isinf(mean_over_median(log, family, sigma)):
-        warn(
-            f"With this {family.label} noise on the log scale, the outcome's mean can be infinite, "
-            "and is then given as NaN. Use the median, or the Gaussian family."
-        )
+    def mean(self, block: Inputs, location: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
+        """(3, rows): the mean, and its interval if the location's `bounds` are given."""
+        found = np.full((3, len(location)), np.nan)
+        for at in row_blocks(len(location), POINTS, _CACHED_CELLS):
+            here, noise = location[at], block.noise[at]
+            noise = noise if np.ptp(noise) else noise[:1]
+            found[0, at] = self._average(self._outcomes(here, noise))
+            if bounds is not None and self.root is not None:
+                own = self._own_error(here, noise, found[0, at])
+                reach = self._reach(self.root, block.X[at], noise, own, bounds[:, at] - here)
+                ends = [self._average(self._outcomes(here + each, noise)) for each in reach]
+                found[1:, at] = ends if self.chain.increases else ends[::-1]
+        return np.where(np.isfinite(found[0]), found, np.nan)
 
+    def _outcomes(self, location: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """(points, rows)."""
+        return self.chain.undo(location + np.multiply.outer(self.smearing.points, noise))
 
-def interval_of_mean(
-    log: Logarithm, draws: Draws | None, block: Inputs, level: float
-) -> np.ndarray:
-    """The bounds of the outcome's mean, on the log scale and without the offset."""
-    found = np.full((2, len(block.X)), np.nan)
-    if draws is not None:
-        for at in draws.blocks(len(block.X)):
-            noise = block.noise[at, None] if np.ptp(block.noise[at]) else block.noise[at][0]
-            added = mean_over_median(log, draws.family, noise * draws.sigma).clip(max=1e300)
-            found[:, at] = bounds(draws.means(block.X[at]) + added, level)
-    return found
+    def _average(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return (self.smearing.counts / self.smearing.counts.sum()) @ values
+
+    def _own_error(self, location: np.ndarray, noise: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """The standard error of the average over residuals, as a shift on the model's scale."""
+        rows, step = self.smearing.counts.sum(), 1e-6 * np.ptp(self.smearing.points) * noise
+        with np.errstate(all="ignore"):
+            variance = self._average((self._outcomes(location, noise) - mean) ** 2)
+            slope = np.abs(self._average(self._outcomes(location + step, noise)) - mean) / step
+            error = np.sqrt(variance / max(rows - len(self.kept), rows / 2)) / slope
+        return np.where(np.isfinite(error), error, 0)
+
+    def _reach(
+        self, root: np.ndarray, X: np.ndarray, noise: np.ndarray, own: np.ndarray, half: np.ndarray
+    ) -> np.ndarray:
+        """How far the location may be out, by the delta method, at the quantiles of `half`.
+
+        An error in the coefficients moves the prediction one way and the residuals the other, so
+        it acts through the row's distance from the centre. The average over residuals moves with
+        the fit at the centre, as far as its own error allows.
+        """
+        centre = self.smearing.centre[self.kept] @ root
+        distance, length = times(X, root), np.linalg.norm(centre)
+        plain = np.sqrt(np.einsum("ij,ij->i", distance, distance))
+        distance -= noise[:, None] * centre
+        with np.errstate(all="ignore"):
+            shared = np.minimum(noise, own / length if length else 0) * (distance @ centre)
+            variance = own**2 + np.einsum("ij,ij->i", distance, distance) + 2 * shared
+            normal = special.ndtri((1 + self.level) / 2) * np.array([[-1], [1]])
+            return np.where(plain > 0, half / plain, normal) * np.sqrt(variance.clip(0))

@@ -1,6 +1,7 @@
 """Slopes and contrasts: a variable's whole effect, across all the terms that it is in."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from probreg.design.expressions import Column
 from probreg.design.outcome import as_logarithm
 from probreg.errors import ProbregError
 from probreg.fits import Fit
-from probreg.fits.base import INTERVAL, require_fit
+from probreg.fits.base import require_fit
 from probreg.interpretation import scenarios
 from probreg.interpretation.inputs import is_continuous, levels_of, require_input
-from probreg.interpretation.scenarios import Averager, converted, estimate
+from probreg.interpretation.relative import Relative
+from probreg.interpretation.scenarios import Averager, Setting, converted, estimate
 
 
 def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
@@ -32,8 +34,9 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
 
     Notes
     -----
-    With a log outcome there are also `percent` columns and, when `var` enters through a
-    logarithm, `elasticity` columns: the percentage change per 1% of `var`.
+    With a log outcome there are also `percent` columns: the change in the outcome's own column.
+    When `var` enters through a logarithm, there are `elasticity` columns too: the percentage
+    change per 1% of `var`. Under a shifted logarithm both are taken at the average prediction.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)
@@ -46,20 +49,18 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
         reference, *others = levels_of(design, var)
         given = [setting | {var: other} for setting in given for other in others]
         base = converted(design, [{var: reference}])[0]
-        rows = [averager.row(each) - averager.row(each | base) for each in converted(design, given)]
-        return _in_percent(fit, estimate(fit, np.array(rows), level)).set_axis(
-            scenarios.index_of(given, var)
-        )
+        after = converted(design, given)
+        table = _changes(fit, averager, [each | base for each in after], after, {var}, level)
+        return table.set_axis(scenarios.index_of(given, var))
 
     settings = converted(design, given)
-    table = estimate(fit, np.array([averager.derivative(var, each) for each in settings]), level)
-    table = _in_percent(fit, table)
-    log = as_logarithm(design.formula.outcome.expression)
-    if log and enters_as_logarithm(design, var):
-        rows = [averager.derivative(var, each, per_log=True) for each in settings]
-        table[_named("elasticity")] = (
-            log.rate * estimate(fit, np.array(rows), level, quiet=True).to_numpy()
-        )
+    rows = averager.derivatives(var, settings)
+    table = estimate(fit, rows, level)
+    if relative := Relative.of(fit, level, partial(averager.rows, settings)):
+        table[_named("percent")] = relative.percent(rows)
+        if enters_as_logarithm(design, var):
+            per_log = averager.derivatives(var, settings, per_log=True)
+            table[_named("elasticity")] = relative.elasticity(per_log)
     return table.set_axis(scenarios.index_of(given, var))
 
 
@@ -77,10 +78,23 @@ def contrast(fit: Fit, before: Any, after: Any, level: float = 0.95) -> pd.DataF
         raise ProbregError(
             "`before` and `after` need values for some input, in lists of one length."
         )
-    averager = Averager(design)
     old, new = (converted(design, _by_position(side, max(lengths))) for side in sides)
-    rows = [averager.row(b) - averager.row(a) for a, b in zip(old, new, strict=True)]
-    return _in_percent(fit, estimate(fit, np.array(rows), level))
+    return _changes(fit, Averager(design), old, new, {*sides[0], *sides[1]}, level)
+
+
+def _changes(
+    fit: Fit,
+    averager: Averager,
+    old: list[Setting],
+    new: list[Setting],
+    changed: set[str],
+    level: float,
+) -> pd.DataFrame:
+    before, after = np.split(averager.rows([*old, *new], only=changed), 2)
+    table = estimate(fit, after - before, level)
+    if relative := Relative.of(fit, level, partial(averager.rows, old)):
+        table[_named("percent")] = relative.percent(after - before)
+    return table
 
 
 def _side(design: Design, values: Any, what: str) -> dict[str, list]:
@@ -91,7 +105,7 @@ def _side(design: Design, values: Any, what: str) -> dict[str, list]:
     return columns
 
 
-def _by_position(side: dict[str, list], count: int) -> list[scenarios.Setting]:
+def _by_position(side: dict[str, list], count: int) -> list[Setting]:
     return [{name: each[at % len(each)] for name, each in side.items()} for at in range(count)]
 
 
@@ -102,9 +116,3 @@ def enters_as_logarithm(design: Design, name: str) -> bool:
 
 def _named(measure: str) -> list[str]:
     return [measure, f"{measure}_lower", f"{measure}_upper"]
-
-
-def _in_percent(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
-    if log := as_logarithm(fit.design.formula.outcome.expression):
-        table[_named("percent")] = log.percent(table[INTERVAL].to_numpy())
-    return table

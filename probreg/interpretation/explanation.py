@@ -11,7 +11,7 @@ from probreg import arguments
 from probreg.design.encoding import CodedTerm
 from probreg.design.formula import is_factor
 from probreg.design.outcome import as_logarithm
-from probreg.errors import quietly
+from probreg.errors import ProbregError, quietly
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.formatting import Readable, plain
@@ -160,9 +160,8 @@ class _Writer:
         step, size = self._step(term, 0, position)
         change = wording.difference(design, value * size, self.level)
         sentence = f"{wording.subject(step)} is associated with {change}{self._where(term)}"
-        log = as_logarithm(design.formula.outcome.expression)
-        found = wording.reading(design, variable)
-        if log and found and found.is_logarithm:
+        log, own = map(as_logarithm, (design.formula.outcome.expression, variable.expression))
+        if log and own and log.is_of_column and own.is_of_column:
             sentence += f": an elasticity of {plain(value[0] * size * log.rate / np.log(1.1))}"
         if not far_from_zero(design, self.roles.held_at_zero(term)):
             return f"{sentence}."
@@ -171,12 +170,15 @@ class _Writer:
     def _average(self, term: CodedTerm, position: int) -> str:
         """A main effect with its interactions averaged in, where `slope` gives just that."""
         (variable,), name = term.variables, term.inputs[0]
-        if self.fit.design.source is None or not variable.is_column_as_factor(name):
+        if not variable.is_column_as_factor(name):
             return ""
         if not is_factor(variable) and not self.roles.is_indicator(variable):
             return ""
-        with quietly():
-            table = slope(self.fit, name, level=self.level)[INTERVAL].to_numpy()
+        try:
+            with quietly():
+                table = slope(self.fit, name, level=self.level)[INTERVAL].to_numpy()
+        except ProbregError:  # a saved fit may lack the rows to average over
+            return ""
         if position >= len(table) or np.isnan(table[position, 0]):
             return ""
         return (

@@ -1,26 +1,31 @@
 """Inverse prediction: the input at which the mean outcome reaches a target."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probreg import arguments
+from probreg.design.passes import on_sample
+from probreg.design.sources import Partitioned
 from probreg.errors import ProbregError, warn
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.new_rows import extrapolation
-from probreg.fits.original_scale import logarithm_to_undo
 from probreg.formatting import plain
 from probreg.interpretation import scenarios
 from probreg.interpretation.inputs import is_continuous, require_input
 from probreg.interpretation.scenarios import Averager, Setting, estimate
 
 _REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
+_MOST_PASSES, _SETTLED = 5, 1e-7  # of the data's range
 
 # From points to (3, points): the estimate and its bounds, less the target.
 Curve = Callable[[np.ndarray], np.ndarray]
+Along = Callable[[float], np.ndarray]  # from a point to the average row there
+Search = tuple[list[tuple[float, float, float]], np.ndarray, np.ndarray]  # solutions, x, outcome
 
 
 def solve(
@@ -37,31 +42,36 @@ def solve(
     at
         Values of other inputs. The prediction is averaged over the data for those not given.
     scale
-        "original" gives the target of a log outcome in the outcome's own units, as its median.
+        "original" gives the target of a transformed outcome in its column's own units, as the
+        `median` of `predict`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
-    given, log = scenarios.combinations(at), logarithm_to_undo(design, scale)
+    given, chain = scenarios.combinations(at), fit.chain_for(scale)
     if not is_continuous(design, require_input(design, var)) or var in given[0]:
         raise ProbregError(
             f"{var!r} must be a numeric input that `at` doesn't set. For a factor, use `contrast`."
         )
-    goal = arguments.finite("target", target)
-    if log:
-        goal = np.log(arguments.positive("target", goal + log.shift)) / log.rate
+    goal = float(chain.apply(arguments.finite("target", target)))
+    low, high = np.sort(chain.undo([-np.inf, np.inf]))
+    if not (low <= target <= high and np.isfinite(goal)):
+        raise ProbregError(
+            f"`target` must lie between {low + 0:g} and {high + 0:g} for the outcome "
+            f"{design.formula.outcome.label!r}; got {target!r}."
+        )
 
-    averager = Averager(design)
-    grid = _grid(*design.ranges[var])
+    averager, settings = Averager(design), scenarios.converted(design, given)
+    # This refuses a bad setting aloud.
+    averager.rows([setting | {var: design.ranges[var][1]} for setting in settings])
+    search = partial(_search, fit, _grid(*design.ranges[var]), goal, level)
     found = []
     labels = []
-    for label, setting in zip(given, scenarios.converted(design, given), strict=True):
-        averager.row(setting | {var: design.ranges[var][1]})  # refuses a bad setting aloud
-        curve = _curve(fit, averager, setting, var, goal, level)
-        x = _with_turning_points(curve, grid)
-        values = curve(x)
-        solutions = _solutions(curve, x, values)
+    for label, setting in zip(given, settings, strict=True):
+        if isinstance(design.source, Partitioned) and not averager.is_separable(var, setting):
+            solutions, x, outcome = _through_sample(search, averager, var, setting)
+        else:
+            solutions, x, outcome = search(_or_nan(averager, var, setting))
         if not solutions:
-            outcome = values[0] + goal
-            warn(_no_solution(var, target, x, log.undo(outcome) if log else outcome))
+            warn(_no_solution(var, target, x, chain.undo(outcome)))
         found += solutions
         labels += [label] * len(solutions)
     table = pd.DataFrame(found, columns=INTERVAL, dtype=float)
@@ -79,23 +89,63 @@ def _grid(low: float, high: float) -> np.ndarray:
     )
 
 
-def _curve(
-    fit: Fit, averager: Averager, setting: Setting, var: str, goal: float, level: float
-) -> Curve:
+def _or_nan(averager: Averager, var: str, setting: Setting) -> Along:
     along = averager.along(var, setting)
 
     def row(x: float) -> np.ndarray:
         try:
             return along(x)
         except ProbregError:  # outside the domain of a log or a root
-            return np.full(len(fit.design.names) + 1, np.nan)
+            return np.full(len(averager.design.names) + 1, np.nan)
 
+    return row
+
+
+def _search(fit: Fit, grid: np.ndarray, goal: float, level: float, along: Along) -> Search:
     def curve(x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            rows = np.array([row(each) for each in x])
+            rows = np.array([along(each) for each in x])
             return estimate(fit, rows, level, quiet=True).to_numpy().T - goal
 
-    return curve
+    x = _with_turning_points(curve, grid)
+    values = curve(x)
+    return _solutions(curve, x, values), x, values[0] + goal
+
+
+def _through_sample(
+    search: Callable[[Along], Search], averager: Averager, var: str, setting: Setting
+) -> Search:
+    """Solve in a few passes where each value of `var` needs its own average, as in log(x + z).
+
+    Search the sample's curve, corrected by its gap from the whole table's. One pass finds the gap
+    on the grid, and each later one finds it at the last answers, until they settle.
+    """
+    whole = _or_nan(averager, var, setting)
+    rough = _or_nan(Averager(on_sample(averager.design)), var, setting)
+    gaps: dict[float, np.ndarray] = {}
+    low, high = averager.design.ranges[var]
+    wanted = _grid(low, high)
+    for _ in range(_MOST_PASSES):
+        with np.errstate(all="ignore"):
+            averager.prepare([setting | {var: x} for x in wanted])
+            gaps |= {x: whole(x) - rough(x) for x in wanted}
+        knots = np.array(sorted(gaps))
+        found = search(partial(_corrected, rough, knots, np.array([gaps[x] for x in knots])))
+        answers = np.setdiff1d(found[1], _grid(low, high)).tolist()  # the turning points
+        answers += [x for x in np.ravel(found[0]) if np.isfinite(x)]
+        settled = _SETTLED * (high - low)
+        wanted = np.array([x for x in answers if np.abs(knots - x).min() > settled])
+        if not len(wanted):
+            break
+    return found
+
+
+def _corrected(rough: Along, knots: np.ndarray, gaps: np.ndarray, x: float) -> np.ndarray:
+    at = int(np.searchsorted(knots, x))
+    if knots[at] == x:
+        return rough(x) + gaps[at]
+    share = (x - knots[at - 1]) / (knots[at] - knots[at - 1])
+    return rough(x) + (1 - share) * gaps[at - 1] + share * gaps[at]
 
 
 def _with_turning_points(curve: Curve, x: np.ndarray) -> np.ndarray:

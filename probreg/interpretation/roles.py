@@ -1,23 +1,34 @@
 """The part that each input column plays in a formula: straight, curved, or in an interaction."""
 
+import operator
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
+from probreg.design.columns import Rows
 from probreg.design.design import Design
 from probreg.design.encoding import CodedTerm
-from probreg.design.expressions import Column, Variable
+from probreg.design.expressions import Column, States, Variable
+from probreg.design.passes import reduce_over
+from probreg.design.sources import Partitioned
 from probreg.interpretation import wording
+from probreg.interpretation.averages import Averager
 from probreg.interpretation.inputs import has_slope, is_continuous, is_smooth, levels_of
+from probreg.interpretation.spreads import Spread, spreads
 
-_MOST_LEVELS, _ENOUGH_ROWS = 6, 20_000
+_MOST_LEVELS, _COUNTS = 6, (3, 21)
 
 
 @dataclass(frozen=True, eq=False)
 class Roles:
     design: Design
+    _indicators: dict[str, bool] = field(default_factory=dict)
+
+    @cached_property
+    def averager(self) -> Averager:
+        return Averager(self.design)
 
     @cached_property
     def terms_by_input(self) -> dict[str, list[CodedTerm]]:
@@ -67,24 +78,34 @@ class Roles:
 
     def is_indicator(self, variable: Variable) -> bool:
         """Whether a numeric variable is only ever 0 or 1."""
-        design = self.design
+        design, key = self.design, variable.expression.key
         if design.source is None:
             return False
-        return all(
-            np.isin(variable.values(rows, design.encoder.states), (0, 1)).all()
-            for rows in (design.rows.take(slice(100)), design.rows)
-        )
+        if key not in self._indicators:
+            test = partial(_is_zero_or_one, variable, design.encoder.states)
+            found = test(design.rows.take(slice(100))) and test(design.rows)
+            if found and isinstance(design.source, Partitioned) and design.is_sampled:
+                found = reduce_over(design, "An explanation", test, operator.and_)
+            self._indicators[key] = found
+        return self._indicators[key]
 
-    def telling_values(self, name: str, count: int) -> list:
-        """Its levels, or `count` values that span the data."""
+    def telling_values(self, name: str, in_steps: bool) -> list:
+        """Its levels, or values that span the data: many, if the formula reads it in steps."""
+        if not is_continuous(self.design, name):
+            return levels_of(self.design, name)[:_MOST_LEVELS]
+        count = _COUNTS[in_steps]
+        if self.design.source is None:
+            return list(np.linspace(*self.design.ranges[name], count + 2)[1:-1])
+        few, spread = self._spread[name]
+        return list(few if len(few) <= count else np.unique(spread[in_steps]))
+
+    @cached_property
+    def _spread(self) -> dict[str, Spread]:
         design = self.design
-        if not is_continuous(design, name):
-            return levels_of(design, name)[:_MOST_LEVELS]
-        if design.source is None:
-            return list(np.linspace(*design.ranges[name], count + 2)[1:-1])
-        values = design.rows.columns[name]
-        values = values[:: 1 + len(values) // _ENOUGH_ROWS]
-        if len(few := np.unique(values)) <= count:
-            return list(few)
-        shares = np.linspace(0.3 / count, 1 - 0.3 / count, count)
-        return list(np.unique(np.quantile(values, shares, method="nearest")))
+        tangled = filter(self.is_tangled, design.formula.inputs)
+        wanted = {each for name in tangled for each in (name, *self.partners(name))}
+        return spreads(design, [name for name in wanted if is_continuous(design, name)], _COUNTS)
+
+
+def _is_zero_or_one(variable: Variable, states: States, rows: Rows) -> bool:
+    return bool(np.isin(variable.values(rows, states), (0, 1)).all())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from probreg.design.columns import label
+from probreg.design.passes import lacks_rows
 from probreg.errors import ProbregError, listing
 from probreg.fits import Fit
 from probreg.fits.new_rows import show_value
@@ -14,7 +15,7 @@ from probreg.interpretation import wording
 from probreg.interpretation.effects import enters_as_logarithm
 from probreg.interpretation.inputs import has_slope, is_continuous
 from probreg.interpretation.roles import Roles
-from probreg.interpretation.scenarios import Averager, estimate
+from probreg.interpretation.scenarios import estimate
 
 _MOST_PARTNERS, _MOST_CASES = 3, 6
 
@@ -31,17 +32,28 @@ class VaryingSlope:
     def sentences(self) -> Iterator[str]:
         """One for each input that the slope changes with; or else one for the whole slope."""
         name, partners = self.name, self.roles.partners(self.name)
-        tried = {along: self._cases(along) for along in (name, *partners[:_MOST_PARTNERS])}
+        design, averager = self.fit.design, self.roles.averager
+        values = {
+            along: self.roles.telling_values(
+                along, in_steps=is_continuous(design, along) and not has_slope(design, along)
+            )
+            for along in (name, *partners[:_MOST_PARTNERS])
+        }
+        settings = [{along: value} for along, each in values.items() for value in each]
+        averager.prepare(settings, name, self._per_log)
+        tried = {along: self._cases(along, each) for along, each in values.items()}
         varying = {along: cases for along, cases in tried.items() if len(cases) > 1}
         for along, cases in varying.items():
             shape = "follows a curve" if along == name else f"depends on {along}"
-            others = [each for each in (*varying, *partners[_MOST_PARTNERS:]) if each != along]
+            untried = [each for each in partners if not tried.get(each)]
+            others = [each for each in (*varying, *untried) if each != along]
             averaged = f", averaging over {listing(others, 4)}" if others else ""
             phrases = [f"{self._difference(row)} where {self._is(along, at)}" for at, row in cases]
             yield f"The slope of {name} {shape}. {self._claim('; '.join(phrases))}{averaged}."
         if varying:
             return
-        if tried[name]:
+        unknown = lacks_rows(design) and not all(tried.values())
+        if tried[name] and not unknown:
             yield f"{self._claim(self._difference(tried[name][0][1]))}."
         else:
             yield (
@@ -53,13 +65,12 @@ class VaryingSlope:
     def _per_log(self) -> bool:
         return enters_as_logarithm(self.fit.design, self.name)
 
-    def _cases(self, along: str) -> list[Case]:
-        """The slope at telling values of an input. A run of equal slopes is one case."""
-        design, found = self.fit.design, []
-        in_steps = is_continuous(design, along) and not has_slope(design, along)
-        for value in self.roles.telling_values(along, 21 if in_steps else 3):
+    def _cases(self, along: str, values: list) -> list[Case]:
+        """The slope at these values of an input. A run of equal slopes is one case."""
+        found = []
+        for value in values:
             try:
-                row = Averager(design).derivative(self.name, {along: value}, self._per_log)
+                row = self.roles.averager.derivative(self.name, {along: value}, self._per_log)
             except ProbregError:  # no finite slope there, or no rows to average over
                 continue
             if not estimate(self.fit, row[None], self.level, quiet=True)["estimate"].hasnans:

@@ -13,6 +13,7 @@ import probreg
 from probreg.comparison import Comparison
 from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.gaps import CHANCE
+from probreg.design.passes import lacks_rows
 from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
 from probreg.diagnostics.influence import MOST_LISTED
 from probreg.diagnostics.leave_one_out import quiet_loo
@@ -132,7 +133,7 @@ class Content:
         kind = "R²" if isinstance(fit, MLE) else "Bayesian R²"
         spread = "variance" if fit.design.formula.intercept else "uncentred sum of squares"
         text = f"The model accounts for {_share(r2)} of the {spread} of {outcome} ({kind})"
-        if fit.design.source is not None and not pd.isna(left_out := quiet_loo(fit).r2):
+        if not lacks_rows(fit.design) and not pd.isna(left_out := quiet_loo(fit).r2):
             text += f", and {_share(left_out)} in rows left out of the fit"
         return f"{text}."
 

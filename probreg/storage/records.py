@@ -8,6 +8,7 @@ from probreg.engines.run import Run
 from probreg.families import FAMILIES
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.smearing import Smearing
 from probreg.storage import designs, priors
 from probreg.storage.designs import Arrays
 
@@ -17,6 +18,8 @@ _KINDS: dict[str, type[Fit]] = {"mle": MLE, "mode": Mode, "posterior": Posterior
 def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
     design, arrays = designs.to_record(fit.design, rows)
     arrays |= {"kept": fit.kept.astype(np.int64), "beta": fit.beta}
+    if (smearing := fit.to_carry()) is not None:
+        arrays |= {f"smearing_{name}": each for name, each in smearing._asdict().items()}
     record = {
         "kind": next(name for name, kind in _KINDS.items() if isinstance(fit, kind)),
         "design": design,
@@ -46,6 +49,8 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
         "assumptions": tuple(record["assumptions"]),
     }
     fields |= {name: arrays[name] for name in ("kept", "beta", "root") if name in arrays}
+    if "smearing_points" in arrays:
+        fields["carried"] = Smearing(*(arrays[f"smearing_{name}"] for name in Smearing._fields))
     if "priors" in record:
         fields["prior"], fields["sigma_prior"] = priors.from_record(record["priors"])
     if run := record.get("run"):

@@ -1,0 +1,57 @@
+"""Passes over every row of a design, wherever the rows are."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TypeVar
+
+from probreg.design.columns import Rows, Screened
+from probreg.design.design import Design
+from probreg.design.reduction import row_blocks
+from probreg.design.sources import InMemory, Partitioned
+from probreg.parallel import thread_map
+
+Result = TypeVar("Result")
+
+
+def lacks_rows(design: Design) -> bool:
+    """Whether this is a saved fit's design, with no rows or with only a sample of Dask's."""
+    if isinstance(design.source, Partitioned):
+        return False
+    return design.source is None or design.is_sampled
+
+
+def on_sample(design: Design) -> Design:
+    """The design as if the rows at hand were all of them. Only `n` of its reduction follows."""
+    reduction = replace(design.reduction, n=len(design.rows))
+    return replace(design, reduction=reduction, source=InMemory.of(design.rows))
+
+
+def reduce_over(
+    design: Design,
+    purpose: str,
+    work: Callable[[Rows], Result],
+    merge: Callable[[Result, Result], Result],
+    width: int = 1,
+) -> Result:
+    """Merge `work` over every block of rows, in order. `width` is the numbers it holds per row."""
+    design.require_every_row(purpose)
+    return design._source.survey(partial(_in_blocks, work, merge, width), merge)
+
+
+def collect(
+    design: Design, purpose: str, work: Callable[[Rows], Result], width: int = 1
+) -> list[Result]:
+    """The result of `work` for every block of rows, in order."""
+    return reduce_over(design, purpose, lambda rows: [work(rows)], list.__add__, width)
+
+
+def _in_blocks(
+    work: Callable[[Rows], Result],
+    merge: Callable[[Result, Result], Result],
+    width: int,
+    part: Screened,
+) -> Result | None:
+    slices = row_blocks(len(part.rows), width)
+    results = thread_map(lambda at: work(part.rows.take(at)), slices)
+    return reduce(merge, results) if slices else None
