@@ -110,6 +110,22 @@ def test_a_worker_can_die_in_mid_run(cluster, data, tmp_path):
     assert_allclose(fit.coef, pr.Model("y ~ scale(x0) + g", data).mle().coef)
 
 
+def test_averages_scores_and_smearing_run_on_workers(cluster, data):
+    def answers(table):
+        model = pr.Model("exp(y / 20) ~ x0 * g + I(x0 * x2)", table, weights="w")
+        line, fit = pr.Model("y ~ x0", table, prior=pr.Lasso(lam=0.01)), model.mle()
+        return [
+            *pr.slope(fit, "x0").iloc[0],
+            *fit.predict(data[:1], scale="original").iloc[0],
+            *pr.compare([fit, line.mle()]).predictive["elpd"],
+            pr.loo(line.sample(100, seed=0)).elpd,
+        ]
+
+    with Client(cluster):
+        split = answers(dd.from_pandas(data, npartitions=3))
+    assert_allclose(split, answers(data), rtol=1e-6)
+
+
 @pytest.mark.parametrize("source", ["parquet", "part*.csv"])
 def test_the_command_line_takes_many_files_and_a_scheduler(source, cluster, data, tmp_path, capsys):
     (tmp_path / "parquet").mkdir()

@@ -134,10 +134,11 @@ def test_an_unreliable_row_is_refitted():
 def test_a_row_that_nothing_can_predict_withholds_the_total(cars):
     fit = pr.Model("mpg ~ factor(carb)", cars).mle()
     with pytest.warns(pr.ProbregWarning, match="Ferrari Dino, Maserati Bora"):
-        assert np.isnan(pr.loo(fit).elpd)
-    assert pr.compare({"a": fit, "b": pr.Model("mpg ~ wt", cars).mle()}).predictive[
-        "elpd"
-    ].isna().to_dict() == {"b": False, "a": True}
+        found = pr.loo(fit)
+    assert np.isnan(found.elpd)
+    comparison = pr.compare({"a": fit, "b": pr.Model("mpg ~ wt", cars).mle()})
+    assert comparison.predictive.loc["a", "elpd"] == pytest.approx(found.pointwise.sum())
+    assert comparison.left_out.equals(found.withheld)
 
 
 def test_bayesian_and_left_out_r2(kids):
