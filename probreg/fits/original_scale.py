@@ -53,13 +53,19 @@ class Smearer:
             return (self.smearing.counts / self.smearing.counts.sum()) @ values
 
     def _own_error(self, location: np.ndarray, noise: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """The standard error of the average over residuals, as a shift on the model's scale."""
-        rows, step = self.smearing.counts.sum(), 1e-6 * np.ptp(self.smearing.points) * noise
+        """(2, rows): the standard error of the average over residuals, as a shift on the model's
+        scale, and the part of it that moves with the residuals' own mean.
+        """
+        points, rows = self.smearing.points, self.smearing.counts.sum()
+        step, centred = 1e-6 * np.ptp(points) * noise, points - self._average(points)
         with np.errstate(all="ignore"):
-            variance = self._average((self._outcomes(location, noise) - mean) ** 2)
+            gaps = self._outcomes(location, noise) - mean
+            linear = self._average(centred[:, None] * gaps) / self._average(centred**2) ** 0.5
             slope = np.abs(self._average(self._outcomes(location + step, noise)) - mean) / step
-            error = np.sqrt(variance / max(rows - len(self.kept), rows / 2)) / slope
-        return np.where(np.isfinite(error), error, 0)
+            errors = np.array([self._average(gaps**2) ** 0.5, np.abs(linear)]) / slope
+        return (
+            np.where(np.isfinite(errors), errors, 0) / max(rows - len(self.kept), rows / 2) ** 0.5
+        )
 
     def _reach(
         self, root: np.ndarray, X: np.ndarray, noise: np.ndarray, own: np.ndarray, half: np.ndarray
@@ -67,15 +73,18 @@ class Smearer:
         """How far the location may be out, by the delta method, at the quantiles of `half`.
 
         An error in the coefficients moves the prediction one way and the residuals the other, so
-        it acts through the row's distance from the centre. The average over residuals moves with
-        the fit at the centre, as far as its own error allows.
+        it acts through the row's distance from the centre. The linear part of the average's own
+        error moves with the fit at the centre.
         """
         centre = self.smearing.centre[self.kept] @ root
         distance, length = times(X, root), np.linalg.norm(centre)
         plain = np.sqrt(np.einsum("ij,ij->i", distance, distance))
         distance -= noise[:, None] * centre
+        points, rows = self.smearing.points, self.smearing.counts.sum()
+        # Under least squares the second is the larger; the first keeps a correlation below 1.
+        unit = max(length, (self._average((points - self._average(points)) ** 2) / rows) ** 0.5)
         with np.errstate(all="ignore"):
-            shared = np.minimum(noise, own / length if length else 0) * (distance @ centre)
-            variance = own**2 + np.einsum("ij,ij->i", distance, distance) + 2 * shared
+            shared = own[1] * (distance @ centre) / (unit or 1)
+            variance = own[0] ** 2 + np.einsum("ij,ij->i", distance, distance) + 2 * shared
             normal = special.ndtri((1 + self.level) / 2) * np.array([[-1], [1]])
             return np.where(plain > 0, half / plain, normal) * np.sqrt(variance.clip(0))
