@@ -253,7 +253,9 @@ class Fit(Readable, ABC):
             )
             return None
         root = getattr(self, "root", None)  # a mode has none
-        return original_scale.Smearer(self.chain, smearing, self.kept, root, level)
+        return original_scale.Smearer(
+            self.chain, smearing, self.design.reduction, self.kept, root, level
+        )
 
     def predictive_draws(
         self, new: Any = None, scale: str = "model", seed: int | None = None

@@ -1,12 +1,13 @@
 """Predictions of a transformed outcome, in its column's own units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from probreg.design.chain import Chain
-from probreg.design.reduction import row_blocks
+from probreg.design.reduction import Reduction, row_blocks
 from probreg.fits.new_rows import Inputs
 from probreg.fits.smearing import POINTS, Smearing
 from probreg.fits.uncertainty import times
@@ -26,6 +27,7 @@ class Smearer:
 
     chain: Chain
     smearing: Smearing
+    data: Reduction
     kept: np.ndarray
     root: np.ndarray | None
     level: float
@@ -67,6 +69,26 @@ class Smearer:
             np.where(np.isfinite(errors), errors, 0) / max(rows - len(self.kept), rows / 2) ** 0.5
         )
 
+    @cached_property
+    def _coupling(self) -> float:
+        """The correlation of the residuals' mean with the fit at the centre, over the latter's sd.
+
+        A fit that is less precise than least squares follows that mean less closely.
+        """
+        points, root = self.smearing.points, self.root
+        centre = self.smearing.centre[self.kept] @ root
+        length, variance = (
+            np.linalg.norm(centre),
+            self._average((points - self._average(points)) ** 2),
+        )
+        if not length * variance:
+            return 0.0
+        # The fit's covariance, as a multiple of the inverse of XᵀWX.
+        R = self.data.with_intercept_column().X[:, self.kept]
+        multiple = np.sum((R @ (root @ centre / length)) ** 2)
+        share = min(1, variance / multiple)
+        return float(min(share * (self.smearing.counts.sum() / variance) ** 0.5, 1 / length))
+
     def _reach(
         self, root: np.ndarray, X: np.ndarray, noise: np.ndarray, own: np.ndarray, half: np.ndarray
     ) -> np.ndarray:
@@ -77,14 +99,11 @@ class Smearer:
         error moves with the fit at the centre.
         """
         centre = self.smearing.centre[self.kept] @ root
-        distance, length = times(X, root), np.linalg.norm(centre)
+        distance = times(X, root)
         plain = np.sqrt(np.einsum("ij,ij->i", distance, distance))
         distance -= noise[:, None] * centre
-        points, rows = self.smearing.points, self.smearing.counts.sum()
-        # Under least squares the second is the larger; the first keeps a correlation below 1.
-        unit = max(length, (self._average((points - self._average(points)) ** 2) / rows) ** 0.5)
         with np.errstate(all="ignore"):
-            shared = own[1] * (distance @ centre) / (unit or 1)
+            shared = own[1] * self._coupling * (distance @ centre)
             variance = own[0] ** 2 + np.einsum("ij,ij->i", distance, distance) + 2 * shared
             normal = special.ndtri((1 + self.level) / 2) * np.array([[-1], [1]])
             return np.where(plain > 0, half / plain, normal) * np.sqrt(variance.clip(0))
