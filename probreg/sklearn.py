@@ -14,6 +14,11 @@ from probreg.fits.uncertainty import row_norms
 from probreg.model import Model
 
 
+def _unmasked(array: Any) -> Any:
+    """scikit-learn would read what lies under a mask. As NaN, it is refused like any other gap."""
+    return array.astype(np.float64).filled(np.nan) if np.ma.is_masked(array) else array
+
+
 class BayesianRegressor(RegressorMixin, BaseEstimator):
     """Bayesian linear regression, predicting with the posterior mean.
 
@@ -48,6 +53,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> "BayesianRegressor":
         """Draw from the posterior."""
+        X, y = _unmasked(X), _unmasked(y)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         table = (
             pd.DataFrame(X, columns=self.feature_names_in_)
@@ -66,7 +72,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predicted mean and, if asked, the standard deviation of a new outcome."""
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float64, reset=False)
+        X = validate_data(self, _unmasked(X), dtype=np.float64, reset=False)
         fit = self.posterior_
         mean, variance = X @ self.coef_ + self.intercept_, np.zeros(len(X))
         drops_columns = len(fit.kept) < len(fit.design.names)

@@ -9,16 +9,22 @@ import pandas as pd
 
 from probreg.design import columns
 from probreg.design.columns import Columns
+from probreg.design.constants import TableGrammar
+from probreg.design.containers import as_column
 from probreg.design.design import Design
 from probreg.design.encoding import Encoder
 from probreg.design.formula import Formula, parse
 from probreg.design.learning import learn_states
 from probreg.design.scan import Scan, finish
 from probreg.design.sources import InMemory, Partitioned, Source, is_dask
+from probreg.design.stored import how_stored
+from probreg.design.times import SEVERAL_ZONES
 from probreg.errors import ProbregError, listing, warn
 from probreg.units import units_of
 
 _WEIGHTS = "(weights)"
+
+Parsed = tuple[Formula, dict[str, columns.Stored]]
 
 
 def build_design(formula: str, table: Any, weights: Any = None) -> Design:
@@ -28,12 +34,14 @@ def build_design(formula: str, table: Any, weights: Any = None) -> Design:
         frame, weights = _with_weights(frame, weights), _WEIGHTS
     source: Source
     if is_dask(frame):
-        parsed = parse(formula, Columns(frame._meta_nonempty), _kind_on_dask(frame), weights)
-        source = Partitioned(frame, parsed)
+        parsed, stored = _parse(
+            formula, Columns(frame._meta_nonempty), _kind_on_dask(frame), weights
+        )
+        stored |= _unread_categories(frame, parsed)
+        source = Partitioned(frame, parsed, stored)
     else:
-        parsed = _parse_in_memory(formula, Columns(frame), weights)
-        # A shallow copy makes pandas copy a column before the user can change it under us.
-        source = InMemory(columns.screen(frame, parsed.used, weights), frame.copy(deep=False))
+        parsed, stored = _parse_in_memory(formula, Columns(frame), weights)
+        source = InMemory(columns.screen(frame, parsed.used, weights, stored, copy=True))
 
     states = learn_states(parsed, source)
     encoder = Encoder(parsed, states or {})
@@ -48,12 +56,24 @@ def build_design(formula: str, table: Any, weights: Any = None) -> Design:
 
     reduction = finish(encoder, found.partial)
     units = {name: unit for name, unit in units_of(frame).items() if name in parsed.inputs}
-    return Design(encoder, reduction, found.ranges, dict(found.reasons), dropped, source, units)
+    counts = dict(found.reasons)
+    return Design(encoder, reduction, found.ranges, counts, dropped, source, units, stored)
 
 
-def _parse_in_memory(formula: str, table: Columns, weights: str | None) -> Formula:
+def _parse(
+    formula: str, table: Columns, kind_of: Callable[[pd.Series], columns.Kind], weights: str | None
+) -> Parsed:
+    parsed = parse(formula, table, kind_of, weights, TableGrammar())
+    stored = how_stored(parsed, table)
+    if zones := {each.zone for each in stored.values() if each.zone}:
+        grammar = TableGrammar(zones.pop() if len(zones) == 1 else SEVERAL_ZONES)
+        parsed = parse(formula, table, kind_of, weights, grammar)
+    return parsed, stored
+
+
+def _parse_in_memory(formula: str, table: Columns, weights: str | None) -> Parsed:
     try:
-        return parse(formula, table, columns.kind_of, weights)
+        return _parse(formula, table, columns.kind_of, weights)
     except columns.NotNumbers as error:
         if error.column is not None and columns.kind_of(table[error.column]) in columns.LABELLED:
             columns.refuse_stray_word(table[error.column])
@@ -65,13 +85,40 @@ def _with_weights(frame: Any, weights: Any) -> pd.DataFrame:
         raise ProbregError("`weights` must name a column, or hold one number for each row.")
     if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
         raise ProbregError("`weights` has a different index from the table. Make it a column.")
-    return frame.assign(**{_WEIGHTS: np.array(weights)})
+    return frame.assign(**{_WEIGHTS: pd.array(as_column(weights))})
+
+
+def _unread_categories(frame: Any, formula: Formula) -> dict[str, columns.Stored]:
+    """Dask can't say what these hold until it reads them."""
+    from dask.dataframe.utils import UNKNOWN_CATEGORIES
+
+    meta = Columns(frame._meta)
+    return {
+        name: columns.Stored(levels="category")
+        for name, kind in formula.used.items()
+        if kind == "category" and not set(meta[name].cat.categories) - {UNKNOWN_CATEGORIES}
+    }
 
 
 def _kind_on_dask(frame: Any) -> Callable[[pd.Series], columns.Kind]:
+    """Dask reads the keys that partition a folder as categories, whatever they were."""
+    from dask.dataframe.dask_expr.io.parquet import ReadParquet
+
+    read = [
+        each for reader in frame.expr.find_operations(ReadParquet) for each in reader._meta.dtypes
+    ]
+
     def kind_of(example: pd.Series) -> columns.Kind:
         kind = columns.kind_of(example)
-        # Categories that Dask hasn't read have no agreed order.
-        return "text" if kind == "category" and not frame[example.name].cat.known else kind
+        dtype = frame.dtypes[example.name]
+        if not isinstance(dtype, pd.CategoricalDtype) or dtype not in read:
+            return kind
+        # The categories inside files are unknown until they are read, so these are folder names.
+        keys = dtype.categories
+        if keys.dtype.kind == "i" or (len(keys) and pd.to_numeric(keys, "coerce").notna().all()):
+            return "number"
+        if len(keys) and pd.to_datetime(keys, errors="coerce", format="ISO8601").notna().all():
+            return "date"
+        return kind
 
     return kind_of

@@ -1,6 +1,6 @@
 """A formula applied to a table: the encoder, the reduction and the rows behind them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import NamedTuple, TypeVar
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from probreg import limits
-from probreg.design.columns import Rows, Screened
+from probreg.design.columns import PLAIN, Rows, Screened, Stored, Values, convert
 from probreg.design.encoding import Encoder
 from probreg.design.formula import Formula
 from probreg.design.rank import Rank, find_rank
@@ -49,6 +49,8 @@ class Design:
         None for a fit that was saved without its rows.
     units
         Of the inputs that a file wrote with one, such as kg.
+    stored
+        How the table held the columns whose kind doesn't say enough.
     """
 
     encoder: Encoder
@@ -58,6 +60,7 @@ class Design:
     dropped_rows: int
     source: Source | None
     units: dict[str, str]
+    stored: dict[str, Stored]
 
     @property
     def formula(self) -> Formula:
@@ -96,6 +99,11 @@ class Design:
     @property
     def is_sampled(self) -> bool:
         return len(self.rows) < self.n
+
+    def read(self, name: str, values: Sequence[object]) -> Values:
+        """Values of an input, as `rows` would hold them."""
+        column = pd.Series(values, name=name)
+        return convert(column, self.formula.inputs[name], self.stored.get(name, PLAIN))
 
     def block(self, rows: Rows) -> Block:
         encoder = self.encoder

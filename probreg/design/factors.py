@@ -4,20 +4,29 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probreg import limits
-from probreg.design.columns import Kind, Values, as_categories, label
+from probreg.design.columns import (
+    Kind,
+    Values,
+    as_categories,
+    convert,
+    label,
+    level_name,
+)
+from probreg.design.levels import agreed_order, name_of_days, value_of
 from probreg.design.surveys import Learner, Survey
 from probreg.errors import ProbregError, listing
 
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+−]?[$€£]?\s?\d*[\d.,][\d.,' ]*([eE][-+]?\d+)?\s?[%€]?\s*")
 _DATE_AS_TEXT = re.compile(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
 _MOST_CODES = 20
-_LOGICAL_LEVELS = ["False", "True"]
+_FLAGS = {"0": "False", "1": "True", "false": "False", "true": "True"}
 
 
 class Source(NamedTuple):
@@ -27,18 +36,42 @@ class Source(NamedTuple):
     explicit: bool
 
 
-def _count_levels(values: Values) -> Counter[str]:
+class _Seen(NamedTuple):
+    """The rows of each level, and each order in which a partition lists its levels."""
+
+    counts: Counter[str]
+    orders: frozenset[tuple[str, ...]]
+
+
+def _labelled(values: Values, kind: Kind | None) -> pd.Categorical:
     found = as_categories(values)
+    if isinstance(values, pd.Categorical) or kind not in ("logical", "date", "duration"):
+        return found
+    names = found.categories.map(
+        lambda name: (
+            _FLAGS.get(name, name) if kind == "logical" else name_of_days(float(name), kind)
+        )
+    )
+    return (
+        as_categories(names[found.codes])
+        if names.has_duplicates
+        else found.rename_categories(names)
+    )
+
+
+def _see(kind: Kind, values: Values) -> _Seen:
+    found = _labelled(values, kind)
     counts = np.bincount(found.codes, minlength=len(found.categories))
     _require_few(int(np.count_nonzero(counts)))
-    return Counter(dict(zip(found.categories, counts.tolist(), strict=True)))
+    used = found.categories[counts > 0]
+    counted = Counter(dict(zip(used, counts[counts > 0].tolist(), strict=True)))
+    return _Seen(counted, frozenset([tuple(found.categories)] if kind == "category" else []))
 
 
-def _merge_counts(a: Counter[str], b: Counter[str]) -> Counter[str]:
-    # Adding Counters would drop the unused levels, and with them the declared order.
-    merged = Counter({level: a[level] + b[level] for level in {**a, **b}})
-    _require_few(len(+merged))
-    return merged
+def _merge_seen(a: _Seen, b: _Seen) -> _Seen:
+    counts = a.counts + b.counts
+    _require_few(len(counts))
+    return _Seen(counts, a.orders | b.orders)
 
 
 def _require_few(levels: int) -> None:
@@ -47,35 +80,59 @@ def _require_few(levels: int) -> None:
 
 
 def learn_factor(levels: Any = None, ref: Any = None, *, source: Source) -> Learner[dict]:
-    if source.kind == "logical":
-        found = _LOGICAL_LEVELS
+    kind = source.kind
+    if kind == "logical":
+        found = ["False", "True"]
     else:
-        counts = +(yield Survey(_count_levels, _merge_counts))
-        if levels is not None:
-            found = _in_given_order(counts, levels)
-        elif source.kind == "category":
-            found = list(counts)
-        elif source.kind == "text":
-            found = sorted(counts)
+        counts, orders = yield Survey(partial(_see, kind), _merge_seen)
+        if kind == "category":
+            found = agreed_order(counts, orders)
+        else:
+            found = sorted(counts, key=partial(value_of, kind=kind))
+        if kind == "text" and levels is None:
             _refuse_near_twins(found)
             if not source.explicit:
                 _refuse_disguised_numbers(counts)
-        else:
-            found = sorted(counts, key=float)
+    if levels is not None:
+        found = _in_given_order(found, levels, kind)
     if len(found) < 2:
         raise ProbregError(f"it has only the value {found[0]!r} in the rows used. Remove the term")
     if ref is not None:
-        if label(ref) not in found:
-            raise ProbregError(f"it has no level {label(ref)!r}. Choose from: {listing(found)}")
-        found = sorted(found, key=lambda level: level != label(ref))
-    return {"levels": found, "logical": source.kind == "logical"}
+        first = _level_meant(ref, found, kind)
+        if first not in found:
+            raise ProbregError(f"it has no level {first!r}. Choose from: {listing(found)}")
+        found = sorted(found, key=lambda level: level != first)
+    return {"levels": found, "kind": kind}
 
 
-def _in_given_order(counts: Counter[str], levels: Any) -> list[str]:
-    given = dict.fromkeys(map(label, levels if isinstance(levels, tuple) else [levels]))
-    if unlisted := [level for level in counts if level not in given]:
+def _level_meant(given: Any, found: list[str], kind: Kind) -> str:
+    """The name of the level that a constant in the formula stands for."""
+    name = label(given)
+    if kind == "logical":
+        return _FLAGS.get(name.lower(), name)
+    if kind not in ("date", "duration"):
+        return name
+    if isinstance(given, str):
+        value = value_of(given, kind)
+        # A time with no zone is on the levels' own clock.
+        meant = [
+            each for each in found if value_of(each, kind) == value or each.startswith(str(value))
+        ]
+    else:
+        value = name_of_days(given, kind)
+        days = convert(pd.Series(found), kind)
+        meant = [
+            each for each, at in zip(found, days, strict=True) if name_of_days(at, kind) == value
+        ]
+    return meant[0] if len(meant) == 1 else level_name(value)
+
+
+def _in_given_order(found: list[str], levels: Any, kind: Kind) -> list[str]:
+    listed = levels if isinstance(levels, tuple) else [levels]
+    given = dict.fromkeys(_level_meant(each, found, kind) for each in listed)
+    if unlisted := [level for level in found if level not in given]:
         raise ProbregError(f"`levels` leaves out {listing(map(repr, unlisted))}. List every level")
-    return [level for level in given if level in counts]
+    return [level for level in given if level in found]
 
 
 def _refuse_near_twins(levels: Sequence[str]) -> None:
@@ -114,13 +171,10 @@ def _refuse_disguised_numbers(counts: Counter[str]) -> None:
         )
 
 
-def factor(values: Values, levels: list[str], logical: bool) -> pd.Categorical:
-    found = as_categories(values)
-    names = found.categories
-    if logical:
-        names = names.map(lambda name: {"0": "False", "1": "True"}.get(name, name))
+def factor(values: Values, levels: list[str], kind: Kind) -> pd.Categorical:
+    found = _labelled(values, kind)
     known = pd.Index(levels, object)
-    codes = known.get_indexer(names)[found.codes]
+    codes = known.get_indexer(found.categories)[found.codes]
     if (codes < 0).any():
         raise ProbregError(
             f"it has the value {found[codes.argmin()]!r}, which the fit never saw. Known values: "

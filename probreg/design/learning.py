@@ -46,9 +46,7 @@ def _summarise(requests: Requests, states: dict, part: Screened) -> dict[str, An
     summaries = {}
     for key, (variable, call, survey) in requests.items():
         with blaming(variable.label):
-            summaries[key] = survey.summarise(
-                variable.defined(call.arguments[0], part.rows, states)
-            )
+            summaries[key] = survey.summarise(variable.argument(call, part.rows, states))
     return summaries
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probreg import limits
-from probreg.design.columns import LABELLED, Rows, Screened
+from probreg.design.columns import LABELLED, Rows, Screened, as_numbers
 from probreg.design.encoding import CodedTerm, Encoder
 from probreg.design.formula import is_factor
 from probreg.design.reduction import Partial, Reduction, reduction_blocks
@@ -32,7 +32,8 @@ class Scan(NamedTuple):
         rows, ranges = part.rows, {}
         for name, kind in encoder.formula.inputs.items():
             if len(rows) and kind not in LABELLED:
-                ranges[name] = float(rows.columns[name].min()), float(rows.columns[name].max())
+                values = as_numbers(rows.columns[name], kind)
+                ranges[name] = float(values.min()), float(values.max())
         return cls(reduce_rows(encoder, rows), ranges, part.reasons, len(part.kept))
 
     def merge(self, other: "Scan") -> "Scan":

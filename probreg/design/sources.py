@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows, Screened, screen
+from probreg.design.columns import Rows, Screened, Stored, screen
 from probreg.design.formula import Formula
 from probreg.progress import progress_bar
 
 SAMPLE_ROWS = 20_000
 _FAN_IN = 8
 
+Screen = Callable[[pd.DataFrame], Screened]
 Summarise = Callable[[Screened], Any]
 Merge = Callable[[Any, Any], Any]
 
@@ -31,10 +32,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    """Rows that may be views of `owner`, which pandas protects while it is held."""
-
     screened: Screened
-    owner: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, rows: Rows) -> "InMemory":
@@ -56,30 +54,51 @@ def is_dask(table: Any) -> bool:
 class Partitioned:
     frame: Any
     formula: Formula
+    stored: dict[str, Stored]
 
-    def _partitions(self) -> list[Any]:
-        used = [label for label in self.frame.columns if str(label) in self.formula.used]
-        return self.frame[used].to_delayed()
+    @property
+    def _used(self) -> Any:
+        return self.frame[[name for name in self.frame.columns if str(name) in self.formula.used]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the columns used, as a finished graph: a selection holds on to its whole table."""
+        from dask.core import get_dependencies
+        from dask.dataframe import from_graph
+
+        frame = self._used.optimize()
+        graph = dict(frame.__dask_graph__())
+        roots = (task for key, task in graph.items() if not get_dependencies(graph, key))
+        if all(isinstance(getattr(task, "value", task), pd.DataFrame) for task in roots):
+            # The table itself is in the graph, with any column that a filter or `persist` kept.
+            frame = frame.persist(scheduler="threads")
+            graph = dict(frame.__dask_graph__())
+        keys = frame.__dask_keys__()
+        return vars(self) | {"frame": from_graph(graph, frame._meta, frame.divisions, keys, "rows")}
+
+    @property
+    def _screen(self) -> Screen:
+        formula = self.formula
+        return partial(screen, kinds=formula.used, weights=formula.weights, stored=self.stored)
 
     def survey(self, summarise: Summarise, merge: Merge) -> Any:
         from dask import delayed
 
-        task = delayed(partial(_summarise, summarise, self.formula.used, self.formula.weights))
-        return _merge_as_tree([task(each) for each in self._partitions()], merge)
+        task = delayed(partial(_summarise, summarise, self._screen))
+        return _merge_as_tree([task(each) for each in self._used.to_delayed()], merge)
 
     @cached_property
     def rows(self) -> Rows:
         """A uniform sample in the table's order: the rows that draw the smallest random keys."""
         from dask import delayed
 
-        task = delayed(partial(_keyed_sample, self.formula.used, self.formula.weights))
-        samples = [task(each, number) for number, each in enumerate(self._partitions())]
+        task = delayed(partial(_keyed_sample, self._screen))
+        samples = [task(each, number) for number, each in enumerate(self._used.to_delayed())]
         frame, _ = _merge_as_tree(samples, _merge_samples)
         return Rows.from_frame(frame)
 
 
-def _summarise(summarise: Summarise, kinds: dict, weights: str | None, frame: pd.DataFrame) -> Any:
-    return summarise(screen(frame, kinds, weights))
+def _summarise(summarise: Summarise, read: Screen, frame: pd.DataFrame) -> Any:
+    return summarise(read(frame))
 
 
 def merge_present(merge: Merge, *summaries: Any) -> Any:
@@ -109,10 +128,8 @@ def _smallest(keys: np.ndarray) -> np.ndarray:
     return np.sort(keys.argpartition(min(SAMPLE_ROWS, len(keys)) - 1)[:SAMPLE_ROWS])
 
 
-def _keyed_sample(
-    kinds: dict, weights: str | None, frame: pd.DataFrame, seed: int
-) -> Sample | None:
-    rows = screen(frame, kinds, weights).rows
+def _keyed_sample(read: Screen, frame: pd.DataFrame, seed: int) -> Sample | None:
+    rows = read(frame).rows
     if not len(rows):
         return None
     keys = np.random.default_rng(seed).random(len(rows))

@@ -7,14 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Columns, Rows, as_frame, screen
+from probreg.design.columns import PLAIN, Columns, Rows, as_frame, level_name, screen
+from probreg.design.containers import as_table
 from probreg.design.design import Design
 from probreg.design.reduction import row_blocks
+from probreg.design.times import in_zone
 from probreg.errors import ProbregError, listing, warn
 from probreg.formatting import plain
 from probreg.parallel import thread_map
 from probreg.progress import progress_bar
 from probreg.units import require_same_units, units_of
+
+_FEW_DAYS = 7
 
 
 class Inputs(NamedTuple):
@@ -55,7 +59,7 @@ class NewRows:
                     f"The new rows have no {design.formula.weights!r} column, so each is taken to "
                     "have weight 1. Add that column if they don't."
                 )
-        screened = screen(frame, kinds, weights)
+        screened = screen(frame, kinds, weights, design.stored)
         if screened.reasons:
             reasons = listing(
                 f"{count:,} with {reason}" for reason, count in screened.reasons.items()
@@ -103,7 +107,7 @@ def warn_unidentified(design: Design, count: int) -> None:
 def _as_frame(design: Design, new: Any) -> pd.DataFrame:
     if not isinstance(new, np.ndarray | list):
         return as_frame(new)
-    names, array = list(design.formula.inputs), np.asarray(new)
+    names, array = list(design.formula.inputs), np.asanyarray(new)
     if array.ndim == 1 and len(names) == 1:
         array = array[:, None]
     if array.ndim != 2 or array.shape[1] != len(names) or not design.formula.text.endswith("."):
@@ -111,13 +115,17 @@ def _as_frame(design: Design, new: Any) -> pd.DataFrame:
             f"The new rows must be a table with the columns {listing(names)}; got an array of "
             f"shape {array.shape}."
         )
-    return pd.DataFrame(array, columns=names, copy=False)
+    return as_table(array).set_axis(names, axis=1)
 
 
 def show_value(design: Design, name: str, value: float) -> str:
     """A value of a numeric input, as the user would write it."""
     if design.formula.mentioned[name] == "date":
-        return str(np.datetime64(round(value), "D"))
+        utc = pd.to_datetime(pd.Series([round(value * 1440) * 60]), unit="s", utc=True)
+        local = in_zone(utc, design.stored.get(name, PLAIN).zone)[0].tz_localize(None)
+        low, high = design.ranges.get(name, (-np.inf, np.inf))
+        # Where the data span only a few days, the time of day tells values apart.
+        return level_name(local.round("min" if high - low < _FEW_DAYS else "D"))
     return plain(value, 4).replace(",", "")
 
 
@@ -125,6 +133,8 @@ def extrapolation(design: Design, columns: dict[str, Any]) -> Iterator[str]:
     """A note, if any of these values lies outside the data's range."""
     outside = []
     for name, (low, high) in design.ranges.items():
+        if design.stored.get(name, PLAIN).levels:
+            continue  # a level outside the range is one that the fit never saw, which is an error
         values = np.asarray(columns.get(name, ()), dtype=float)
         slack = 1e-9 * (high - low)
         if count := int(((values < low - slack) | (values > high + slack)).sum()):

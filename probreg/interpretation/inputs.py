@@ -4,11 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from probreg.design.columns import LABELLED
+from probreg.design.columns import LABELLED, PLAIN
 from probreg.design.design import Design
 from probreg.design.expressions import Call, Column, Expression, Variable
 from probreg.design.formula import is_factor
 from probreg.design.functions import STATISTICS, STEPS
+from probreg.design.levels import name_of_days, value_of
 from probreg.errors import ProbregError, suggestion
 
 _FEW_VALUES = 12
@@ -60,10 +61,14 @@ def _few_values(design: Design, name: str) -> list | None:
     return sorted(values.tolist())
 
 
+def _held_as_levels(design: Design, name: str) -> bool:
+    return design.stored.get(name, PLAIN).levels is not None
+
+
 def is_continuous(design: Design, name: str) -> bool:
     """Whether the column can take any value along an axis, and not only certain levels."""
     kind = design.formula.inputs[name]
-    if kind in (*LABELLED, "logical") or _own_factor(design, name):
+    if kind in (*LABELLED, "logical") or _own_factor(design, name) or _held_as_levels(design, name):
         return False
     return kind != "number" or _few_values(design, name) is None
 
@@ -71,11 +76,26 @@ def is_continuous(design: Design, name: str) -> bool:
 def levels_of(design: Design, name: str) -> list[Any]:
     """The values of a column that isn't continuous, the reference first."""
     kind = design.formula.inputs[name]
+    factor = _own_factor(design, name)
     if kind == "logical":
-        return [False, True]
-    if factor := _own_factor(design, name):
-        levels = design.encoder.levels(factor)
-        return levels if kind in LABELLED else pd.to_numeric(levels).tolist()
-    if kind in LABELLED:
-        return sorted(pd.unique(design.rows.columns[name]))
+        return (
+            [each == "True" for each in design.encoder.levels(factor)] if factor else [False, True]
+        )
+    if factor:
+        return [_value(design, name, each) for each in design.encoder.levels(factor)]
+    if kind in LABELLED or _held_as_levels(design, name):
+        return sorted(_value(design, name, each) for each in pd.unique(design.rows.columns[name]))
     return _few_values(design, name) or []
+
+
+def _value(design: Design, name: str, level: str) -> Any:
+    kind = design.formula.inputs[name]
+    if kind in ("date", "duration") and not _held_as_levels(design, name):
+        level = name_of_days(float(level), kind)  # format 1 named them by their count of days
+    return value_of(level, kind)
+
+
+def level_settings(design: Design, name: str) -> list[Any]:
+    """`levels_of`, as the design's rows hold them. Flags stay False and True."""
+    levels = levels_of(design, name)
+    return levels if design.formula.inputs[name] == "logical" else list(design.read(name, levels))

@@ -9,6 +9,7 @@ import pandas as pd
 from probreg import arguments
 from probreg.design.build import build_design
 from probreg.design.columns import as_frame
+from probreg.design.containers import as_table
 from probreg.design.design import Design
 from probreg.engines.run import Request
 from probreg.errors import ProbregError
@@ -79,7 +80,7 @@ class Model(Readable):
         name = "y"
         while name in frame.columns:
             name += "_"
-        outcome = pd.Series(np.array(y).ravel(), frame.index, name=name)
+        outcome = as_table(y).set_axis(frame.index).set_axis([name], axis=1)
         formula = f"{name} ~ ." if intercept else f"{name} ~ 0 + ."
         return cls(formula, pd.concat([frame, outcome], axis=1), **options)
 
@@ -215,7 +216,7 @@ def _predictors(X: Any) -> pd.DataFrame:
     if hasattr(X, "columns") or isinstance(X, Mapping):
         return as_frame(X)
     try:
-        frame = pd.DataFrame(np.asarray(X))
+        frame = as_table(X)
     except ValueError:
         raise ProbregError(
             "`X` must be a dense array of shape (rows, predictors), or a table."

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from probreg import arguments
-from probreg.design.columns import convert, label
+from probreg.design.columns import PLAIN, level_name
 from probreg.design.design import Design
+from probreg.design.times import SEVERAL_ZONES
 from probreg.diagnostics.residuals import residuals_of
 from probreg.errors import ProbregError
 from probreg.fits import Fit
@@ -42,8 +43,10 @@ _GRID = 60
 def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.ndarray]:
     """Prepare the x axis for an input, and return what turns its values into positions."""
     if design.formula.inputs[name] == "date":
-        locator = AutoDateLocator(minticks=2, maxticks=5)
-        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+        zone = design.stored.get(name, PLAIN).zone
+        clock = pd.Timestamp(0, tz="UTC" if zone in (None, SEVERAL_ZONES) else zone).tz
+        locator = AutoDateLocator(clock, minticks=2, maxticks=5)
+        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator, clock))
         return lambda days: (
             np.datetime64(0, "s") + (np.asarray(days) * 86400).astype("timedelta64[s]")
         )
@@ -122,7 +125,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     shown_as, averager, lines = on_axis(axes, design, var), Averager(design), {}
     noise = np.full(_GRID, np.median(found.block.weights) ** -0.5)
     for colour, group in zip(COLOURS, groups, strict=False):
-        setting = {by: convert(pd.Series([group]), design.formula.inputs[by])[0]} if by else {}
+        setting = {by: design.read(by, [group])[0]} if by else {}
         inside = (
             np.asarray(found.rows.columns[by] == setting[by])
             if by
@@ -147,7 +150,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
         axes.fill_between(
             shown_as(grid), mean["lower"], mean["upper"], color=colour, alpha=0.3, lw=0, zorder=3
         )
-        (lines[f"{text(by, 16)} = {label(group)}"],) = axes.plot(
+        (lines[f"{text(by, 16)} = {level_name(group)}"],) = axes.plot(
             shown_as(grid), mean["estimate"], color=colour, zorder=4
         )
     if by:
@@ -222,7 +225,7 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
     )
     values: Any
     if groups:
-        values = convert(pd.Series(groups), design.formula.inputs[along])
+        values = design.read(along, groups)
     else:
         shown_as = on_axis(axes, design, along)
         values = _grid(axes, np.array(design.ranges[along]))
@@ -236,7 +239,9 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
         axes.vlines(table.index, table["lower"], table["upper"], color=BLUE)
         axes.plot(table.index, table["estimate"], "o", color=BLUE)
         axes.set_xticks(
-            table.index, [text(label(each), 14) for each in groups], rotation=60 * (len(groups) > 4)
+            table.index,
+            [text(level_name(each), 20) for each in groups],
+            rotation=60 * (len(groups) > 4),
         )
         axes.set_xlim(-0.7, len(groups) - 0.3)
     else:

@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from probreg.design.columns import PLAIN
 from probreg.diagnostics import diagnose, influence
 from probreg.diagnostics.normality import normal_order
 from probreg.diagnostics.residuals import Residuals, residuals_of
 from probreg.errors import ProbregError
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
-from probreg.interpretation.inputs import require_input
+from probreg.interpretation.inputs import levels_of, require_input
 from probreg.plot.relationships import on_axis
 from probreg.plot.style import GREY, INK, ORANGE, panel, panels, points, reference, styled, text
 
@@ -110,11 +111,13 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
         x = found.rows.columns[name]
         if design.formula.inputs[name] == "logical":
             x = pd.Categorical.from_codes(x.astype(int), ["False", "True"])
+        elif design.stored.get(name, PLAIN).levels:
+            x = x.set_categories(list(design.read(name, levels_of(design, name))))
         each.locator_params(nbins=4)
         if isinstance(x, pd.Categorical):
             points(each, x.codes + np.random.default_rng(0).uniform(-0.2, 0.2, len(x)), z)
             few = len(x.categories) <= _MOST_LEVELS
-            labels = [text(level, 12) for level in x.categories] if few else []
+            labels = [text(level, 20) for level in x.categories] if few else []
             each.set_xticks(range(len(labels)), labels, rotation=40 * (sum(map(len, labels)) > 16))
         else:
             shown_as = on_axis(each, design, name)

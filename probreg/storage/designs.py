@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows
+from probreg.design.columns import Rows, Stored
 from probreg.design.design import Design
 from probreg.design.encoding import Encoder
 from probreg.design.reduction import Reduction
@@ -26,6 +26,7 @@ def to_record(design: Design, rows: bool) -> tuple[dict[str, Any], Arrays]:
         "ranges": design.ranges,
         "dropped": design.dropped,
         "dropped_rows": design.dropped_rows,
+        "stored": {name: each._asdict() for name, each in design.stored.items()},
     }
     if design.units:
         record["units"] = design.units
@@ -50,11 +51,17 @@ def from_record(record: dict[str, Any], arrays: Arrays) -> Design:
     reduction = Reduction(arrays["R"], arrays["mean"], n, weight, log_weight, formula.intercept)
     ranges = {name: (low, high) for name, (low, high) in record["ranges"].items()}
     dropped = record["dropped"], record["dropped_rows"]
-    return Design(encoder, reduction, ranges, *dropped, source, record.get("units", {}))
+    stored = {name: Stored(**each) for name, each in record["stored"].items()}
+    return Design(encoder, reduction, ranges, *dropped, source, record.get("units", {}), stored)
 
 
 def upgrade_format_1(record: dict[str, Any], arrays: Arrays) -> None:
     formulas.upgrade_format_1(record)
+    # Format 1 read every time in UTC, and named a level by its value in float64.
+    record["stored"] = {}
+    for state in record["states"].values():
+        if "logical" in state:
+            state["kind"] = "logical" if state.pop("logical") else "number"
 
 
 def _parquet(rows: Rows) -> bytes:
