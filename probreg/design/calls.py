@@ -27,6 +27,9 @@ class Grammar:
 
     precedence = PRECEDENCE
 
+    def number(self, text: str) -> float:
+        return float(text)
+
     def expand(self, tokens: list[Token], others: list[str]) -> tuple[list[Product], bool]:
         return expand(tokens, others)
 
@@ -91,7 +94,7 @@ class CallReader:
 
     def _leaf(self, token: Token) -> Expression:
         if token.kind == "number":
-            return Constant(float(token.text))
+            return Constant(self._grammar.number(token.text))
         if token.name is None:
             return Constant(token.text[1:-1])
         if token.text in NAMED_CONSTANTS and token.text not in self._known:

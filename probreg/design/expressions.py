@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Kind, NotNumbers, Rows, Values
+from probreg.design.columns import Kind, NotNumbers, Rows, Values, as_numbers
 from probreg.design.functions import CALLABLE
 from probreg.errors import ProbregError
 
@@ -109,7 +109,7 @@ class Variable:
     def values(self, rows: Rows, states: States) -> Values:
         """Its values in each row, all of them defined."""
         if isinstance(self.expression, Column):
-            return rows.columns[self.expression.name]
+            return self.evaluate(self.expression, rows, states)
         with blaming(self.label):
             return self.defined(self.expression, rows, states)
 
@@ -127,14 +127,20 @@ class Variable:
             )
         return values
 
+    def argument(self, call: Call, rows: Rows, states: States) -> Values:
+        """What a learning call works on. A factor takes a column's levels, not their numbers."""
+        if call.function == "factor" and (name := column_of(call.arguments[0])) is not None:
+            return rows.columns[name]
+        return self.defined(call.arguments[0], rows, states)
+
     def evaluate(self, part: Expression, rows: Rows, states: States) -> Values:
         if isinstance(part, Constant):
             return part.value
         if isinstance(part, Column):
-            return rows.columns[part.name]
+            return as_numbers(rows.columns[part.name], part.kind)
         function = CALLABLE[part.function]
         if function.learn:
-            return function.apply(self.defined(part.arguments[0], rows, states), **states[part.key])
+            return function.apply(self.argument(part, rows, states), **states[part.key])
         return function.apply(*[self.evaluate(each, rows, states) for each in part.arguments])
 
 
