@@ -142,13 +142,20 @@ def test_three_decimals_between_commas_are_decimals(read):
         ["31.01.2024 00:00", "03.02.2024 00:00"],
         ["1/31/2024 12:00 AM", "2/3/2024 12:00 AM"],
         ["31 Jan 2024", "February 3, 2024"],
-        ["2024-01-31T01:00:00+01:00", "2024-02-03T00:00:00Z"],
     ],
 )
 def test_dates(cells, read):
     dates = read(column_of(*cells, ""))["v"]
     assert dates.dtype == "datetime64[us]"
     assert dates.tolist() == [pd.Timestamp("2024-01-31"), pd.Timestamp("2024-02-03"), pd.NaT]
+
+
+def test_times_with_offsets(read):
+    dates = read(column_of("2024-01-31T01:00:00+01:00", "2024-02-03T00:00:00Z", ""))["v"]
+    assert dates.dtype == "datetime64[us, UTC]"
+    assert dates.tolist() == [*pd.to_datetime(["2024-01-31", "2024-02-03"], utc=True), pd.NaT]
+    with pytest.raises(ProbregError, match="Write them one way"):
+        read(column_of("2024-01-31 01:00+01:00", "2024-02-03 00:00"), columns=["v"])
 
 
 def test_a_guessed_century_is_reported(read):

@@ -36,7 +36,21 @@ def as_dates(name: str, cells: pd.Series, options: Options) -> pd.Series | None:
             f"{dates[short_years.index[0]]:%Y-%m-%d}, and the dates run from {dates.min():%Y} to "
             f"{dates.max():%Y}. Write four digits if that is wrong."
         )
-    return dates
+    return _with_zone(name, cells, dates)
+
+
+def _with_zone(name: str, cells: pd.Series, dates: pd.Series) -> pd.Series:
+    """Times that were written with an offset keep it, or are in UTC if the offsets differ."""
+    written = cells.str.extract(r":\d\d[\d. AaPpMm]*(Z|UTC|[-+]\d\d:?\d\d)$", expand=False)
+    if written.isna().all():
+        return dates
+    if written.hasnans:
+        raise ProbregError(
+            f"Column {name!r} has times with a zone, such as {cells[written.notna()].iloc[0]!r}, "
+            f"and without, such as {cells[written.isna()].iloc[0]!r}. Write them one way."
+        )
+    zones = {pd.Timestamp(f"2000-01-01 00:00 {each}").tz for each in written.unique()}
+    return dates.dt.tz_localize("UTC").dt.tz_convert(zones.pop() if len(zones) == 1 else "UTC")
 
 
 def _read_in_either_order(name: str, cells: pd.Series, options: Options) -> pd.Series:
