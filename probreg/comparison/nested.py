@@ -97,9 +97,12 @@ def _with_columns_of_both(small: Design, large: Design) -> Design:
         offsets=small.formula.offsets + large.formula.offsets,
         mentioned=small.formula.mentioned | large.formula.mentioned,
     )
+    # Where only one formula holds a column as levels, they serve both.
+    both = [*small.stored.items(), *large.stored.items()]
+    stored = dict(sorted(both, key=lambda each: each[1].levels is not None))
     for source in (large.source, small.source):
         if isinstance(source, Partitioned) and {*formula.used} <= {*map(str, source.frame.columns)}:
-            return replace(large, source=replace(source, formula=formula))
+            return replace(large, source=replace(source, formula=formula, stored=stored))
     raise ProbregError(_ONE_TABLE)
 
 

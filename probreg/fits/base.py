@@ -318,7 +318,8 @@ class Fit(Readable, ABC):
 
 
 def _on_partition(fit: Fit, name: str, frame: pd.DataFrame) -> pd.Series:
-    rows = screen(frame, fit.design.formula.used, fit.design.formula.weights).rows
+    formula = fit.design.formula
+    rows = screen(frame, formula.used, formula.weights, fit.design.stored).rows
     block = fit.design.block(rows)
     fitted = fit.mean_of(block)
     return pd.Series(fitted if name == "fitted" else block.y - fitted, rows.index, name=name)

@@ -15,7 +15,7 @@ from probreg.design.passes import reduce_over
 from probreg.design.sources import Partitioned
 from probreg.interpretation import wording
 from probreg.interpretation.averages import Averager
-from probreg.interpretation.inputs import has_slope, is_continuous, is_smooth, levels_of
+from probreg.interpretation.inputs import has_slope, is_continuous, is_smooth, level_settings
 from probreg.interpretation.spreads import Spread, spreads
 
 _MOST_LEVELS, _COUNTS = 6, (3, 21)
@@ -92,7 +92,7 @@ class Roles:
     def telling_values(self, name: str, in_steps: bool) -> list:
         """Its levels, or values that span the data: many, if the formula reads it in steps."""
         if not is_continuous(self.design, name):
-            return levels_of(self.design, name)[:_MOST_LEVELS]
+            return level_settings(self.design, name)[:_MOST_LEVELS]
         count = _COUNTS[in_steps]
         if self.design.source is None:
             return list(np.linspace(*self.design.ranges[name], count + 2)[1:-1])

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from probreg import limits
-from probreg.design.columns import LABELLED, as_frame, convert
+from probreg.design.columns import as_frame
 from probreg.design.design import Design
 from probreg.errors import ProbregError, warn
 from probreg.fits import Fit
@@ -55,9 +55,8 @@ def converted(design: Design, settings: list[Setting]) -> list[Setting]:
     """The settings in the model's own terms, with a warning of any outside the data."""
     columns = {}
     for name in settings[0]:
-        kind = design.formula.inputs[require_input(design, name)]
-        values = convert(pd.Series([each[name] for each in settings], name=name), kind)
-        if pd.isna(values).any() or (kind not in LABELLED and np.isinf(values).any()):
+        values = design.read(require_input(design, name), [each[name] for each in settings])
+        if pd.isna(values).any() or (isinstance(values, np.ndarray) and np.isinf(values).any()):
             raise ProbregError(
                 f"{name!r} is set to a missing or infinite value. Give it a real one."
             )
