@@ -168,3 +168,50 @@ def test_the_student_t_mle_of_a_mostly_zero_outcome_shifts_with_it(df):
     _, centre, scale = stats.t.fit(mostly_tied(0.65, 0)["y"], fdf=df)
     for fit, at in ((at_zero.mle(), 0), (at_five.mle(), 5)):
         assert [fit.coef.item() - at, fit.sigma] == pytest.approx([centre, scale], abs=1e-3)
+
+
+def recoded(data):
+    """Other row order, units, origins and reference level."""
+    names = dict(zip("abcde", "zcbad", strict=True))
+    moved = data.assign(g=data.g.map(names), x=1000 + 3 * data.x, y=7 * data.y - 300)
+    return moved.sample(frac=1, random_state=1)
+
+
+@pytest.mark.parametrize("family", ["laplace", "student_t"])
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ g + h", "y ~ g * h + x", "y ~ g * x"])
+def test_the_optimum_chosen_ignores_order_and_coding(formula, family):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        g, x = np.repeat(list("abcde"), [4, 8, 8, 20, 20]), rng.normal(size=60)
+        y = x + rng.normal(size=60) + 9 * (rng.random(60) < 0.5) * (g < "c")
+        data = pd.DataFrame({"g": g, "h": ["u", "v"] * 30, "x": x, "y": y.round(1)})
+        with ignoring_warnings():
+            models = [pr.Model(formula, each, family=family) for each in (data, recoded(data))]
+            first, second = (model.mle() for model in models)
+        assert_allclose(second.fitted.sort_index(), 7 * first.fitted - 300, atol=1e-5)
+        new = data.iloc[:20]
+        widths = [
+            fit.predict(rows).sort_index().eval("upper - lower")
+            for fit, rows in ((first, new), (second, recoded(new)))
+        ]
+        assert_allclose(widths[1], 7 * widths[0], rtol=1e-4)
+        if family == "laplace":
+            through = models[0].design.dense("").X[first.residuals.abs() < 1e-9]
+            assert np.linalg.matrix_rank(through) == len(first.coef)
+
+
+def test_the_median_of_an_even_number_of_rows_is_the_lower_one():
+    assert pr.Model(
+        "y ~ 1", {"y": [9, 1, 2, 5]}, family="laplace"
+    ).mle().coef.item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("slope", "outliers"), [(2, 1), (2, 5), (0, 1), (0, 2)])
+@pytest.mark.parametrize("far", [900, 1e12])
+def test_outliers_from_an_exact_fit_leave_no_standard_error(slope, outliers, far):
+    x = np.arange(1.0, 21)
+    y = np.where(np.isin(x, [20, 3, 8, 11, 15][:outliers]), far, 3 + slope * x)
+    with pytest.warns(pr.ProbregWarning, match=f"fits {20 - outliers} of 20 rows exactly"):
+        fit = pr.Model("y ~ x", {"x": x, "y": y}, family="laplace").mle()
+    assert_allclose(fit.coef, [3, slope], atol=1e-6)
+    assert fit.summary()["sd"].tolist() == [0, 0]

@@ -9,6 +9,8 @@ from probreg.errors import ProbregError
 _MAD_TO_SD = 1.4826
 _NARROWING = 0.4
 _SAMPLE = 5000  # rows that give a typical size
+_TILT = 1e-6  # far above the simplex's tolerance, and far below any row's pull
+_MOST_REPEATS = 4
 
 
 def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -36,41 +38,38 @@ def robust_sd(residuals: np.ndarray, y: np.ndarray) -> float:
     return _MAD_TO_SD * float(np.median(size)) if len(size) else 0.0
 
 
-def approximate(
-    Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float, heed: np.ndarray | float = 1.0
-) -> np.ndarray:
+def signatures(Q: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A positive number for each row, whatever the rows' order, the units and the columns' coding.
+
+    `y` is measured from its median. Rows tie only if least squares can't tell them apart.
+    """
+    fitted, leverage = Q @ (y @ Q), np.einsum("ij,ij->i", Q, Q)
+    mixed = np.arcsinh((y - fitted / np.pi) / (_typical(y) or 1.0)) + leverage / leverage.mean()
+    return 2 + np.sin(mixed)
+
+
+def approximate(Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
     """Reweighted least squares from `b`, until it moves less than `tolerance` standard errors."""
-    for _ in range(100):
+    # Without a floor, the weights of tied rows would grow until no other row counted.
+    floor = 1e-4 * robust_sd(y - Q @ b, y)
+    for _ in range(100 if floor else 0):
         residuals = y - Q @ b
         size = np.abs(residuals)
-        typical = float(np.median(size[:: 1 + len(y) // _SAMPLE])) or float(size.mean())
-        if not typical:
-            break
-        weights = heed / np.maximum(size, 0.05 * typical)
+        typical = max(float(np.median(size[:: 1 + len(y) // _SAMPLE])), floor)
+        weights = 1 / np.maximum(size, 0.05 * typical)
         step = np.linalg.lstsq(weighted_gram(Q, weights), (weights * residuals) @ Q)[0]
         b = b + step
-        if np.abs(step).max() < tolerance * typical:
+        if np.mean((2 * step / typical) ** 2) < tolerance**2:
             break
-    return _through_ties(Q, y, b)
-
-
-def _through_ties(Q: np.ndarray, y: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Finish a fit that is closing in on many tied rows, or its error would pass for noise."""
-    residuals = y - Q @ b
-    size = np.abs(residuals)
-    for limit in np.quantile(size[:: 1 + len(y) // _SAMPLE], [0.9, 0.75, 0.5, 0.25]):
-        if limit < 0.05 * size.mean() and (tied := size <= limit).sum() >= 2 * len(b):
-            exact = b + np.linalg.lstsq(Q[tied], residuals[tied], rcond=1e-8)[0]
-            if fitted_exactly(y - Q @ exact, y)[tied].all():
-                return exact
     return b
 
 
-def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """The exact optimum of the linear programme.
+def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+    """An optimal corner of the linear programme.
 
-    Rows far from an approximate fit are assumed to stay on their side of it, which leaves a small
-    programme; the assumption is then checked (Portnoy and Koenker, 1997).
+    Each row asks for a quantile a hair below the median, by its signature. That leaves one optimum
+    where there were many. Rows far from an approximate fit are assumed to stay on their side of it,
+    which leaves a small programme; the assumption is then checked (Portnoy and Koenker, 1997).
     """
     from scipy.optimize import linprog
 
@@ -82,17 +81,21 @@ def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
     reach = np.sqrt(np.einsum("ij,ij->i", Q, Q)) + 1e-300
     nearest = np.argsort(np.abs(residuals) / reach)
     signs, near = np.where(residuals < 0, -1.0, 1.0), np.zeros(n, dtype=bool)
-    count = int(0.7 * (n * k) ** 0.5) + 4 * k
+    count, tilt = int(0.7 * (n * k) ** 0.5) + 4 * k, _TILT * signatures @ Q
     while True:
         near[nearest[:count]] = True
-        # The dual: maximise r·d subject to Qᵀd = 0 and |d| ≤ 1. Its multipliers are the step.
+        # The dual: maximise r·d subject to Qᵀd = tilt and |d| ≤ 1. Its multipliers are the step.
         result = linprog(
             -(residuals[near] / unit).clip(-1e9, 1e9),
             A_eq=Q[near].T * n**0.5,
-            b_eq=-(signs * ~near) @ Q * n**0.5,
+            b_eq=tilt - (signs * ~near) @ Q * n**0.5,
             bounds=(-1, 1),
             method="highs-ds",
-            options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
+            options={
+                "presolve": False,
+                "dual_feasibility_tolerance": 1e-10,
+                "primal_feasibility_tolerance": 1e-9,
+            },
         )
         if result.success:
             step = -result.eqlin.marginals * unit * n**0.5
@@ -107,21 +110,26 @@ def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
         count *= 2
 
 
+def exact_but_for_outliers(exact: np.ndarray, outcome: np.ndarray, k: int) -> bool:
+    """Whether rows on the fit outnumber the others two to one, beyond the k that must be on it.
+
+    Ties in a coarse outcome are no sign of a perfect fit, so each value counts only a few times.
+    """
+    repeats = np.unique(outcome[exact], return_counts=True)[1]
+    return bool(min(repeats.clip(max=_MOST_REPEATS).sum(), exact.sum() - k) >= 2 * (~exact).sum())
+
+
 def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A square root of Powell's covariance, which allows the noise to differ between rows."""
-    n, k = Q.shape
-    # The k rows that the fit passes through say nothing about the noise's density.
-    informative = np.ones(n, dtype=bool)
-    informative[np.argsort(np.abs(residuals))[:k]] = False
-    spread = robust_sd(residuals[informative], y[informative])
-    if not spread:
-        return np.zeros((k, k))
+    (n, k), spread, exact = Q.shape, robust_sd(residuals, y), fitted_exactly(residuals, y)
+    # The fit must pass through k rows, which say nothing about the noise's density.
+    forced = exact * k / max(exact.sum(), k)
     # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.
     share = min(0.9716 * (n - k) ** (-1 / 3), 0.45)
     width = _NARROWING * spread * special.ndtri(0.5 + share)
     density = np.exp(-0.5 * (residuals / width).clip(-30, 30) ** 2) / (width * (2 * np.pi) ** 0.5)
-    typical = density[informative].mean()
+    typical = np.average(density, weights=1 - forced)
     # Those rows would have lain near zero even if left out, so the estimate gives them half credit.
-    credit = (density[informative].sum() + 0.5 * density[~informative].sum()) / (n - k) / typical
-    density = credit * np.where(informative, density, typical)
+    credit = density @ (1 - forced / 2) / (n - k) / typical
+    density = credit * (density + forced * (typical - density))
     return 0.5 * np.linalg.inv(weighted_gram(Q, density))

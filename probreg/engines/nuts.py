@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc_util import build_adaptation_schedule
 
+from probreg.engines.mode_jumps import Jumps
 from probreg.engines.run import Request, Run
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.errors import ProbregError
@@ -69,15 +71,22 @@ def _advance(form: tuple, numbers: list, state: Any, steps: Any, accept: Any) ->
     return jax.lax.fori_loop(0, steps, advance, (state, empty))
 
 
-def sample(program: Program, start: dict[str, float], request: Request) -> Run:
-    run = _sample(program, start, request, request.target_accept or _TARGET_ACCEPT)
+def sample(
+    program: Program, start: dict[str, float], request: Request, jumps: Jumps | None = None
+) -> Run:
+    """With `jumps`, each transition follows a round of Metropolis jumps between modes."""
+    run = _sample(program, start, request, jumps, request.target_accept or _TARGET_ACCEPT)
     if run.problems and request.target_accept is None and request.until_converged:
-        return _sample(program, start, request, _CAUTIOUS_ACCEPT)
+        return _sample(program, start, request, jumps, _CAUTIOUS_ACCEPT)
     return run
 
 
 def _sample(
-    program: Program, start: dict[str, float], request: Request, target_accept: float
+    program: Program,
+    start: dict[str, float],
+    request: Request,
+    jumps: Jumps | None,
+    target_accept: float,
 ) -> Run:
     warmup = _WARMUP if request.warmup is None else request.warmup
     total, accept = warmup + request.draws, np.float64(target_accept)
@@ -97,22 +106,34 @@ def _sample(
             )
         advance = compiled(_advance, form, numbers, states[0], np.int64(1), accept)
 
-    def run_chain(state: Any) -> Any:
-        pieces, done, steps = [], 0, 1
+    # The mass matrix must describe one mode, not the gaps between them: no jumps while it adapts.
+    windows = build_adaptation_schedule(warmup)
+    settling = range(windows[0].end + 1, windows[-1].start)
+    most_steps = 1 if jumps else _MOST_STEPS_PER_CALL
+
+    def run_chain(chain: tuple[Any, np.random.Generator]) -> Any:
+        (state, rng), pieces, done, steps = chain, [], 0, 1
         with jax.enable_x64(True):
             while done < total and not stop.is_set():
                 began, steps = perf_counter(), min(steps, total - done)
+                if jumps and done not in settling:
+                    at = jumps.sweep(np.asarray(state.z), rng)
+                    state = state._replace(z=at.z, potential_energy=at.energy, z_grad=at.gradient)
                 state, recorded = advance(numbers, state, np.int64(steps), accept)
-                pieces.append(jax.tree.map(lambda each, n=steps: np.asarray(each)[:n], recorded))
+                pieces.append(
+                    jax.tree.map(lambda each, n=steps: np.array(np.asarray(each)[:n]), recorded)
+                )
                 done += steps
                 bar.update(steps)
                 # Short calls keep the bar moving and let Ctrl-C through; the draws don't change.
                 pace = 0.2 / (perf_counter() - began)
-                steps = int(np.clip(steps * pace, 1, min(2 * steps, _MOST_STEPS_PER_CALL)))
+                steps = int(np.clip(steps * pace, 1, min(2 * steps, most_steps)))
         return jax.tree.map(lambda *each: np.concatenate(each)[warmup:], *pieces or [None])
 
     with progress_bar("NUTS", total * request.chains) as bar:
-        chains = list(thread_map(run_chain, states, stop))
+        chains = list(
+            thread_map(run_chain, list(zip(states, rng.spawn(len(states)), strict=True)), stop)
+        )
     draws, statistics = jax.tree.map(lambda *each: np.stack(each), *chains)
     problems = _divergences(statistics["diverging"], target_accept)
     return Run("nuts", draws, statistics, warmup, problems=problems)

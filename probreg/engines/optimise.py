@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 
+from probreg.engines import mode_jumps
+from probreg.engines.modes import Modes
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.errors import ProbregError
 from probreg.priors.base import JointPrior
@@ -43,7 +45,9 @@ def _derivatives(form: tuple, numbers: list, z: Any) -> tuple:
     return *jax.value_and_grad(loss)(z), jax.hessian(loss)(z), target.parameters(z)
 
 
-def maximise(program: Program, start: dict[str, float], with_prior: bool) -> dict[str, np.ndarray]:
+def maximise(
+    program: Program, start: dict[str, float], with_prior: bool, modes: Modes | None = None
+) -> dict[str, np.ndarray]:
     """The parameters at the highest point reached. Without the prior, that is the MLE."""
     with jax.enable_x64(True):
         form, numbers = split(program)
@@ -58,9 +62,14 @@ def maximise(program: Program, start: dict[str, float], with_prior: bool) -> dic
                 latest[z.tobytes()] = jax.tree.map(np.asarray, derivatives(numbers, z))
             return latest[z.tobytes()]
 
-        z = minimize(
-            lambda z: at(z)[:2], z, jac=True, hess=lambda z: at(z)[2], method="trust-exact"
-        ).x
+        def climb(z: np.ndarray) -> np.ndarray:
+            return minimize(
+                lambda z: at(z)[:2], z, jac=True, hess=lambda z: at(z)[2], method="trust-exact"
+            ).x
+
+        z = climb(z)
+        if jumps := mode_jumps.prepare(program, start, modes):
+            z = jumps.highest(z, climb, lambda z: float(at(z)[0]))
         for _ in range(3):  # the gradient still points the way when the values no longer differ
             _, gradient, hessian, _ = at(z)
             step = np.linalg.lstsq(hessian, gradient, rcond=1e-12)[0]

@@ -1,4 +1,4 @@
-"""Maximum likelihood under Student-t noise, on a design `Q` with orthonormal columns."""
+"""A local maximum of the Student-t likelihood, on a design `Q` with orthonormal columns."""
 
 from typing import NamedTuple
 
@@ -11,8 +11,6 @@ from probreg.families import StudentT
 
 MOST_DF = 1000.0
 _COLLAPSED = 1e-7  # sigma, as a share of the residuals' spread
-_RIVAL_GAP = 5.0  # in log likelihood
-_RIVAL_DISTANCE = 3.0  # in standard errors
 
 
 class Optimum(NamedTuple):
@@ -21,28 +19,28 @@ class Optimum(NamedTuple):
     df: float
     loglik: float
     information: np.ndarray
-    has_rival: bool = False
 
 
-def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, df: float | None) -> Optimum:
-    """The best of the maxima reached from several robust starts."""
-    n, k = Q.shape
+class Unbounded(ProbregError):
+    """Sigma fell to zero on a fit that passes through `exact` rows."""
+
+    def __init__(self, exact: int) -> None:
+        super().__init__(
+            "The Student-t likelihood has no maximum, and its posterior collapses: so many rows "
+            'can be fitted exactly that sigma falls to zero. Use family="gaussian", or a larger '
+            "StudentT(df=...)."
+        )
+        self.exact = exact
+
+
+def df_bounds(n: int, k: int, df: float | None) -> tuple[float, float]:
     # With fewer degrees of freedom, fitting k rows exactly makes the likelihood unbounded.
-    least_df = min(max(1.0, 2 * k / (n - k)), MOST_DF / 2)
-    bounds = (least_df, MOST_DF) if df is None else (df, df)
-    leverage = np.einsum("ij,ij->i", Q, Q)
-    everyone = lad.approximate(Q, y, start, tolerance=0.2)
-    # Outliers with leverage capture the median too; the central rows alone escape them.
-    central = np.where(leverage <= np.median(leverage), 1, 1e-4)
-    starts = [(everyone, 0.0), (lad.approximate(Q, y, start, 0.2, central), -1.0)]
-    found = sorted((_climb(Q, y, *each, bounds) for each in starts), key=lambda each: -each.loglik)
-    best, other = found
-    distance = np.linalg.norm(best.b - other.b) / max(best.sigma, other.sigma)
-    rival = best.loglik - other.loglik < _RIVAL_GAP and distance > _RIVAL_DISTANCE
-    return best._replace(has_rival=bool(rival))
+    return (min(max(1.0, 2 * k / (n - k)), MOST_DF / 2), MOST_DF) if df is None else (df, df)
 
 
-def _climb(Q: np.ndarray, y: np.ndarray, b: np.ndarray, angle: float, bounds: tuple) -> Optimum:
+def climb(
+    Q: np.ndarray, y: np.ndarray, b: np.ndarray, df: float, bounds: tuple[float, float]
+) -> Optimum:
     """Newton's method in b, log sigma and an angle whose sine sweeps log df across its bounds."""
     from scipy.optimize import minimize
 
@@ -50,17 +48,15 @@ def _climb(Q: np.ndarray, y: np.ndarray, b: np.ndarray, angle: float, bounds: tu
     unit, log_df = lad.robust_sd(residuals, y), np.log(bounds)
     middle, half, root_n = log_df.mean(), np.ptp(log_df) / 2, n**0.5
     if not unit:
-        raise _unbounded()
+        raise Unbounded(n)
+    angle = np.arcsin(np.clip((np.log(df) - middle) / half, -0.95, 0.95)) if half else 0.0
 
     def unpack(x: np.ndarray) -> tuple[np.ndarray, float, float]:
         sigma = float(np.exp(x[k]))
+        z = (residuals / unit - Q @ x[:k] * root_n) / sigma
         if sigma < _COLLAPSED:
-            raise _unbounded()
-        return (
-            (residuals / unit - Q @ x[:k] * root_n) / sigma,
-            sigma,
-            np.exp(middle + half * np.sin(x[-1])),
-        )
+            raise Unbounded(int(np.sum(np.abs(z) < _COLLAPSED**-0.5)))
+        return z, sigma, np.exp(middle + half * np.sin(x[-1]))
 
     def loss(x: np.ndarray) -> float:
         z, _, df = unpack(x)
@@ -118,11 +114,3 @@ def _derivatives(Q: np.ndarray, z: np.ndarray, df: float) -> tuple[np.ndarray, n
     hessian[-1, : k + 1] = [*-by_b[2], -score_by_df @ z]
     hessian[-1, -1] = share @ ((df + 1) * (1 + df / total) / (2 * df**2) - 1 / df) - n * bend
     return np.array([*-by_b[0], n - score @ z, by_df]), np.tril(hessian) + np.tril(hessian, -1).T
-
-
-def _unbounded() -> ProbregError:
-    return ProbregError(
-        "The Student-t likelihood has no maximum, and its posterior collapses: so many rows can be "
-        'fitted exactly that sigma falls to zero. Use family="gaussian", or a larger '
-        "StudentT(df=...)."
-    )

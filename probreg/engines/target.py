@@ -131,12 +131,13 @@ class Target:
 
         handlers.substitute(self.program, substitute_fn=at_start)()
         self.start, self._unravel = ravel_pytree(found)
-        self.is_white = ravel_pytree(
-            {
-                name: jnp.full(each.shape, name in ("_slopes", "_level"))
-                for name, each in found.items()
-            }
-        )[0]
+        self._shapes = {name: each.shape for name, each in found.items()}
+        self.is_white = self.entries("_slopes", "_level")
+
+    def entries(self, *names: str) -> Any:
+        """Which entries of the unconstrained vector belong to these sites."""
+        masks = {name: jnp.full(shape, name in names) for name, shape in self._shapes.items()}
+        return ravel_pytree(masks)[0]
 
     def energy(self, z: Any) -> Any:
         """Minus the log density of the unconstrained vector."""

@@ -33,7 +33,7 @@ def maximum_likelihood(problem: Problem, method: str) -> MLE:
     if method == "numpyro":
         found = _by_the_program(problem, found)
     warn_about_rank(design)
-    for note in (*problem.robust.hidden_modes(), *problem.robust.ties()):
+    for note in (*problem.robust.rivals(), *problem.robust.ties()):
         warn(note)
 
     n, kept, sigma = design.n, design.rank.kept_coefficients, found.sigma
@@ -74,11 +74,12 @@ def _least_squares(problem: Problem) -> _Estimate:
 def _robust(problem: Problem) -> _Estimate:
     rows, inverse = problem.robust, problem.design.rank.inverse_with_intercept
     if isinstance(problem.family, Laplace):
-        b = lad.solve(rows.Q, rows.y, rows.start)
-        residuals = rows.y - rows.Q @ b
-        root = lad.sandwich_root(rows.Q, residuals, rows.y)
+        b = rows.lad
+        residuals, root = rows.y - rows.Q @ b, np.zeros((len(b), len(b)))
+        if not rows.is_exact_but_for_outliers:
+            root = lad.sandwich_root(rows.Q, residuals, rows.y)
         return _Estimate("simplex", inverse @ b, float(np.abs(residuals).mean()), None, root)
-    optimum = rows.student_t
+    optimum = rows.student_t.best
     values, vectors = np.linalg.eigh(optimum.information)
     # As least squares does, allow for the degrees of freedom that the coefficients used.
     spare = problem.design.rank.residual_df / problem.design.n

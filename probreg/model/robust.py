@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from probreg.design.design import Block, Design
-from probreg.design.formula import is_factor
 from probreg.design.reduction import Reduction, reduce_arrays
-from probreg.engines import lad, student_t
+from probreg.engines import lad, mode_search
+from probreg.engines.modes import Modes
 from probreg.errors import listing
 from probreg.families import Family, Laplace, StudentT
+from probreg.model.levels import levels
 
-_RARE_LEVEL = 12  # rows
 _MANY_TIES = 0.25
 
 
@@ -50,18 +50,37 @@ class RobustRows:
         median = np.median(self.block.y - self.block.offset) * self.design.formula.intercept
         return median * self._root_weights
 
-    @property
-    def start(self) -> np.ndarray:
-        return self._median @ self.Q
+    @cached_property
+    def _signatures(self) -> np.ndarray:
+        return lad.signatures(self.Q, self.y - self._median)
 
     @cached_property
-    def student_t(self) -> student_t.Optimum:
+    def student_t(self) -> mode_search.Found:
         assert isinstance(self.family, StudentT)
-        return student_t.solve(self.Q, self.y, self.start, self.family.df)
+        groups = list(levels(self.design, self._root_weights))
+        start = self._median @ self.Q
+        return mode_search.search(self.Q, self.y, start, self.family.df, self._signatures, groups)
 
     @cached_property
-    def _near_median(self) -> np.ndarray:
-        return self.Q @ lad.approximate(self.Q, self.y, self.start, tolerance=0.05)
+    def lad(self) -> np.ndarray:
+        return lad.solve(self.Q, self.y, self._median @ self.Q, self._signatures)
+
+    @cached_property
+    def _on_median(self) -> np.ndarray:
+        return lad.fitted_exactly(self.y - self.Q @ self.lad, self.y)
+
+    @property
+    def is_exact_but_for_outliers(self) -> bool:
+        outcome = self.block.y - self.block.offset
+        return lad.exact_but_for_outliers(self._on_median, outcome, self.Q.shape[1])
+
+    def modes(self, kept: np.ndarray) -> Modes | None:
+        """The likelihood's modes for a program with these coefficients, if it has several."""
+        if not isinstance(self.family, StudentT) or not self.has_rows_to_spare:
+            return None
+        if not (mixtures := self.student_t.mixtures):
+            return None
+        return Modes(((self.Q.T * self._root_weights) @ self.block.X)[:, kept], mixtures)
 
     @property
     def has_rows_to_spare(self) -> bool:
@@ -81,10 +100,11 @@ class RobustRows:
         if not self.has_rows_to_spare:
             fitted = self._median
         elif isinstance(self.family, StudentT):
-            fitted, df = self.Q @ self.student_t.b, self.student_t.df
-            start = {"sigma": self.student_t.sigma, "_df": float(np.clip(df - 1, 0.1, 40))}
+            best = self.student_t.best
+            fitted, df = self.Q @ best.b, best.df
+            start = {"sigma": best.sigma, "_df": float(np.clip(df - 1, 0.1, 40))}
         else:
-            fitted = self._near_median
+            fitted = self.Q @ self.lad
             start = {"sigma": float(np.abs(self.y - fitted).mean())}
         residuals = self.y - fitted
         spread = lad.robust_sd(residuals, self.y)
@@ -102,8 +122,16 @@ class RobustRows:
         if not isinstance(self.family, Laplace) or not self.has_rows_to_spare:
             return []
         n, outcome = self.design.n, self.design.formula.outcome.label
-        tied = int(lad.fitted_exactly(self.y - self._near_median, self.y).sum())
-        if tied - len(self.design.names) < max(_MANY_TIES * n, 3) or self.design.rank.fits_exactly:
+        tied = int(self._on_median.sum())
+        if self.design.rank.fits_exactly:
+            return []
+        if self.is_exact_but_for_outliers:
+            return [
+                f"The median fits {tied:,} of {n:,} rows exactly, so its standard errors are zero "
+                f"and sigma measures only the other rows. Check whether {outcome!r} is computed "
+                "from the predictors."
+            ]
+        if tied - len(self.design.names) < max(_MANY_TIES * n, 3):
             return []
         return [
             f"{tied:,} of {n:,} rows lie exactly on the fitted median, because {outcome!r} has "
@@ -111,36 +139,17 @@ class RobustRows:
             'continuous outcome. To describe the mean, use family="gaussian".'
         ]
 
-    def hidden_modes(self) -> list[str]:
-        """Warnings of second modes under Student-t noise, which no sampler's diagnostics show."""
+    def rivals(self) -> list[str]:
+        """A warning, if a point estimate under Student-t noise had a close second."""
         if not isinstance(self.family, StudentT) or not self.has_rows_to_spare:
             return []
-        optimum, notes = self.student_t, []
-        z = (self.y - self.Q @ optimum.b) / optimum.sigma
-        discounted, split = self.family.row_weight(z, optimum.df) < 0.5, []
-        for variable in self.design.formula.predictors:
-            values = variable.values(self.design.rows, self.design.encoder.states)
-            if is_factor(variable):
-                codes, levels = values.codes, values.categories
-            elif values.ndim == 1 and ((values == 0) | (values == 1)).all():
-                codes, levels = values.astype(int), ["0", "1"]
-            else:
-                continue
-            rows, far = np.bincount(codes), np.bincount(codes, discounted)
-            doubtful = (rows == 2) | ((rows > 2) & (rows <= _RARE_LEVEL) & (2.5 * far >= rows))
-            split += [
-                f"{variable.label} = {levels[at]} ({rows[at]} rows)"
-                for at in np.flatnonzero(doubtful)
-            ]
-        if split:
-            notes.append(
-                f"Under Student-t noise a rare level's rows can each be taken for the outlier, "
-                f"giving modes that a fit may miss: {listing(split)}. Merge such levels, or use "
-                'family="laplace".'
-            )
-        if optimum.has_rival:
-            notes.append(
-                "The Student-t likelihood has a second mode of similar height, which treats other "
-                'rows as the outliers. Look at the residuals, and compare with family="laplace".'
-            )
-        return notes
+        rivals = [each for each in self.student_t.mixtures if each.has_rival]
+        if not rivals:
+            return []
+        split = [each.label for each in rivals if each.label]
+        where = f", at {listing(split)}" if split else ""
+        return [
+            "The Student-t likelihood has a second mode of similar height, which treats other "
+            f"rows as the outliers{where}. This estimate and its intervals describe one mode; "
+            "`sample()` weighs them all."
+        ]

@@ -25,7 +25,6 @@ _NEEDS = {
 def posterior(problem: Problem, method: str, request: Request) -> Posterior:
     run = draw(problem, method, request)
     problem.warn_about_design()
-    run = replace(run, problems=(*run.problems, *problem.robust.hidden_modes()))
     for note in (*run.problems, *problem.robust.ties()):
         warn(note)
     draws = run.draws
@@ -71,16 +70,18 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
         return gibbs.sample(problem.data, joint, problem.kept_names, request)
     if isinstance(joint.slopes, Independent) and not joint.sigma.is_proper:
         exact.sigma_posterior(joint, joint.slopes.conditional, np.ones_like)  # refuses if improper
+    from probreg.engines import mode_jumps, nuts
+
+    program, modes = problem.fastest_program, problem.robust.modes(problem.kept)
+    jumps = mode_jumps.prepare(program, problem.start, modes)
     if engine == "independence" or (method == "auto" and not problem.is_gaussian):
-        tried = _independence(problem, request)
+        tried = "its posterior has several modes" if jumps else _independence(problem, request)
         insists = method != "auto" or not request.until_converged
         if isinstance(tried, Run) and (insists or not tried.problems):
             return tried
         if method != "auto":
             warn(f"The independence engine doesn't suit this model ({tried}), so NUTS took over.")
-    from probreg.engines import nuts
-
-    run = nuts.sample(problem.fastest_program, problem.start, request)
+    run = nuts.sample(program, problem.start, request, jumps)
     return _judged(problem, run, "Ask for more `draws` and a longer `warmup`.")
 
 
