@@ -59,10 +59,10 @@ def search(
     median = lad.approximate(Q, y, start, tolerance=0.2)
     first = student_t.climb(Q, y, median, np.prod(bounds) ** 0.5, bounds)
 
-    # Each row's turn to be sampled. It follows the row, and comes sooner with more leverage.
+    # Each row's turn to be sampled. It follows the row, and the few with most leverage go first.
     turn = np.empty(n)
     turn[np.argsort(signatures)] = np.random.default_rng(0).random(n)
-    turn /= leverage + k / n
+    turn -= leverage > np.partition(leverage, -k)[-k] * (1 + 1e-6)
     lone = [Level("", np.array([at]), np.ones((1, 1))) for at in np.flatnonzero(leverage > _OWNED)]
     subspaces = [each for level in (*levels, *lone) if (each := _subspace(Q, level, turn))]
     surface = _Surface(Q, y, bounds, signatures @ Q, subspaces)
