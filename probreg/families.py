@@ -53,10 +53,6 @@ class Family(ABC):
         """Of noise with scale 1."""
 
     @abstractmethod
-    def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
-        """log E[exp(noise)], which turns a median on the log scale into a mean."""
-
-    @abstractmethod
     def noise(self, rng: np.random.Generator, shape: Any, df: Any = None) -> np.ndarray:
         """Random noise of scale 1."""
 
@@ -93,9 +89,6 @@ class Gaussian(Family):
 
     def variance(self, df: Any = None) -> Any:
         return 1.0
-
-    def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
-        return 0.5 * scale**2
 
     def noise(self, rng: np.random.Generator, shape: Any, df: Any = None) -> np.ndarray:
         return rng.standard_normal(shape)
@@ -135,10 +128,6 @@ class Laplace(Family):
 
     def variance(self, df: Any = None) -> Any:
         return 2.0
-
-    def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return -np.log1p(-(np.minimum(scale, 1) ** 2))
 
     def noise(self, rng: np.random.Generator, shape: Any, df: Any = None) -> np.ndarray:
         return rng.laplace(size=shape)
@@ -197,9 +186,6 @@ class StudentT(Family):
     def variance(self, df: Any = None) -> Any:
         with np.errstate(divide="ignore"):
             return df / np.maximum(df - 2, 0)
-
-    def log_mean_exp(self, scale: np.ndarray) -> np.ndarray:
-        return np.full(np.shape(scale), np.inf)
 
     def noise(self, rng: np.random.Generator, shape: Any, df: Any = None) -> np.ndarray:
         return rng.standard_t(df, shape)

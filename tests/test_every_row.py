@@ -72,6 +72,8 @@ def test_effects_are_those_of_the_whole_table(formula, weights, data):
         ("y ~ x * z + g", lambda fit: pr.plot.line(fit, "x"), 3),
         ("y ~ x * z", lambda fit: pr.plot.slope(fit, "x"), 2),
         ("y ~ x * z + I(x^2)", pr.explain, 4),
+        ("y ~ log(x + z)", lambda fit: pr.plot.line(fit, "x"), 2),
+        ("y ~ log(x + z)", lambda fit: pr.plot.slope(fit, "x"), 2),
         ("y ~ x * z", pr.loo, 1),
     ],
 )
@@ -142,6 +144,7 @@ def test_a_saved_sample_gives_the_right_number_or_none(data, tmp_path):
     assert_allclose(pr.slope(fit, "x"), pr.slope(whole, "x"))
     assert_allclose(pr.solve(fit, "x", 34), pr.solve(whole, "x", 34))
     assert_allclose(pr.f_test(saved_small, fit), pr.f_test(small, whole))
+    assert pr.diagnose(fit).findings["independence"].status == "skipped"
     assert "residuals (min" not in str(fit)
     curved = saved("y ~ log(x + z)")[1]
     for call in (

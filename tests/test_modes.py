@@ -93,7 +93,8 @@ def test_the_mode_maximises_the_joint_density_in_the_datas_units(prior, log_prio
     def loss(theta):
         mean = theta[0] + cars[["wt", "drat"]] @ theta[1:3]
         likelihood = stats.norm.logpdf(cars.mpg, mean, abs(theta[3])).sum()
-        return -likelihood - log_prior(theta[1:3]) + abs(theta[3]) / cars.mpg.std()
+        sigma_prior = -np.log(abs(theta[3])) - abs(theta[3]) / cars.mpg.std()
+        return -likelihood - log_prior(theta[1:3]) - sigma_prior
 
     fit = pr.Model("mpg ~ wt + drat", cars, prior={"*": prior}).map()
     ours = [*fit.coef, fit.sigma]

@@ -1,5 +1,6 @@
 """Every engine against closed forms, the program, and a textbook model written apart from it."""
 
+import re
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -139,12 +140,13 @@ def test_units_and_the_scale_of_the_weights_do_not_matter(prior):
 @pytest.mark.parametrize(
     "prior", [pr.Ridge(), pr.Lasso(), pr.Horseshoe(), pr.Ridge(lam=0.01), pr.Lasso(lam=3)], ids=repr
 )
+@pytest.mark.filterwarnings("ignore:.*sigma reflects lam")
 def test_wide_data_converges_at_the_defaults(prior):
     fit = pr.Model("y ~ .", simulated(30, 80), prior=prior).sample(seed=0)
     summary = fit.summary()
     assert summary["r_hat"].max() <= 1.01
     assert summary["ess_bulk"].min() >= 400
-    assert 0.3 < fit.sigma < 3
+    assert "sigma reflects lam" in str(fit) if getattr(prior, "lam", None) else 0.3 < fit.sigma < 3
 
 
 @pytest.mark.parametrize("prior", [pr.Ridge(), pr.Lasso(), pr.Horseshoe()], ids=repr)
@@ -278,9 +280,11 @@ def test_prior_predictive_draws_follow_the_printed_prior(cars):
     drawn = model.prior_predictive(2000, seed=0)
     assert "slopes ~ Normal(loc=1, scale=2)" in str(model)
     assert stats.kstest(drawn.draws["beta"][0, :, 1], stats.norm(1, 2).cdf).pvalue > 0.001
-    assert (
-        stats.kstest(drawn.draws["sigma"][0], stats.expon(scale=cars.mpg.std()).cdf).pvalue > 0.001
-    )
+    low, high = map(float, re.search(r"1 / sigma from (\S+) to (\S+);", str(model)).groups())
+    means = np.geomspace(low, high, 500)
+    mixed = lambda sigma: stats.expon.cdf(sigma[:, None], scale=means).mean(axis=1)  # noqa: E731
+    assert high == pytest.approx(cars.mpg.std(), rel=1e-3)
+    assert stats.kstest(drawn.draws["sigma"][0], mixed).pvalue > 0.001
     assert drawn.y.shape == (32, 2000)
     with pytest.raises(pr.ProbregError, match="improper"):
         pr.Model("mpg ~ wt", cars, prior=pr.Ridge(lam=1)).prior_predictive()

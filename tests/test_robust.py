@@ -74,7 +74,7 @@ def test_a_gross_outlier_moves_neither_the_fit_nor_the_prior(family):
     ]
     before, after = (model.program.prior for model in models)
     assert after.level.scale == pytest.approx(before.level.scale, rel=0.1)
-    assert after.sigma.mean == pytest.approx(before.sigma.mean, rel=0.1)
+    assert after.sigma.high == pytest.approx(before.sigma.high, rel=0.1)
     assert_allclose(models[1].mle().coef, models[0].mle().coef, atol=0.15)
     if family == "student_t":
         assert_allclose(models[1].sample(seed=0).coef, models[0].mle().coef, atol=0.15)

@@ -11,7 +11,6 @@ from scipy.special import logsumexp, softmax
 from support import ignoring_warnings
 
 import probreg as pr
-from probreg.engines.optimise import maximise
 
 T3 = pr.families.StudentT(3)
 SIGMA_PRIOR, SIGMAS = dist.LogNormal(0.0, 1.0), np.geomspace(0.3, 6, 120)
@@ -134,8 +133,7 @@ def test_modes_with_different_sigmas_share_the_draws_as_quadrature_does():
 def test_the_prior_decides_which_mode_is_the_map(centre):
     data = split_levels()
     options = {"prior": dist.Normal(centre, 4), "sigma_prior": SIGMA_PRIOR}
-    problem = pr.Model("y ~ 0 + g", data, family=T3, **options)._problem
-    found = maximise(problem.program, problem.start, True, problem.robust.modes(problem.kept))
+    found = pr.Model("y ~ 0 + g", data, family=T3, **options).map()
 
     def loss(theta):
         means, sigma = theta[:3], np.exp(theta[3])
@@ -143,4 +141,4 @@ def test_the_prior_decides_which_mode_is_the_map(centre):
         return -density - stats.norm.logpdf(means, centre, 4).sum() - stats.lognorm.logpdf(sigma, 1)
 
     climbs = [optimize.minimize(loss, [a, b, 0, 0]) for a in (0, 8) for b in (0, 8)]
-    assert_allclose(found["beta"], min(climbs, key=lambda each: each.fun).x[:3], atol=1e-3)
+    assert_allclose(found.coef, min(climbs, key=lambda each: each.fun).x[:3], atol=1e-3)

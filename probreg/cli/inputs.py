@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from probreg.errors import ProbregError, listing
 from probreg.tables import read_table
 from probreg.tables.cells import NOT_GIVEN
+from probreg.tables.missing import without_missing
 from probreg.units import require_same_units, units_of
 
 Reader = Callable[..., pd.DataFrame]
@@ -45,11 +47,13 @@ def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, A
     dataframe = _dask("dataframe")
     if all(each.suffix in (".parquet", ".pq") for each in files):
         try:
-            return dataframe.read_parquet(
+            table = dataframe.read_parquet(
                 data.resolve() if data.is_dir() else [each.resolve() for each in files]
             )
         except ValueError as error:
             raise ProbregError(f"Can't read {data} as Parquet: {error}") from None
+        codes = [str(code) for code in np.ravel(options.get("missing", ()))]
+        return table.map_partitions(_blanked, codes, meta=table._meta) if codes else table
     # Each text file is a partition, read with the same care as a single file.
     first = reader(files[0])
     first = first[[name for name in first.columns if all_columns or name in columns]]
@@ -58,6 +62,10 @@ def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, A
     return dataframe.from_map(
         part, [each.resolve() for each in files], meta=first[:0], enforce_metadata=False
     )
+
+
+def _blanked(part: pd.DataFrame, codes: list[str]) -> pd.DataFrame:
+    return part.assign(**{name: without_missing(part[name], codes) for name in part})
 
 
 def _read_part(

@@ -76,7 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--scale",
         choices=("model", "original"),
         default="model",
-        help="original undoes a log outcome",
+        help="original undoes a transformed outcome",
     )
     predict.add_argument("--output", metavar="FILE", help="write there instead of printing")
     predict.add_argument("--json", action="store_true", help="give JSON instead of CSV")
@@ -95,6 +95,13 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--lam", type=float, help="the ridge or lasso penalty (default: learned)")
     add("--standardize", action=argparse.BooleanOptionalAction, help="penalise standardised slopes")
+    add(
+        "--symmetric",
+        action="store_const",
+        const="symmetric",
+        dest="standardize",
+        help="penalise columns that depend on no reference level or origin, as a learned lam does",
+    )
     add("--expected-nonzero", type=float, metavar="N", help="for the horseshoe")
     add("--sigma-prior", metavar="DISTRIBUTION", help='such as "HalfNormal(5)"')
     add("--family", help="gaussian (the default), laplace or student_t")

@@ -26,7 +26,7 @@ class Recipe:
     weights: str | None = None
     prior: str | dict[str, str] = "default"
     lam: float | None = None
-    standardize: bool | None = None
+    standardize: bool | str | None = None
     expected_nonzero: float | None = None
     sigma_prior: str | None = None
     family: str = "gaussian"

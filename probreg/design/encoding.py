@@ -58,7 +58,7 @@ class Encoder:
     def terms(self) -> tuple[CodedTerm, ...]:
         coded, start = [], int(self.formula.intercept)
         for term, contrasted in zip(self.formula.terms, _contrasts(self.formula), strict=True):
-            width = math.prod(map(len, map(self._names, term, contrasted)))
+            width = math.prod(map(len, map(self.column_names, term, contrasted)))
             coded.append(CodedTerm(term, contrasted, slice(start, start + width)))
             start += width
             way_out = f"They run out at the term {coded[-1].label!r}; simplify the formula."
@@ -70,14 +70,14 @@ class Encoder:
         """The coefficients' names. In an interaction the first variable varies fastest."""
         names = [INTERCEPT] * self.formula.intercept
         for term in self.terms:
-            parts = list(map(self._names, term.variables, term.contrasted))
+            parts = list(map(self.column_names, term.variables, term.contrasted))
             names += [":".join(each[::-1]) for each in product(*parts[::-1])]
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise ProbregError(f"Two coefficients would be named {name!r}. Rename one column.")
         return names
 
-    def _names(self, variable: Variable, contrasted: bool) -> list[str]:
+    def column_names(self, variable: Variable, contrasted: bool) -> list[str]:
         if is_factor(variable):
             levels = self.levels(variable)[contrasted:]
             return [f"{variable.label}[{'T.' * contrasted}{level}]" for level in levels]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from probreg.design.passes import lacks_rows
 from probreg.diagnostics import (
     collinearity,
     independence,
@@ -23,9 +24,13 @@ from probreg.fits.base import require_fit
 from probreg.formatting import Readable
 
 
-def _on_residuals(check: Callable[[Residuals], Finding]) -> Callable[[Fit], Finding]:
+def _on_residuals(
+    check: Callable[[Residuals], Finding], every_row: bool = False
+) -> Callable[[Fit], Finding]:
     def run(fit: Fit) -> Finding:
         residuals = residuals_of(fit)
+        if every_row and not residuals.obstacle and lacks_rows(fit.design):
+            return Finding.skipped("It needs every row, and the fit was saved with a sample.")
         return Finding.skipped(residuals.obstacle) if residuals.obstacle else check(residuals)
 
     return run
@@ -35,8 +40,8 @@ CHECKS: dict[str, tuple[type[Fit], Callable]] = {
     "linearity": (Fit, _on_residuals(linearity.check)),
     "constant_variance": (Fit, _on_residuals(variance.check)),
     "normality": (Fit, _on_residuals(normality.check)),
-    "independence": (Fit, _on_residuals(independence.check)),
-    "influence": (Fit, _on_residuals(influence.check)),
+    "independence": (Fit, _on_residuals(independence.check, every_row=True)),
+    "influence": (Fit, _on_residuals(influence.check, every_row=True)),
     "collinearity": (Fit, collinearity.check),
     "convergence": (Posterior, posterior.convergence),
     "calibration": (Posterior, posterior.calibration),

@@ -1,20 +1,19 @@
 """Each row's pull on its own fitted value, for every kind of fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from probreg.design.design import Block
 from probreg.design.rank import find_rank
-from probreg.design.reduction import Reduction
 from probreg.diagnostics.memo import once_per_fit
+from probreg.engines.penalised import solve
 from probreg.families import Gaussian
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.uncertainty import times
-from probreg.priors.conditional import Conditional
-from probreg.priors.mixture import standardised
-from probreg.priors.penalties import Lasso, Ridge
+from probreg.model.problem import Problem
+from probreg.priors.penalties import Ridge
 
 ALONE = 1 - 1e-8  # the leverage of a row that has a coefficient to itself
 
@@ -46,24 +45,32 @@ def hat_of(fit: Fit) -> Hat:
     if not isinstance(fit, BayesianFit) or not fit.prior.shrinks:
         return least_squares_hat(fit)
     data, gaussian = fit.design.reduction, isinstance(fit.family, Gaussian)
-    if isinstance(fit.prior, Ridge) and gaussian and fit.lam:
-        return Hat(fit.kept, _ridge_root(data, fit.lam, fit.prior.standardizes))
-    if isinstance(fit, Mode) and isinstance(fit.prior, Lasso):
-        active = np.flatnonzero(fit.beta[int(data.intercept) :])
-        rank = find_rank(data.select(active))
-        columns = np.append(0, active + 1) if data.intercept else active
-        return Hat(columns[rank.kept_coefficients], rank.inverse_with_intercept)
+    if gaussian and fit.lam and (isinstance(fit.prior, Ridge) or isinstance(fit, Mode)):
+        return Hat(fit.kept, data.root_with_intercept(_penalised_root(fit, fit.lam)))
     if isinstance(fit, Posterior) and (gaussian or 2 * len(fit.kept) > fit.nobs):
         # A fitted value's posterior variance, over the noise's, is its derivative in the outcome.
         return Hat(fit.kept, fit.root / np.sqrt(np.mean(fit.plausible.sigma**2)))
     return least_squares_hat(fit)
 
 
-def _ridge_root(data: Reduction, lam: float, standardize: bool) -> np.ndarray:
-    scaled, units = standardised(data, standardize)
-    svd = Conditional.of(scaled, np.zeros(data.p), np.ones(data.p))
-    root = svd.V * ((svd.d > 0) / np.sqrt(svd.d**2 + lam)) / units[:, None]
-    return data.root_with_intercept(root)
+def _penalised_root(fit: BayesianFit, lam: float) -> np.ndarray:
+    """Ridge damps each direction; the lasso's mode is least squares in its nonzero columns."""
+    slopes = problem_of(fit).penalised_slopes
+    if isinstance(fit.prior, Ridge):
+        svd = slopes.conditional
+        root = svd.V * ((svd.d > 0) / np.sqrt(svd.d**2 + lam))
+    else:
+        active = np.flatnonzero(solve(slopes, lam).theta)
+        rank = find_rank(slopes.coded.select(active))
+        root = np.zeros((slopes.coded.p, len(rank.kept)))
+        root[active[rank.kept]] = rank.inverse
+    return slopes.coding.to_slopes(root.T).T
+
+
+@once_per_fit
+def problem_of(fit: BayesianFit) -> Problem:
+    """The fit's prior, bound to its data again. It holds no rows."""
+    return Problem(replace(fit.design, source=None), fit.prior, fit.sigma_prior, fit.family)
 
 
 def effective_parameters(fit: Fit) -> float:

@@ -12,6 +12,7 @@ from probreg.families import Gaussian
 from probreg.fits import Posterior
 from probreg.model import Model
 from probreg.priors.penalties import Penalty
+from probreg.priors.sigma import is_users_own
 
 LEAST_MISCALIBRATION = 0.05  # the largest gap between nominal and actual probability
 
@@ -90,7 +91,7 @@ def prior_conflict(fit: Posterior) -> Finding:
         joint = np.sum(np.linalg.lstsq(mle.root, beta - mle.beta)[0] ** 2) / len(gaps)
         tail = max(special.fdtrc(len(gaps), df, joint), 1e-300)
         gaps["the coefficients together"] = max(-special.stdtrit(df, tail), 0)
-    if fit.sigma_prior is not None and isinstance(fit.family, Gaussian):
+    if is_users_own(fit.sigma_prior) and isinstance(fit.family, Gaussian):
         gaps["sigma"] = np.log(fit.sigma / mle.sigma) * (2 * df) ** 0.5
     slopes_first = sorted(
         gaps, key=lambda name: -abs(gaps[name]) * (0.5 if name == "Intercept" else 1)

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.special import logsumexp
 
 from probreg.design.design import Block
-from probreg.diagnostics.leverage import ALONE, hat_of, least_squares_hat, leverage_of
+from probreg.diagnostics.integrated import GivenScales
+from probreg.diagnostics.leverage import ALONE, hat_of, least_squares_hat, leverage_of, problem_of
 from probreg.families import Gaussian, Laplace, StudentT
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.uncertainty import Draws, times
-from probreg.model.problem import Problem
 from probreg.priors.independent import Flat
 from probreg.priors.penalties import Ridge
+from probreg.priors.sigma import Power, is_users_own
 
 MOST_PARETO_K = 0.7
 _MOST_STEP_LEVERAGE = 0.3
@@ -50,15 +51,16 @@ class ClosedForm:
             return None
         if isinstance(fit, MLE):
             return cls(fit, fit.sse, fit.residual_df)
-        if not isinstance(fit, Posterior) or fit.sigma_prior is not None:
+        if not isinstance(fit, Posterior) or is_users_own(fit.sigma_prior):
             return None
         design = fit.design
         if isinstance(fit.prior, Ridge) and fit.prior.lam:
-            problem = Problem(design, fit.prior, None, fit.family)
-            mode = problem.at_given_lam
-            df = design.reduction.df - mode.sigma_prior.k
-            sse = mode.objective + mode.sigma_prior.sse
-            return cls(replace(fit, beta=problem.data.coefficients(mode.slopes)), sse, df)
+            problem = problem_of(fit)
+            slopes, sigma_prior = problem.penalised_slopes, problem.joint.sigma
+            assert isinstance(sigma_prior, Power)
+            beta = problem.data.coefficients(slopes.coding.to_slopes(problem.at_given_lam.theta))
+            sse = slopes.conditional.leftover(fit.prior.lam**-0.5).objective + sigma_prior.sse
+            return cls(replace(fit, beta=beta), sse, design.reduction.df - sigma_prior.k)
         rank = design.rank
         if isinstance(fit.prior, Flat) or (
             not fit.prior.shrinks and rank.residual_df > max(_SETTLED_DF, design.n / 2)
@@ -123,14 +125,16 @@ class Importance:
 
     @cached_property
     def _draws(self) -> Draws:
-        return self.fit.require_draws("leave-one-out predictions")
+        fit = self.fit
+        given = GivenScales.of(fit) if isinstance(fit, Posterior) else None
+        return given or fit.require_draws("leave-one-out predictions")
 
     def score(self, block: Block, with_pit: bool) -> Scores:
         draws, found = self._draws, np.full((4, len(block.y)), np.nan)
         pending = np.arange(len(block.y))
         if self.fit.nobs > _SCREENED_ROWS:
             # Most of many rows barely move the posterior: a few plain weights settle those.
-            few = draws.thinned(_SCREENING_DRAWS)
+            few = self.fit.require_draws("predictions").thinned(_SCREENING_DRAWS)
             for at in few.blocks(len(pending)):
                 errors, z, log_density = few.evaluate(block.take(at), self.fit.kept)
                 calm = np.flatnonzero(log_density.std(axis=1) < _CALM)
@@ -140,7 +144,10 @@ class Importance:
             pending = np.flatnonzero(np.isnan(found[0]))
         for at in draws.blocks(len(pending)):
             errors, z, log_density = draws.evaluate(block.take(pending[at]), self.fit.kept)
+            alone = np.isnan(log_density).any(axis=1)
+            log_density[alone] = -np.arange(log_density.shape[1])
             log_weights, k = _smoothed(log_density)
+            k[alone] = np.inf
             scores = _weighted(draws, errors, z, log_density, log_weights, with_pit)
             limit = min(MOST_PARETO_K, 1 - 1 / np.log10(max(len(draws.sigma), 11)))
             found[:, pending[at]] = [*np.where(k <= limit, scores, np.nan), k]

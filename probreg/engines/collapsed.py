@@ -10,6 +10,7 @@ from probreg.priors.base import JointPrior
 from probreg.priors.mixture import Mixture
 
 _TARGET_ACCEPTANCE = 0.44
+_VARIANCE_RANGE = 1e-250, 1e250
 # Prior variances, as multiples of a least-squares slope's variance.
 _VISIBLE, _DOMINANT = 10.0, 3000.0
 
@@ -21,9 +22,18 @@ class Scales(NamedTuple):
     sigma: np.ndarray
     tau: np.ndarray
 
+    def where(self, condition: np.ndarray, other: "Scales") -> "Scales":
+        """Take `other`'s chains where the condition holds. Overwrites this one's factors."""
+        sigma, tau = np.where(condition, other[1:], self[1:])
+        return Scales(self.factored.where(condition, other.factored), sigma, tau)
+
 
 def accepts(rng: np.random.Generator, log_ratio: np.ndarray) -> np.ndarray:
     return rng.standard_exponential(len(log_ratio)) > -log_ratio
+
+
+def factor_scales(solver: Tall | Wide, tau: np.ndarray, v: np.ndarray) -> Factored:
+    return solver.factor((tau[:, None] ** 2 * v).clip(*_VARIANCE_RANGE))
 
 
 class CollapsedMoves:
@@ -48,7 +58,7 @@ class CollapsedMoves:
     def rescale(self, scales: Scales, adaptation: float) -> Scales:
         """Random walks in log tau, carrying sigma along."""
         for holds_large, size in zip(self._holds_large, self._step_sizes, strict=True):
-            current, sigma, tau = scales
+            current, _, tau = scales
             # Steps of nearly fixed length, in either direction, explore faster than normal ones.
             step = self._rng.uniform(-0.8, 0.8, len(tau))
             factor = np.exp(size * (step + np.copysign(0.6, step)))
@@ -58,15 +68,22 @@ class CollapsedMoves:
                 if holds_large
                 else (growth * current.phi, 0.0)
             )
-            proposed = self._solver.refactor(current, growth, phi)
-            carried = (
-                factor if self._slopes.lam is not None else np.sqrt(proposed.sse / current.sse)
+            proposed = self._carried(
+                scales, self._solver.refactor(current, growth, phi), tau * factor
             )
-            scales, accepted = self._decide(
-                scales, Scales(proposed, sigma * carried, tau * factor), log_ratio
-            )
+            scales, accepted = self.decide(scales, proposed, log_ratio)
             size *= np.exp(adaptation * (accepted - _TARGET_ACCEPTANCE))
         return scales
+
+    def moved(self, scales: Scales, tau: np.ndarray, v: np.ndarray) -> Scales:
+        """Other scales, factored afresh."""
+        return self._carried(scales, factor_scales(self._solver, tau, v), tau)
+
+    def _carried(self, scales: Scales, factored: Factored, tau: np.ndarray) -> Scales:
+        """Sigma follows the residuals or, under a given lam, tau."""
+        learned = self._slopes.lam is None
+        growth = np.sqrt(factored.sse / scales.factored.sse) if learned else tau / scales.tau
+        return Scales(factored, scales.sigma * growth, tau)
 
     def swap(self, scales: Scales) -> Scales:
         """Hand a large variance to a correlated column, which no move of one slope can do."""
@@ -77,16 +94,15 @@ class CollapsedMoves:
         phi[chains, source], phi[chains, target] = phi[chains, target], phi[chains, source]
         proposed = self._solver.refactor(scales.factored, np.ones((len(phi), 1)), phi)
         log_ratio = np.log(self._affinity(target)[chains, source] / there[chains, target])
-        return self._decide(scales, scales._replace(factored=proposed), log_ratio)[0]
+        return self.decide(scales, scales._replace(factored=proposed), log_ratio)[0]
 
-    def _decide(
+    def decide(
         self, current: Scales, proposed: Scales, log_ratio: np.ndarray | float
     ) -> tuple[Scales, np.ndarray]:
         accepted = accepts(
             self._rng, log_ratio + self._log_density(proposed) - self._log_density(current)
         )
-        sigma, tau = np.where(accepted, proposed[1:], current[1:])
-        return Scales(current.factored.where(accepted, proposed.factored), sigma, tau), accepted
+        return current.where(accepted, proposed), accepted
 
     def _log_density(self, scales: Scales) -> np.ndarray:
         factored, sigma, tau = scales

@@ -40,8 +40,8 @@ def sample(prior: JointPrior, request: Request) -> Run:
             tau = slopes.tau_given(None)
             grid = sigma_posterior(prior, slopes.conditional, lambda sigma: sigma * tau)
             sigma = np.exp(grid.draw(rng, count))
-        beta = _draw_coefficients(slopes.conditional, sigma, sigma * tau, rng)
-        beta /= slopes.units
+        theta = _draw_coefficients(slopes.conditional, sigma, sigma * tau, rng)
+        beta = slopes.coding.to_slopes(theta)
     draws = {"beta": prior.draw_intercept(beta, sigma, rng), "sigma": sigma, **extras}
     shape = request.chains, request.draws
     return Run(

@@ -5,14 +5,14 @@ second draw, until they have or the bound on work is reached.
 """
 
 import threading
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from probreg.design.reduction import Reduction
 from probreg.engines import convergence
 from probreg.engines.gibbs_kernel import Chains
+from probreg.engines.hidden_effects import global_modes, hidden_effects
+from probreg.engines.leaps import GlobalLeap
 from probreg.engines.run import Request, Run
 from probreg.parallel import one_blas_thread, thread_map
 from probreg.priors.base import JointPrior
@@ -26,19 +26,17 @@ _THREADED_WORK = 2e7  # per iteration, past which two threads beat one batch
 _SLOW_AUTOCORRELATION = 0.7
 _MOST_WARMUP = 2000
 _DRIFT = 4.0  # standard deviations
+_PILOTS, _PILOT_WARMUP, _PILOT_DRAWS = 4, 50, 150
 
 
-def sample(data: Reduction, prior: JointPrior, names: list[str], request: Request) -> Run:
+def sample(prior: JointPrior, names: list[str], request: Request) -> Run:
     slopes = prior.slopes
     assert isinstance(slopes, Mixture)
-    units = np.append(slopes.units, 1)
-    scaled = replace(data, R=data.R / units, mean=data.mean / units)
+    data = slopes.coded
     work = min(len(data.R), data.p) ** 2 * data.p
-    sizes = [
-        len(each) for each in np.array_split(range(request.chains), 1 + (work > _THREADED_WORK))
-    ]
     rng = np.random.default_rng(request.seed)
-    groups = [Chains(scaled, prior, size, rng.spawn(1)[0]) for size in sizes if size]
+    with one_blas_thread():
+        groups = _start(prior, request.chains, 1 + (work > _THREADED_WORK), rng)
     warmup = request.warmup
     if warmup is None:
         warmup = 200 if groups[0].collapses else 50
@@ -52,7 +50,8 @@ def sample(data: Reduction, prior: JointPrior, names: list[str], request: Reques
         kept, thin = runner.collect(request.draws, 1), 1
         while True:
             theta, sigma, tau = kept
-            draws = {"beta": prior.draw_intercept(theta / slopes.units, sigma, rng), "sigma": sigma}
+            beta = prior.draw_intercept(slopes.coding.to_slopes(theta), sigma, rng)
+            draws = {"beta": beta, "sigma": sigma}
             if slopes.lam is None:
                 draws |= {"tau": tau, **slopes.implied(sigma, tau)}
             if not request.until_converged:
@@ -63,7 +62,7 @@ def sample(data: Reduction, prior: JointPrior, names: list[str], request: Reques
             spent = (work + _WORK_PER_SLOPE * data.p) * thin * sigma.size
             if enough or np.isnan(worst.ess) or thin == MOST_THINNING or 2 * spent > MOST_WORK:
                 break
-            del draws, values
+            del beta, draws, values
             runner.try_harder()
             bar.total += thin * sigma.size
             thin *= 2
@@ -72,6 +71,36 @@ def sample(data: Reduction, prior: JointPrior, names: list[str], request: Reques
             kept = [np.concatenate(pair, axis=1) for pair in zip(older, newer, strict=True)]
     advice = "Ask for more `draws`, or remove nearly duplicate predictors."
     return Run("gibbs", draws, {}, warmup, thin, worst.problems(labels, advice))
+
+
+def _start(prior: JointPrior, chains: int, batches: int, rng: np.random.Generator) -> list[Chains]:
+    """Batches of chains, ready to leap between whatever modes the scales may have."""
+    slopes = prior.slopes
+    assert isinstance(slopes, Mixture)
+    data = slopes.coded
+    hidden = hidden_effects(data) if slopes.heavy_tailed else []
+    modes = global_modes(slopes) if slopes.lam is None else np.empty(0)
+    signal = max(data.noise_scale / data.rough_sigma, 1)
+    tau = signal * slopes.tau_scale * rng.lognormal(0, 1, chains)
+    leap = None
+    if len(modes) > 1:
+        leap, tau = _explore(prior, modes, chains, rng)
+    batched = [each for each in np.array_split(tau, batches) if len(each)]
+    return [Chains(prior, each, rng.spawn(1)[0], hidden, leap) for each in batched]
+
+
+def _explore(
+    prior: JointPrior, modes: np.ndarray, chains: int, rng: np.random.Generator
+) -> tuple[GlobalLeap | None, np.ndarray]:
+    """Run pilot chains from each mode of tau, for a leap between them and for places to start."""
+    pilot = Chains(prior, np.repeat(modes, _PILOTS), rng)
+    pilot.collapses, states = True, []
+    with np.errstate(all="ignore"):
+        for at in range(_PILOT_WARMUP + _PILOT_DRAWS):
+            pilot.step((at + 4) ** -0.5)
+            states.append(np.log(np.column_stack([pilot.tau, pilot.v])))
+    starts = np.quantile(pilot.tau, np.linspace(1, 0, chains), method="nearest")
+    return GlobalLeap.between(modes, np.vstack(states[_PILOT_WARMUP:])), starts
 
 
 class _Runner:

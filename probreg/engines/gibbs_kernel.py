@@ -1,42 +1,49 @@
 """One iteration for theta_j ~ Normal(0, sigma² tau² v_j), on a batch of chains."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from probreg.design.reduction import Reduction
-from probreg.engines.collapsed import CollapsedMoves, Scales, accepts
+from probreg.engines.collapsed import CollapsedMoves, Scales, accepts, factor_scales
+from probreg.engines.hidden_effects import HiddenEffect
 from probreg.engines.jumps import Jumps
+from probreg.engines.leaps import GlobalLeap, local_leap
 from probreg.engines.mixture_solver import solver_for
 from probreg.priors.base import JointPrior
 from probreg.priors.mixture import Mixture
 from probreg.priors.sigma import Given, Power
 
-_VARIANCE_RANGE = 1e-250, 1e250
 _SWAPS = 3
 
 
 class Chains:
     """The state of some chains, with a leading axis for the chain."""
 
-    def __init__(self, data: Reduction, prior: JointPrior, count: int, rng: np.random.Generator):
+    def __init__(
+        self,
+        prior: JointPrior,
+        tau: np.ndarray,
+        rng: np.random.Generator,
+        hidden: Sequence[HiddenEffect] = (),
+        leap: GlobalLeap | None = None,
+    ) -> None:
+        """Start a chain at each `tau`."""
         assert isinstance(prior.slopes, Mixture)
-        self._data = data
+        data, count = prior.slopes.coded, len(tau)
+        self._data, self._hidden, self._leap = data, hidden, leap
         self._prior = prior
         self._slopes = prior.slopes
         self._rng = rng
         self._solver, self._lam = solver_for(data), prior.slopes.lam
         self._collapsed = CollapsedMoves(data, prior, self._solver, count, rng)
         self._jumps = Jumps(data, self._slopes) if self._slopes.heavy_tailed else None
-        self._power = prior.sigma.k if isinstance(prior.sigma, Power) else 0.0
         #: Whether to pay for moves with theta integrated out. The lasso on tall data seldom must.
-        self.collapses, self._swaps = self._slopes.heavy_tailed, 0
+        self.collapses, self._swaps = self._slopes.heavy_tailed or leap is not None, 0
         if 2 * data.p > data.df:
             self.try_harder()
 
         self.sigma = np.clip(data.rough_sigma * rng.lognormal(0, 0.3, count), *prior.sigma.interior)
-        signal = max(data.noise_scale / data.rough_sigma, 1)
-        self.tau = signal * self._slopes.tau_scale * rng.lognormal(0, 1, count)
-        if self._lam is not None:
-            self.tau = self._slopes.tau_given(self.sigma)
+        self.tau = tau if self._lam is None else self._slopes.tau_given(self.sigma)
         self.v = self._slopes.draw_local(rng, (count, data.p))
         self.theta = np.zeros_like(self.v)
 
@@ -46,11 +53,16 @@ class Chains:
         self._swaps = _SWAPS if self._slopes.heavy_tailed and self._data.p > 1 else 0
 
     def step(self, adaptation: float = 0.0) -> None:
-        factored = self._solver.factor((self.tau[:, None] ** 2 * self.v).clip(*_VARIANCE_RANGE))
+        factored = factor_scales(self._solver, self.tau, self.v)
         if self.collapses:
             scales = self._collapsed.rescale(Scales(factored, self.sigma, self.tau), adaptation)
             for _ in range(self._swaps):
                 scales = self._collapsed.swap(scales)
+            if self._hidden:
+                effect = self._hidden[int(self._rng.integers(len(self._hidden)))]
+                scales = local_leap(self._rng, self._collapsed, self._slopes, effect, scales)
+            if self._leap is not None:
+                scales = self._leap.move(self._rng, self._collapsed, self._slopes, scales)
             factored, self.sigma, self.tau = scales
             self.v = factored.phi / self.tau[:, None] ** 2
         if self._lam is None:
@@ -66,8 +78,10 @@ class Chains:
     def _update_sigma(self, count: float, sse: np.ndarray) -> None:
         """For the likelihood sigma^-count exp(-sse / 2 sigma²), which is also the proposal."""
         log_prior, rng = self._prior.log_sigma_density, self._rng
-        both = np.array([self.sigma, np.sqrt(sse / rng.chisquare(count - self._power, len(sse)))])
-        weight = log_prior(both) - self._power * np.log(both)
+        conjugate = self._prior.sigma if isinstance(self._prior.sigma, Power) else Power()
+        variance = (sse + conjugate.sse) / rng.chisquare(count - conjugate.k, len(sse))
+        both = np.array([self.sigma, np.sqrt(variance)])
+        weight = log_prior(both) - conjugate.log_density(both) - np.log(both)
         self.sigma = np.where(accepts(self._rng, weight[1] - weight[0]), both[1], both[0])
         if isinstance(self._prior.sigma, Given):
             # It may be too tight, or too far off, for that proposal: walk at several step sizes.

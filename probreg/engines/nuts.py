@@ -1,6 +1,7 @@
 """NumPyro's NUTS, with one thread per chain and one compilation per shape."""
 
 import threading
+from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -13,11 +14,14 @@ from numpyro.infer.hmc_util import build_adaptation_schedule
 
 from probreg.engines.mode_jumps import Jumps
 from probreg.engines.run import Request, Run
+from probreg.engines.scale_leaps import ScaleLeaps
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.errors import ProbregError
 from probreg.parallel import thread_map
 from probreg.program import Program
 from probreg.progress import progress_bar
+
+Mover = Jumps | ScaleLeaps
 
 _WARMUP = 500
 _TARGET_ACCEPT, _CAUTIOUS_ACCEPT = 0.9, 0.99
@@ -72,7 +76,7 @@ def _advance(form: tuple, numbers: list, state: Any, steps: Any, accept: Any) ->
 
 
 def sample(
-    program: Program, start: dict[str, float], request: Request, jumps: Jumps | None = None
+    program: Program, start: dict[str, float], request: Request, jumps: Sequence[Mover] = ()
 ) -> Run:
     """With `jumps`, each transition follows a round of Metropolis jumps between modes."""
     run = _sample(program, start, request, jumps, request.target_accept or _TARGET_ACCEPT)
@@ -85,7 +89,7 @@ def _sample(
     program: Program,
     start: dict[str, float],
     request: Request,
-    jumps: Jumps | None,
+    jumps: Sequence[Mover],
     target_accept: float,
 ) -> Run:
     warmup = _WARMUP if request.warmup is None else request.warmup
@@ -96,6 +100,8 @@ def _sample(
         form = program_form, warmup
         centre, _ = starting_point(program_form, numbers, start)
         starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
+        for each in jumps:
+            starts = each.spread(starts) if isinstance(each, ScaleLeaps) else starts
         keys = rng.integers(2**32, size=(request.chains, 2), dtype=np.uint32)
         initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)
         states = [initialise(numbers, z, key, accept) for z, key in zip(starts, keys, strict=True)]
@@ -116,8 +122,8 @@ def _sample(
         with jax.enable_x64(True):
             while done < total and not stop.is_set():
                 began, steps = perf_counter(), min(steps, total - done)
-                if jumps and done not in settling:
-                    at = jumps.sweep(np.asarray(state.z), rng)
+                for each in jumps if done not in settling else ():
+                    at = each.sweep(np.asarray(state.z), rng)
                     state = state._replace(z=at.z, potential_energy=at.energy, z_grad=at.gradient)
                 state, recorded = advance(numbers, state, np.int64(steps), accept)
                 pieces.append(

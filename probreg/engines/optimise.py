@@ -70,10 +70,14 @@ def maximise(
         z = climb(z)
         if jumps := mode_jumps.prepare(program, start, modes):
             z = jumps.highest(z, climb, lambda z: float(at(z)[0]))
-        for _ in range(3):  # the gradient still points the way when the values no longer differ
+        # The gradient still points the way when the values no longer differ. A sigma on the
+        # edge of its prior takes the most steps.
+        for _ in range(20):
             _, gradient, hessian, _ = at(z)
             step = np.linalg.lstsq(hessian, gradient, rcond=1e-12)[0]
             z = z - step
+            if abs(step @ gradient) < 1e-18:
+                break
         if not abs(step @ gradient) < 1e-6:
             raise ProbregError(
                 "The optimiser found no smooth maximum of this model. Use `sample()`, or "

@@ -28,6 +28,6 @@ class BayesianFit(Fit):
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""
         if not isinstance(self.prior, Penalty) or self.family.name != "gaussian":
             return []
-        given = self.prior if self.prior.lam else self.prior.at(self.lam)
+        given = self.prior if self.prior.lam else self.prior.on(self.design.encoder).at(self.lam)
         origin = "penalty" if self.prior.lam else "learned penalty, at its posterior median"
         return [f"{origin}: {given!r}", *given.bridge(self.design.reduction)]

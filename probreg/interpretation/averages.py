@@ -127,7 +127,7 @@ class Averager:
             for term in self._terms
             for each in zip(term.variables, term.contrasted, strict=True)
         }
-        return {each: len(self.design.encoder._names(*each)) for each in coded}
+        return {each: len(self.design.encoder.column_names(*each)) for each in coded}
 
     @cached_property
     def _means(self) -> dict[tuple, np.ndarray]:

@@ -3,9 +3,12 @@
 import numpy as np
 
 from probreg.engines import joint_mode
+from probreg.engines.exact import log_sigma_range
+from probreg.engines.penalised import solve
+from probreg.engines.quadrature import LogDensity, maximise
 from probreg.engines.run import Request
-from probreg.errors import ProbregError
-from probreg.families import Laplace, given_df
+from probreg.errors import ProbregError, warn
+from probreg.families import Laplace, StudentT, given_df
 from probreg.fits import Mode
 from probreg.lazy import dist
 from probreg.model.likelihood import maximum_likelihood
@@ -14,6 +17,7 @@ from probreg.model.sampling import draw
 from probreg.priors.horseshoe import Horseshoe
 from probreg.priors.independent import Flat, Independent
 from probreg.priors.penalties import Penalty
+from probreg.priors.sigma import is_users_own
 
 
 def learned_lam(problem: Problem) -> float:
@@ -24,26 +28,35 @@ def learned_lam(problem: Problem) -> float:
 
 def posterior_mode(problem: Problem) -> Mode:
     prior, lam, df = problem.prior, None, given_df(problem.family)
-    if isinstance(prior, Flat) and not problem.is_gaussian:
+    # These modes of beta are the same for every sigma, which then needs no prior.
+    is_separate = isinstance(prior, Penalty if problem.is_gaussian else Flat)
+    is_separate &= not isinstance(problem.family, StudentT) or problem.sigma_prior is None
+    if is_separate and isinstance(prior, Flat):
         mle = maximum_likelihood(problem, "auto")
-        method, beta, sigma, df = mle.method, mle.beta, mle.sigma, mle.df
-    elif isinstance(prior, Penalty) and problem.is_gaussian:
-        lam = prior.lam or learned_lam(problem)
-        found = problem.at_given_lam if prior.lam else problem.penalised(lam)
-        method = "exact"
-        beta = problem.data.coefficients(found.slopes)
-        sigma = found.sigma
+        method, beta, df = mle.method, mle.beta, mle.df
+        n = problem.design.n
+        sigma = _with_its_prior(problem, mle.sigma, lambda ratio: n * (np.log(ratio) - ratio))
+    elif is_separate and isinstance(prior, Penalty):
+        slopes, lam = problem.penalised_slopes, prior.lam or learned_lam(problem)
+        found = problem.at_given_lam if prior.lam else solve(slopes, lam)
+        method, beta = "exact", problem.data.coefficients(slopes.coding.to_slopes(found.theta))
+        sigma = _with_its_prior(
+            problem, found.sigma, lambda ratio: found.df * (np.log(ratio) - ratio**2 / 2)
+        )
+        if prior.lam and found.sigma_reflects_lam:
+            warn(problem.sigma_note())
     elif problem.is_gaussian and joint_mode.applies(_fixed_prior(problem)):
         method = "exact"
         beta, sigma = joint_mode.find(problem.joint, problem.data)
     else:
         _require_smooth(problem, _fixed_prior(problem))
-        from probreg.engines.optimise import maximise
+        from probreg.engines import optimise
 
-        best = maximise(problem.fastest_program, problem.start, with_prior=True)
+        modes = problem.robust.modes(problem.kept)
+        best = optimise.maximise(problem.fastest_program, problem.start, True, modes)
         method, beta, sigma = "numpyro", best["beta"], float(best["sigma"])
         df = float(best["df"]) if "df" in best else df
-    if problem.is_gaussian or not isinstance(prior, Flat):
+    if not (is_separate and isinstance(prior, Flat)):
         problem.warn_about_design()
     return Mode(
         design=problem.design,
@@ -53,11 +66,24 @@ def posterior_mode(problem: Problem) -> Mode:
         sigma=sigma,
         df=df,
         method=method,
-        assumptions=problem.assumptions(),
+        assumptions=problem.assumptions(not problem.given_lam or is_users_own(problem.sigma_prior)),
         prior=prior,
         sigma_prior=problem.sigma_prior,
         lam=lam,
     )
+
+
+def _with_its_prior(problem: Problem, estimate: float, log_likelihood: LogDensity) -> float:
+    """Sigma under the user's prior, given the residuals' log likelihood of estimate / sigma."""
+    if not is_users_own(problem.sigma_prior):
+        return estimate
+    prior, estimate = problem.joint, max(estimate, problem.data.rounding[-1])
+
+    def log_density(log_sigma: np.ndarray) -> np.ndarray:
+        sigma = np.exp(log_sigma)
+        return prior.sigma.log_density(sigma) + log_likelihood(estimate / sigma)
+
+    return float(np.exp(maximise(log_density, *log_sigma_range(prior, estimate**2))))
 
 
 def _refusal(reason: str) -> ProbregError:

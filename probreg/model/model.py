@@ -25,7 +25,7 @@ from probreg.model.simulation import PriorPredictive, prior_predictive, simulate
 from probreg.parallel import blas_for
 from probreg.priors import as_prior
 from probreg.priors.base import Prior
-from probreg.priors.sigma import Given
+from probreg.priors.sigma import as_sigma_prior
 from probreg.program import Program
 
 
@@ -208,7 +208,7 @@ def _checked(problem: Problem) -> Problem:
     design = problem.design
     problem.prior.check(design.names, design.formula.intercept, problem.family)
     if problem.sigma_prior is not None:
-        Given(problem.sigma_prior)  # refuses what can't be one
+        as_sigma_prior(problem.sigma_prior)  # refuses what can't be one
     return problem
 
 

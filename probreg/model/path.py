@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probreg import arguments
+from probreg.design.encoding import Encoder
 from probreg.design.reduction import Reduction
 from probreg.engines import lasso
 from probreg.errors import ProbregError
@@ -15,8 +16,8 @@ from probreg.formatting import Readable, number
 from probreg.model.mode import learned_lam
 from probreg.model.problem import Problem
 from probreg.parallel import thread_map
+from probreg.priors.coding import recode
 from probreg.priors.conditional import Conditional
-from probreg.priors.mixture import standardised
 from probreg.priors.penalties import Lasso, Penalty, Ridge
 
 _POINTS = 60
@@ -69,23 +70,27 @@ def penalty_path(problem: Problem, lams: Any, folds: int, seed: int) -> PenaltyP
     folds = min(arguments.whole_number("folds", folds, least=2), design.n)
     learned = learned_lam(replace(problem, prior=penalty.at(None)))
     if lams is None:
-        lams = _default_lams(problem.data, penalty, [learned, penalty.lam or learned])
+        lams = _default_lams(
+            problem.penalised_slopes.coded, penalty, [learned, penalty.lam or learned]
+        )
     lams = np.unique([arguments.positive("lams", each) for each in np.ravel(lams)])[::-1]
     if not len(lams):
         raise ProbregError("`lams` is empty. Give at least one value, or leave it out.")
 
     def held_out_error(split: tuple[Reduction, Reduction]) -> np.ndarray:
         train, test = split[0], split[1].with_intercept_column()
-        beta = train.coefficients(_slopes(train, penalty, lams, exact=False))
+        beta = train.coefficients(_slopes(train, design.encoder, penalty, lams, exact=False))
         return ((test.y - beta @ test.X.T) ** 2).sum(axis=1) / test.weight
 
     splits = design.splits(folds, seed)
     errors = np.array(list(thread_map(held_out_error, splits)))
     error = np.average(errors, axis=0, weights=[test.weight for _, test in splits])
     index = pd.Index(lams, name="lam")
-    coef = problem.data.coefficients(_slopes(problem.data, penalty, lams, exact=True))
+    coef = problem.data.coefficients(
+        _slopes(problem.data, design.encoder, penalty, lams, exact=True)
+    )
     return PenaltyPath(
-        penalty,
+        penalty.on(design.encoder),
         pd.DataFrame(coef, index, design.names),
         pd.DataFrame(
             {"error": error, "se": errors.std(axis=0, ddof=1) / len(errors) ** 0.5}, index
@@ -97,28 +102,27 @@ def penalty_path(problem: Problem, lams: Any, folds: int, seed: int) -> PenaltyP
 
 def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) -> np.ndarray:
     """From where every slope vanishes down to where the penalty hardly matters."""
-    scaled, _ = standardised(data, penalty.standardizes)
     if isinstance(penalty, Lasso):
-        high = lasso.largest_useful_lam(scaled.X, scaled.y) or 1.0
+        high = lasso.largest_useful_lam(data.X, data.y) or 1.0
         low = high * (1e-4 if data.df > data.p else 1e-2)
     else:
-        squares = scaled.length[:-1] ** 2
+        squares = data.length[:-1] ** 2
         high = 100 * squares.sum() or 1.0
         low = 1e-4 * squares[squares > 0].min(initial=np.inf)
     return np.geomspace(max(high, 2 * max(to_include)), min(low, min(to_include) / 2), _POINTS)
 
 
-def _slopes(data: Reduction, penalty: Penalty, lams: np.ndarray, exact: bool) -> np.ndarray:
-    scaled, units = standardised(data, penalty.standardizes)
+def _slopes(
+    data: Reduction, encoder: Encoder, penalty: Penalty, lams: np.ndarray, exact: bool
+) -> np.ndarray:
+    coded, coding = recode(data, encoder, penalty.standardizes)
     if isinstance(penalty, Ridge):
-        conditional = Conditional.of(scaled, np.zeros(data.p), np.ones(data.p))
-        return (
-            conditional.whitening(1.0, lams[:, None] ** -0.5).forward(np.zeros((len(lams), data.p)))
-            / units
-        )
-    theta = lasso.approximate_path(scaled.X, scaled.y, lams)
+        conditional = Conditional.of(coded, np.zeros(coded.p), np.ones(coded.p))
+        whitening = conditional.whitening(1.0, lams[:, None] ** -0.5)
+        return coding.to_slopes(whitening.forward(np.zeros((len(lams), coded.p))))
+    theta = lasso.approximate_path(coded.X, coded.y, lams)
     if exact:
         theta = np.array(
-            [lasso.solve(scaled.X, scaled.y, *each) for each in zip(lams, theta, strict=True)]
+            [lasso.solve(coded.X, coded.y, *each) for each in zip(lams, theta, strict=True)]
         )
-    return theta / units
+    return coding.to_slopes(theta)

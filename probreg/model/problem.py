@@ -8,13 +8,14 @@ import numpy as np
 
 from probreg.design.design import Design
 from probreg.design.reduction import Reduction
+from probreg.engines.left_out_sigma import LeftOutSigma, calibrate
 from probreg.engines.penalised import Penalised, solve
 from probreg.errors import ProbregError, listing, warn
 from probreg.families import Family, Gaussian
 from probreg.model.robust import RobustRows
 from probreg.priors.base import JointPrior, Prior, Scales
-from probreg.priors.penalties import Lasso, PenalisedSlopes, Penalty
-from probreg.priors.sigma import Given
+from probreg.priors.penalties import PenalisedSlopes, Penalty
+from probreg.priors.sigma import as_sigma_prior
 from probreg.program import Program
 
 _MANY_COEFFICIENTS = 0.5  # per row
@@ -64,31 +65,40 @@ class Problem:
         return design.reduction if len(self.kept) == len(design.names) else design.rank.independent
 
     @cached_property
-    def _bound(self) -> JointPrior:
-        names = self.kept_names[int(self.design.formula.intercept) :]
-        return self.prior.bind(self.data, names, self.scales or Scales.of(self.data))
+    def bound(self) -> JointPrior:
+        return self.prior.bind(self.data, self.design.encoder, self.scales or Scales.of(self.data))
 
     @property
     def given_lam(self) -> float | None:
         return self.prior.lam if isinstance(self.prior, Penalty) else None
 
-    def penalised(self, lam: float) -> Penalised:
-        assert isinstance(self.prior, Penalty)
-        assert isinstance(self._bound.slopes, PenalisedSlopes)
-        return solve(self.data, self.prior, self._bound.slopes, lam)
+    @property
+    def penalised_slopes(self) -> PenalisedSlopes:
+        assert isinstance(self.bound.slopes, PenalisedSlopes)
+        return self.bound.slopes
 
     @cached_property
     def at_given_lam(self) -> Penalised:
         assert self.given_lam is not None
-        return self.penalised(self.given_lam)
+        return solve(self.penalised_slopes, self.given_lam)
+
+    @cached_property
+    def _left_out_sigma(self) -> LeftOutSigma:
+        assert self.given_lam is not None
+        return calibrate(self.penalised_slopes, self.given_lam, self.at_given_lam)
+
+    @property
+    def sigma_reflects_lam(self) -> bool:
+        """Whether the posterior's sigma says more about a given lam than about the noise."""
+        return self.given_lam is not None and self._left_out_sigma.reflects_lam
 
     @cached_property
     def joint(self) -> JointPrior:
         if self.sigma_prior is not None:
-            return replace(self._bound, sigma=Given(self.sigma_prior))
+            return replace(self.bound, sigma=as_sigma_prior(self.sigma_prior))
         if self.given_lam is not None:
-            return replace(self._bound, sigma=self.at_given_lam.sigma_prior)
-        return self._bound
+            return replace(self.bound, sigma=self._left_out_sigma.prior)
+        return self.bound
 
     @property
     def start(self) -> dict[str, float]:
@@ -130,23 +140,26 @@ class Problem:
             f"{name} is measured in {units[kind]}" for name, kind in used.items() if kind in units
         ]
 
-    def assumptions(self) -> tuple[str, ...]:
+    def assumptions(self, with_sigma: bool = True) -> tuple[str, ...]:
         """The likelihood and every prior, with its numbers."""
-        joint = self.joint
+        joint = self.bound
         level = [joint.level.describe()] if joint.level else []
-        priors = [*level, *self.prior.describe(joint), joint.sigma.describe()]
+        priors = [*level, *self.prior.describe(joint)]
+        if with_sigma:
+            priors.append(self.joint.sigma.describe())
+            priors += [self.sigma_note()] if self.sigma_reflects_lam else []
         return (*self.likelihood_lines(), *priors, *self.unit_lines())
+
+    def sigma_note(self) -> str:
+        return (
+            f"Under {self.prior!r} the columns can fit most of the noise, so sigma reflects lam "
+            f"and not the noise. To estimate it, learn lam with {type(self.prior).__name__}()."
+        )
 
     def warn_about_design(self) -> None:
         """What the user should know before reading a fit under this prior."""
         design = self.design
         if self.prior.shrinks:
-            given_lasso = isinstance(self.prior, Lasso) and self.given_lam
-            if given_lasso and np.count_nonzero(self.at_given_lam.slopes) >= self.data.df:
-                warn(
-                    f"{self.prior!r} keeps as many slopes as there are rows, so sigma reflects lam "
-                    "and not the noise. Raise lam, or learn it with Lasso()."
-                )
             constant = np.flatnonzero(design.reduction.constant[:-1])
             if len(constant):
                 warn(

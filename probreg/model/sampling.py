@@ -25,7 +25,8 @@ _NEEDS = {
 def posterior(problem: Problem, method: str, request: Request) -> Posterior:
     run = draw(problem, method, request)
     problem.warn_about_design()
-    for note in (*run.problems, *problem.robust.ties()):
+    reflects = [problem.sigma_note()] if problem.sigma_reflects_lam else []
+    for note in (*run.problems, *problem.robust.ties(), *reflects):
         warn(note)
     draws = run.draws
     for each in draws.values():
@@ -67,13 +68,14 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
         few = f"{count} draws are too few for reliable intervals. Ask for {least} or more."
         return replace(run, problems=(few,)) if count < least else run
     if engine == "gibbs":
-        return gibbs.sample(problem.data, joint, problem.kept_names, request)
+        return gibbs.sample(joint, problem.kept_names, request)
     if isinstance(joint.slopes, Independent) and not joint.sigma.is_proper:
         exact.sigma_posterior(joint, joint.slopes.conditional, np.ones_like)  # refuses if improper
-    from probreg.engines import mode_jumps, nuts
+    from probreg.engines import mode_jumps, nuts, scale_leaps
 
     program, modes = problem.fastest_program, problem.robust.modes(problem.kept)
-    jumps = mode_jumps.prepare(program, problem.start, modes)
+    movers = mode_jumps.prepare(program, problem.start, modes), scale_leaps.prepare(program)
+    jumps = [each for each in movers if each]
     if engine == "independence" or (method == "auto" and not problem.is_gaussian):
         tried = "its posterior has several modes" if jumps else _independence(problem, request)
         insists = method != "auto" or not request.until_converged

@@ -135,7 +135,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
             continue
         x = found.rows.columns[var][inside]
         grid = _grid(axes, x)
-        rows = np.array(list(map(averager.along(var, setting), grid)))
+        rows = averager.rows([setting | {var: each} for each in grid])
         mean = estimate(fit, rows, level, quiet=True)
         y = found.block.y[inside]
         if adjusted:
@@ -231,7 +231,7 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
         values = _grid(axes, np.array(design.ranges[along]))
     table = estimate(
         fit,
-        np.array([averager.derivative(var, {along: each}) for each in values]),
+        averager.derivatives(var, [{along: each} for each in values]),
         level,
         quiet=True,
     )

@@ -6,24 +6,37 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from probreg.design.encoding import Encoder
 from probreg.design.reduction import Reduction
 from probreg.families import Family
 from probreg.lazy import dist, jnp, numpyro
-from probreg.priors.sigma import SigmaPrior
+from probreg.priors.sigma import Reciprocal, SigmaPrior
 
 WIDTH = 2.5  # of the default priors, in standard deviations of the outcome
+_BELOW_RESIDUALS = 30
 
 
 class Scales(NamedTuple):
-    """All that a prior takes from the outcome, less its offset."""
+    """All that a prior takes from the outcome, less its offset.
+
+    `noise` is sigma if no slope explains anything, and `least_noise` is smaller than any sigma
+    that the residuals allow. Where no row is spare to show that, the two are equal.
+    """
 
     center: float
     sd: float
     noise: float
+    least_noise: float
 
     @classmethod
     def of(cls, data: Reduction) -> "Scales":
-        return cls(float(data.mean[-1]), float(data.sd[-1]), data.noise_scale)
+        noise = data.noise_scale
+        least = min(data.rough_sigma, noise) / _BELOW_RESIDUALS if data.df > data.p else noise
+        return cls(float(data.mean[-1]), float(data.sd[-1]), noise, least)
+
+    @property
+    def sigma_prior(self) -> SigmaPrior:
+        return Reciprocal(self.least_noise, self.noise)
 
 
 class Slopes(ABC):
@@ -142,8 +155,8 @@ class Prior(ABC):
     shrinks: ClassVar[bool] = True
 
     @abstractmethod
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
-        """The prior of these slopes, with its default prior for sigma."""
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
+        """The prior of the slopes in `data`, with its default prior for sigma."""
 
     @abstractmethod
     def describe(self, joint: JointPrior) -> list[str]:

@@ -59,6 +59,7 @@ class Conditional:
         U, d, V = _svd(X[f : len(order)] * scale[normal])
         # What rounding alone could have produced is no information.
         d = d * (d > 4 * (data.rounding[normal] * scale[normal]) @ np.abs(V))
+        d[np.argsort(-d)[max(data.df - f, 0) :]] = 0  # centred rows span one direction fewer
         rest = targets[len(order) :, 0]
         return cls(
             order=order.argsort().argsort(),
@@ -84,12 +85,59 @@ class Conditional:
         inflation = 1 + (np.asarray(tau)[..., None] * self.d) ** 2
         return self.sse + (1 / inflation) @ self.c[:, 0] ** 2, np.log(inflation).sum(axis=-1)
 
+    @property
+    def spare_df(self) -> float:
+        """The degrees of freedom that no coefficient can use."""
+        return max(self.df - np.count_nonzero(self.d), 0)
+
+    def leftover(self, tau: float) -> "Leftover":
+        """What the posterior mean leaves unfitted, for gamma = sigma · tau."""
+        reached, spare_df = self.d > 0, self.spare_df
+        left = 1 / (1 + (tau * self.d[reached]) ** 2)  # the share of each direction not fitted
+        squares = self.c[:, 0] ** 2
+        beyond = self.sse + squares[~reached].sum() if spare_df else 0.0
+        return Leftover(
+            float(beyond + left**2 @ squares[reached]),
+            float(beyond + left @ squares[reached]),
+            float(spare_df + left.sum()),
+            float(spare_df + left @ left),
+            spare_df,
+        )
+
+    def variance_shares(self, tau: float) -> np.ndarray:
+        """Each normal coefficient's posterior variance over its prior variance."""
+        squares = self.V**2
+        unreached = (1 - squares.sum(axis=1)).clip(1e-16) * (len(self.V) > len(self.d))
+        return squares @ (1 / (1 + (tau * self.d) ** 2)) + unreached
+
+    def predict(
+        self, X: np.ndarray, sigma: np.ndarray, gamma: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and variance of X @ theta, as (rows, draws), for rows of the data."""
+        f = len(self.flat_inverse)
+        flat, normal = X[:, self.order[:f]] @ self.flat_inverse, X[:, self.order[f:]]
+        along = (normal * self.scale - flat @ self.flat_cross) @ self.V
+        posterior = self.whitening(sigma[:, None], gamma[:, None])
+        fixed = normal @ self.loc + flat @ posterior.flat_c
+        variance = along**2 @ (posterior.sd**2).T + np.outer((flat**2).sum(axis=1), sigma**2)
+        return fixed[:, None] + along @ posterior.mean.T, variance
+
     def whitening(self, sigma: Any, gamma: Any, numpy: Any = np, held: Any = ()) -> "Whitening":
         """The map from standard normal draws to this posterior. `numpy` may be JAX's."""
         combine = numpy.concatenate([numpy.ones(1), -numpy.asarray(held, dtype=float)])
         sd = gamma / numpy.hypot(1, gamma / sigma * self.d)
         mean = (sd / sigma) ** 2 * self.d * (self.c @ combine)
         return Whitening(self, sigma, gamma, mean, sd, self.flat_c @ combine, numpy)
+
+
+class Leftover(NamedTuple):
+    """The SSE, alone and with the penalty; the traces of I − H and its square; `spare_df`."""
+
+    sse: float
+    objective: float
+    df: float
+    df_squared: float
+    spare_df: float
 
 
 class Whitening(NamedTuple):

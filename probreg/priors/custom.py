@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from probreg.design.encoding import Encoder
 from probreg.design.reduction import Reduction
 from probreg.errors import ProbregError
 from probreg.lazy import jnp, numpyro
 from probreg.priors.base import JointPrior, Level, Prior, Scales, Slopes
-from probreg.priors.mixture import standardised
-from probreg.priors.sigma import Exponential
+from probreg.priors.coding import column_units
 
 _RESERVED = ("beta", "sigma", "y", "df", "row", "coef", "chain", "draw")
 
@@ -79,14 +79,15 @@ class Custom(Prior):
             return self.function
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
         if isinstance(self.function, str):
             raise ProbregError(
                 f"The prior {self.function} isn't stored with a saved fit, and this needs it. "
                 "Build the model again with that prior."
             )
-        slopes = CustomSlopes(_Function(self, self.function, names), standardised(data, True)[1])
-        return JointPrior(slopes, Level.of(data, scales, flat=False), Exponential(scales.noise))
+        names = encoder.names[int(data.intercept) :]
+        slopes = CustomSlopes(_Function(self, self.function, names), column_units(data))
+        return JointPrior(slopes, Level.of(data, scales, flat=False), scales.sigma_prior)
 
     def describe(self, joint: JointPrior) -> list[str]:
         return [f"slopes ~ the function {self!r}"]

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probreg import arguments
+from probreg.design.encoding import Encoder
 from probreg.design.reduction import Reduction
 from probreg.errors import ProbregError
 from probreg.families import Family
 from probreg.lazy import dist, jax, jnp, numpyro
 from probreg.priors.base import JointPrior, Level, Prior, Scales
-from probreg.priors.mixture import Mixture, standardised
-from probreg.priors.sigma import Exponential
+from probreg.priors.coding import SYMMETRIC, Standardize, recode, require_standardize
+from probreg.priors.mixture import Mixture
 
 _MOST_JOINTLY_WHITENED = 40
 
@@ -51,10 +52,8 @@ class _Singly(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HorseshoeSlopes(Mixture):
-    """`X`, `y` and `noise`, a rough sigma, serve only to whiten the program's site."""
+    """`noise`, a rough sigma, serves only to whiten the program's site."""
 
-    X: np.ndarray
-    y: np.ndarray
     noise: float
 
     heavy_tailed = True
@@ -62,23 +61,23 @@ class HorseshoeSlopes(Mixture):
     def sample(self, sigma: Any) -> Any:
         from probreg.priors.densities import sample_whitened
 
-        size = len(self.units)
+        size = self.coding.size
         local = numpyro.sample("_local", dist.HalfCauchy(1.0).expand([size]).to_event(1))
         scale = sigma * self.sample_tau(sigma) * local
         prior = dist.Normal(0.0, scale).to_event(1)
         whitening = self._whitening(scale, sigma)
-        return sample_whitened(prior.log_prob, prior.sample, whitening, size) / self.units
+        return self.coding.to_slopes(sample_whitened(prior.log_prob, prior.sample, whitening, size))
 
     def _whitening(self, scale: Any, sigma: Any) -> _Jointly | _Singly:
         if len(scale) > _MOST_JOINTLY_WHITENED:  # a factorisation per gradient would cost too much
             return _Singly(
-                scale / jnp.sqrt(1 + (scale / self.noise) ** 2 * (self.X**2).sum(axis=0))
+                scale / jnp.sqrt(1 + (scale / self.noise) ** 2 * (self.coded.X**2).sum(axis=0))
             )
-        A = self.X * (scale / sigma)
+        A = self.coded.X * (scale / sigma)
         gram = A.T @ A
         # Any factor is a valid whitening, so the diagonal can be padded against rounding.
         L = jnp.linalg.cholesky(gram + jnp.diag(1 + 1e3 * jnp.finfo(A.dtype).eps * gram.diagonal()))
-        shift = jax.scipy.linalg.solve_triangular(L, A.T @ self.y / sigma, lower=True)
+        shift = jax.scipy.linalg.solve_triangular(L, A.T @ self.coded.y / sigma, lower=True)
         return _Jointly(scale, L, shift)
 
     def draw_local(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -92,7 +91,7 @@ class HorseshoeSlopes(Mixture):
         return rate / -np.log1p(position * np.expm1(-rate * widest))
 
     def local_density(self, v: np.ndarray) -> np.ndarray:
-        return np.sqrt(v) / (1 + v)
+        return np.sqrt(v) / (np.pi * (1 + v))
 
 
 @dataclass(frozen=True)
@@ -107,18 +106,24 @@ class Horseshoe(Prior):
     expected_nonzero
         A guess at how many slopes matter. By default a tenth of the slopes or of the rows,
         whichever are fewer, and at least one.
+    standardize
+        As for `Ridge`; by default "symmetric".
     """
 
     expected_nonzero: float | None = None
+    standardize: Standardize | None = None
 
     def __post_init__(self) -> None:
+        require_standardize(self.standardize)
         if self.expected_nonzero is not None:
             expected = arguments.positive("expected_nonzero", self.expected_nonzero)
             object.__setattr__(self, "expected_nonzero", expected)
 
     def __repr__(self) -> str:
-        given = f"expected_nonzero={self.expected_nonzero:g}" if self.expected_nonzero else ""
-        return f"Horseshoe({given})"
+        parts = [f"expected_nonzero={self.expected_nonzero:g}"] if self.expected_nonzero else []
+        if self.standardize is not None:
+            parts.append(f"standardize={self.standardize!r}")
+        return f"Horseshoe({', '.join(parts)})"
 
     def check(self, names: list[str], intercept: bool, family: Family) -> None:
         slopes = len(names) - intercept
@@ -128,16 +133,18 @@ class Horseshoe(Prior):
                 f"{slopes}. Lower `expected_nonzero`, or use another prior."
             )
 
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
-        scaled, units = standardised(data, True)
-        expected = self.expected_nonzero or max(min(data.p, data.n) / 10, min(1, data.p / 2))
-        tau_scale = expected / (data.p - expected) / data.weight**0.5
-        slopes = HorseshoeSlopes(units, tau_scale, None, scaled.X, scaled.y, data.rough_sigma)
-        return JointPrior(slopes, Level.of(data, scales, flat=False), Exponential(scales.noise))
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
+        standardize = SYMMETRIC if self.standardize is None else self.standardize
+        coded, coding = recode(data, encoder, standardize)
+        expected = self.expected_nonzero or max(min(coded.p, data.n) / 10, min(1, coded.p / 2))
+        tau_scale = expected / (coded.p - expected) / data.weight**0.5
+        slopes = HorseshoeSlopes(coded, coding, tau_scale, None, data.rough_sigma)
+        return JointPrior(slopes, Level.of(data, scales, flat=False), scales.sigma_prior)
 
     def describe(self, joint: JointPrior) -> list[str]:
         assert isinstance(joint.slopes, HorseshoeSlopes)
+        shrunk = joint.slopes.coding.describe(self.standardize is not False)
         return [
-            "standardised slopes ~ Normal(0, sigma tau local), each local ~ HalfCauchy(1)",
+            f"{shrunk} ~ Normal(0, sigma tau local), each local ~ HalfCauchy(1)",
             f"tau ~ HalfCauchy({joint.slopes.tau_scale:.4g})",
         ]

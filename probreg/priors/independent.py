@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from probreg.design.encoding import INTERCEPT
+from probreg.design.encoding import INTERCEPT, Encoder
 from probreg.design.rank import find_rank
 from probreg.design.reduction import Reduction
 from probreg.errors import ProbregError, listing, suggestion
@@ -15,7 +15,7 @@ from probreg.lazy import dist, jax, jnp, numpyro
 from probreg.priors import distributions
 from probreg.priors.base import WIDTH, JointPrior, Level, Prior, Scales, Slopes
 from probreg.priors.conditional import Conditional
-from probreg.priors.sigma import Exponential, Power
+from probreg.priors.sigma import Power
 
 OTHER_SLOPES = "*"
 
@@ -73,6 +73,10 @@ class Independent(Slopes):
     def to_slopes(self, theta: Any) -> Any:
         return theta if self.basis is None else theta @ self.basis.T
 
+    def in_theta(self, X: np.ndarray) -> np.ndarray:
+        """The columns that theta multiplies."""
+        return X if self.basis is None else X @ self.basis
+
     @property
     def engine(self) -> str:
         return "nuts" if self.others or self.bounded else "exact"
@@ -102,14 +106,14 @@ class WeaklyInformative(Prior):
 
     shrinks = False
 
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
         p, unit_length = data.p, (max(data.df, 1) * data.weight / data.n) ** 0.5
         R = np.column_stack([unit_length * np.eye(p + 1, p), data.y])
         orthogonal = replace(data, R=R, mean=np.append(np.zeros(p), data.mean[-1]))
         slopes = _normal_or_flat(orthogonal, np.zeros(p), np.full(p, WIDTH * scales.sd))
         basis = linalg.solve_triangular(data.X[:p], unit_length * np.eye(p))
         level = Level.of(data, scales, flat=False)
-        return JointPrior(replace(slopes, basis=basis), level, Exponential(scales.noise))
+        return JointPrior(replace(slopes, basis=basis), level, scales.sigma_prior)
 
     def describe(self, joint: JointPrior) -> list[str]:
         assert isinstance(joint.slopes, Independent)
@@ -125,7 +129,7 @@ class Flat(Prior):
 
     shrinks = False
 
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
         slopes = _normal_or_flat(data, np.zeros(data.p), np.full(data.p, np.inf))
         return JointPrior(slopes, Level.of(data, scales, flat=True), Power())
 
@@ -163,8 +167,9 @@ class ByName(Prior):
                     "coefficients. Give it single numbers, or one for each."
                 )
 
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
         level = Level.of(data, scales, self.flat_intercept)
+        names = encoder.names[int(data.intercept) :]
         if INTERCEPT in self.by_name:
             data, names, level = data.with_intercept_column(), [INTERCEPT, *names], None
         position = {name: at for at, name in enumerate(names)}
@@ -202,7 +207,7 @@ class ByName(Prior):
         slopes = Independent(
             conditional, normal, loc[normal], scale[normal], free, tuple(others), tuple(bounded)
         )
-        return JointPrior(slopes, level, Exponential(scales.noise))
+        return JointPrior(slopes, level, scales.sigma_prior)
 
     def describe(self, joint: JointPrior) -> list[str]:
         rest = "other slopes" if set(self.by_name) - {INTERCEPT, OTHER_SLOPES} else "slopes"

@@ -1,7 +1,7 @@
 """Shrinkage priors as Gaussian scale mixtures: theta_j ~ Normal(0, sigma · tau · √v_j)."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,23 +9,18 @@ import numpy as np
 from probreg.design.reduction import Reduction
 from probreg.lazy import dist, numpyro
 from probreg.priors.base import Slopes
-
-
-def standardised(data: Reduction, standardize: bool) -> tuple[Reduction, np.ndarray]:
-    """The data with each column divided by its unit, and those units."""
-    units = np.ones(data.p + 1)
-    if standardize:
-        # A constant column has no spread; its size keeps the prior free of units all the same.
-        size = np.where(data.constant, np.abs(data.mean), data.sd)[:-1]
-        units[:-1] = np.where(size > 0, size, 1)
-    return replace(data, R=data.R / units, mean=data.mean / units), units[:-1]
+from probreg.priors.coding import Coding
 
 
 @dataclass(frozen=True, eq=False)
 class Shrinkage(Slopes):
-    """Slopes theta / units, with a global scale that is HalfCauchy(tau_scale) or set by `lam`."""
+    """Coefficients theta of the columns in `coded`, which `coding` turns into the slopes.
 
-    units: np.ndarray
+    Their global scale is HalfCauchy(tau_scale), or is set by `lam`.
+    """
+
+    coded: Reduction
+    coding: Coding
     tau_scale: float
     lam: float | None
 
@@ -36,6 +31,10 @@ class Shrinkage(Slopes):
     def implied(self, sigma: Any, tau: Any) -> dict[str, Any]:
         """Quantities to report beside a learned global scale."""
         return {}
+
+    def in_theta(self, X: np.ndarray) -> np.ndarray:
+        """The columns that theta multiplies."""
+        return X @ self.coding.matrix
 
     def sample_tau(self, sigma: Any) -> Any:
         if self.lam is not None:
@@ -71,7 +70,7 @@ class Mixture(Shrinkage):
 
     @abstractmethod
     def local_density(self, v: np.ndarray) -> np.ndarray:
-        """The prior density of log v, up to a factor."""
+        """The prior density of log v."""
 
     @property
     def engine(self) -> str:

@@ -7,14 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from probreg import arguments
+from probreg.design.encoding import Encoder
 from probreg.design.reduction import Reduction
 from probreg.errors import ProbregError
 from probreg.families import Family, Gaussian
 from probreg.lazy import dist, jnp
 from probreg.priors.base import JointPrior, Level, Prior, Scales
+from probreg.priors.coding import SYMMETRIC, Standardize, recode, require_standardize, simplest
 from probreg.priors.conditional import Conditional
-from probreg.priors.mixture import Mixture, Shrinkage, standardised
-from probreg.priors.sigma import Exponential, Power
+from probreg.priors.mixture import Mixture, Shrinkage
+from probreg.priors.sigma import Power
 
 _LAM_RANGE = 1e-100, 1e100
 
@@ -32,10 +34,10 @@ class PenalisedSlopes(Shrinkage):
     def sample(self, sigma: Any) -> Any:
         from probreg.priors.densities import sample_whitened
 
-        scale, size = sigma * self.sample_tau(sigma), len(self.units)
+        scale, size = sigma * self.sample_tau(sigma), self.coding.size
         prior = self.distribution(scale).expand([size]).to_event(1)
         whitening = self.conditional.whitening(sigma, self.spread * scale, jnp)
-        return sample_whitened(prior.log_prob, prior.sample, whitening, size) / self.units
+        return self.coding.to_slopes(sample_whitened(prior.log_prob, prior.sample, whitening, size))
 
     @property
     def near_gaussian(self) -> bool:
@@ -85,13 +87,13 @@ class LassoSlopes(PenalisedSlopes, Mixture):
         return np.where(rng.random(b.shape) * (root + size) < root, root, b * b / root)
 
     def local_density(self, v: np.ndarray) -> np.ndarray:
-        return v * np.exp(-v / 2)
+        return v / 2 * np.exp(-v / 2)
 
 
 @dataclass(frozen=True, repr=False)
 class Penalty(Prior):
     lam: float | None = None
-    standardize: bool | None = None
+    standardize: Standardize | None = None
 
     slopes: ClassVar[type[PenalisedSlopes]]
     penalty: ClassVar[str]
@@ -101,18 +103,23 @@ class Penalty(Prior):
             object.__setattr__(self, "lam", arguments.positive("lam", self.lam))
             if not _LAM_RANGE[0] <= self.lam <= _LAM_RANGE[1]:
                 raise ProbregError(f"`lam` must lie within {_LAM_RANGE}, got {self.lam}.")
-        if self.standardize not in (None, True, False):
-            raise ProbregError(f"`standardize` must be True or False, got {self.standardize!r}.")
+        require_standardize(self.standardize)
 
     def __repr__(self) -> str:
         parts = [] if self.lam is None else [f"lam={self.lam:.6g}"]
         if self.standardize is not None:
-            parts.append(f"standardize={self.standardize}")
+            parts.append(f"standardize={self.standardize!r}")
         return f"{type(self).__name__}({', '.join(parts)})"
 
     @property
-    def standardizes(self) -> bool:
-        return self.lam is None if self.standardize is None else self.standardize
+    def standardizes(self) -> Standardize:
+        if self.standardize is None:
+            return SYMMETRIC if self.lam is None else False
+        return self.standardize
+
+    def on(self, encoder: Encoder) -> "Penalty":
+        """The same prior, with the plainest `standardize` that gives it on this design."""
+        return type(self)(self.lam, simplest(self.standardizes, encoder))
 
     def at(self, lam: float | None) -> "Penalty":
         """The same penalty on the same columns, with another lam."""
@@ -127,20 +134,22 @@ class Penalty(Prior):
         if len(names) == intercept:
             raise ProbregError(f"{self!r} has no slopes to shrink. Add a predictor.")
 
-    def bind(self, data: Reduction, names: list[str], scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
         """With a given lam, the model then adjusts sigma's prior to the penalised fit."""
-        scaled, units = standardised(data, self.standardizes)
+        coded, coding = recode(data, encoder, self.standardizes)
         # At the hyperprior's median, the slopes together explain as much variance as the noise.
-        variance = float(np.sum(scaled.length[:-1] ** 2)) / max(data.df, 1) or 1.0
-        conditional = Conditional.of(scaled, np.zeros(data.p), np.ones(data.p))
-        slopes = self.slopes(units, variance**-0.5 / self.slopes.spread, self.lam, conditional)
+        variance = float(np.sum(coded.length[:-1] ** 2)) / max(data.df, 1) or 1.0
+        conditional = Conditional.of(coded, np.zeros(coded.p), np.ones(coded.p))
+        slopes = self.slopes(
+            coded, coding, variance**-0.5 / self.slopes.spread, self.lam, conditional
+        )
         learned = self.lam is None
-        sigma = Exponential(scales.noise) if learned else Power()
+        sigma = scales.sigma_prior if learned else Power()
         return JointPrior(slopes, Level.of(data, scales, flat=not learned), sigma)
 
     def describe(self, joint: JointPrior) -> list[str]:
         assert isinstance(joint.slopes, Shrinkage)
-        slopes = "standardised slopes" if self.standardizes else "slopes"
+        slopes = joint.slopes.coding.describe(bool(self.standardizes))
         if self.lam is not None:
             return [f"{slopes} ~ {self.meaning()}"]
         return [f"{slopes} ~ {self.meaning()}", f"tau ~ HalfCauchy({joint.slopes.tau_scale:.4g})"]
@@ -158,6 +167,8 @@ class Penalty(Prior):
         spread = "sd" if data.intercept else "root mean square"
         weighted = "weighted " if data.weight != data.n or data.log_weight else ""
         columns = f" on columns divided by their {weighted}{spread}" if self.standardizes else ""
+        if self.standardizes == SYMMETRIC:
+            columns = " on standardised effects: every level, and products less lower-order terms"
         alpha, those = self.sklearn_alpha(data.weight), columns and " on those columns"
         return [
             f"  its mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
@@ -177,8 +188,10 @@ class Ridge(Penalty):
     lam
         The penalty. By default it is learned, as ``1 / tau**2`` with a half-Cauchy ``tau``.
     standardize
-        Whether to penalise the slopes of standardised columns. By default, only if `lam` is
-        learned. Coefficients are always reported in the data's units.
+        Which columns' slopes are penalised: False for the design's own, True for those divided by
+        their sds, and "symmetric" for standardised columns that depend on no reference level and
+        no origin. By default "symmetric" if `lam` is learned, and False if it is given.
+        Coefficients are always reported in the data's units.
     """
 
     slopes = RidgeSlopes

@@ -39,17 +39,40 @@ class SigmaPrior(ABC):
 
 
 @dataclass(frozen=True)
-class Exponential(SigmaPrior):
-    mean: float
+class Reciprocal(SigmaPrior):
+    """1 / sigma between `low` and `high`, made proper: flat below, and exponential above.
+
+    It is the Exponential whose mean is log-uniform between the two.
+    """
+
+    low: float
+    high: float
 
     def distribution(self) -> Any:
-        return dist.Exponential(1 / self.mean)
+        from probreg.priors.densities import Density
+
+        def draw(key: Any) -> Any:
+            share, size = jax.random.split(key)
+            mean = self.low * (self.high / self.low) ** jax.random.uniform(share)
+            return mean * jax.random.exponential(size)
+
+        return Density(lambda sigma: self._log_density(sigma, jnp), draw, dist.constraints.positive)
 
     def log_density(self, sigma: np.ndarray) -> np.ndarray:
-        return sigma / -self.mean
+        return self._log_density(sigma, np)
+
+    def _log_density(self, sigma: Any, numpy: Any) -> Any:
+        gap = self.high / self.low - 1 + 1e-12  # keeps the limit where the two are equal
+        scaled = sigma / self.high
+        return numpy.log(-numpy.expm1(-gap * scaled) / (sigma * numpy.log1p(gap))) - scaled
 
     def describe(self) -> str:
-        return f"sigma ~ Exponential(mean {self.mean:.4g})"
+        if self.low == self.high:
+            return f"sigma ~ Exponential(mean {self.high:.4g})"
+        return (
+            f"p(sigma) ∝ 1 / sigma from {self.low:.2g} to {self.high:.4g}; "
+            "flat below, exponential above"
+        )
 
 
 @dataclass(frozen=True)
@@ -115,3 +138,12 @@ class Given(SigmaPrior):
     @property
     def bounds(self) -> tuple[float, float]:
         return distributions.bounds(self.given)
+
+
+def as_sigma_prior(given: Any) -> SigmaPrior:
+    """The user's distribution, or the default of an earlier release that a saved fit kept."""
+    return given if isinstance(given, SigmaPrior) else Given(given)
+
+
+def is_users_own(sigma_prior: Any) -> bool:
+    return sigma_prior is not None and not isinstance(sigma_prior, SigmaPrior)

@@ -18,7 +18,7 @@ from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
 from probreg.diagnostics.influence import MOST_LISTED
 from probreg.diagnostics.leave_one_out import quiet_loo
 from probreg.engines import convergence
-from probreg.errors import ProbregError, listing
+from probreg.errors import ProbregError, listing, quietly
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.formatting import number, rounded_summary
@@ -28,7 +28,7 @@ from probreg.reporting import figures
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
 _OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
-_PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas", "formulaic")
+_PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
 
 
 def _model_of(fit: Fit) -> tuple:
@@ -129,11 +129,19 @@ class Content:
         fit, outcome = self.fit, self.fit.design.formula.outcome.label
         if isinstance(fit, Mode) or not fit.design.formula.terms:
             return ""
-        r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
+        with quietly():
+            r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
         kind = "R²" if isinstance(fit, MLE) else "Bayesian R²"
         spread = "variance" if fit.design.formula.intercept else "uncentred sum of squares"
-        text = f"The model accounts for {_share(r2)} of the {spread} of {outcome} ({kind})"
-        if not lacks_rows(fit.design) and not pd.isna(left_out := quiet_loo(fit).r2):
+        left_out = np.nan if lacks_rows(fit.design) else quiet_loo(fit).r2
+        whole = f"of the {spread} of {outcome}"
+        if pd.isna(r2) and isinstance(fit, Posterior):
+            text = f"Under {fit.prior!r}, sigma reflects lam and not the noise, so there is no R²"
+            if not pd.isna(left_out):
+                text += f". In left-out rows the model accounts for {_share(left_out)} {whole}"
+            return f"{text}."
+        text = f"The model accounts for {_share(r2)} {whole} ({kind})"
+        if not pd.isna(left_out):
             text += f", and {_share(left_out)} in rows left out of the fit"
         return f"{text}."
 

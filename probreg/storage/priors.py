@@ -1,6 +1,7 @@
 """Priors as plain data. What can't be rebuilt from numbers alone is kept by its name."""
 
 import inspect
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from probreg.priors import NAMED, distributions
 from probreg.priors.base import Prior
 from probreg.priors.custom import Custom
 from probreg.priors.independent import ByName
+from probreg.priors.sigma import Power, Reciprocal, SigmaPrior
 
 
 def to_record(prior: Prior, sigma_prior: Any) -> dict[str, Any]:
@@ -21,7 +23,9 @@ def to_record(prior: Prior, sigma_prior: Any) -> dict[str, Any]:
         each = {name: _distribution_record(given) for name, given in prior.by_name.items()}
         if all(each.values()):
             record = {"name": "by_name", "each": each, "flat_intercept": prior.flat_intercept}
-    if sigma_prior is not None:
+    if isinstance(sigma_prior, SigmaPrior):
+        record["sigma"] = vars(sigma_prior)
+    elif sigma_prior is not None:
         record["sigma"] = _distribution_record(sigma_prior) or distributions.show(
             sigma_prior
         ).strip("'")
@@ -31,12 +35,29 @@ def to_record(prior: Prior, sigma_prior: Any) -> dict[str, Any]:
 def from_record(record: dict[str, Any]) -> tuple[Prior, Any]:
     sigma = record.get("sigma")
     sigma = _distribution(sigma) if isinstance(sigma, list) else sigma
+    if isinstance(sigma, dict):
+        sigma = (Power if "k" in sigma else Reciprocal)(**sigma)
     if record["name"] == "unstored":
         return Custom(record["text"]), sigma
     if record["name"] == "by_name":
         each = {name: _distribution(given) for name, given in record["each"].items()}
         return ByName(each, record["flat_intercept"]), sigma
     return NAMED[record["name"]](**record["options"]), sigma
+
+
+def upgrade_format_1(record: dict[str, Any], assumptions: list[str]) -> None:
+    """Spell out the defaults of the time. Sigma's prior was recorded only as it was printed."""
+    options = record.get("options", {})
+    is_learned = record["name"] in ("ridge", "lasso", "horseshoe") and not options.get("lam")
+    if is_learned and options.get("standardize") is None:
+        options["standardize"] = True
+    for line in assumptions if "sigma" not in record and record["name"] != "flat" else ():
+        if found := re.fullmatch(r"sigma ~ Exponential\(mean (\S+)\)", line):
+            record["sigma"] = {"low": float(found[1]), "high": float(found[1])}
+        if found := re.fullmatch(
+            r"p\(sigma\) ∝ (?:1 / sigma|sigma\^(\S+))(?: exp\(−(\S+) .*)?", line
+        ):
+            record["sigma"] = {"k": float(found[1] or -1) + 1, "sse": 2 * float(found[2] or 0)}
 
 
 def _distribution_record(given: Any) -> list | None:

@@ -64,3 +64,5 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
 def upgrade_format_1(record: dict[str, Any], arrays: Arrays) -> None:
     """Rewrite a fit in place as format 2, keeping the meaning that it was fitted with."""
     designs.upgrade_format_1(record["design"], arrays)
+    if "priors" in record:
+        priors.upgrade_format_1(record["priors"], record["assumptions"])

@@ -24,7 +24,7 @@ from probreg.model.sampling import draw
 from probreg.priors import as_prior
 from probreg.priors.base import Scales
 
-SCALES = Scales(center=1.0, sd=0.4, noise=1.0)
+SCALES = Scales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
 KEPT = 49  # draws to rank among, thinned to be nearly independent
 LEVEL = 0.001
 

@@ -1,0 +1,128 @@
+"""The columns whose coefficients a shrinkage prior shrinks, and the way back to the slopes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from scipy import linalg, sparse
+
+from probreg.design.encoding import Encoder
+from probreg.design.hierarchy import Effect, compound_effects
+from probreg.design.rank import TOLERANCE
+from probreg.design.reduction import Reduction, triangle
+from probreg.errors import ProbregError
+from probreg.lazy import jnp
+
+SYMMETRIC: Literal["symmetric"] = "symmetric"
+Standardize = bool | Literal["symmetric"]
+
+_DENSE = 0.05  # the share of nonzero entries past which a dense product is faster
+
+
+def require_standardize(value: object) -> None:
+    if value not in (None, True, False, SYMMETRIC):
+        raise ProbregError(f'`standardize` must be True, False or "symmetric", got {value!r}.')
+
+
+def simplest(standardize: Standardize, encoder: Encoder) -> Standardize:
+    """True in place of "symmetric", where this design makes them the same."""
+    return True if standardize == SYMMETRIC and not compound_effects(encoder) else standardize
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """slopes = A @ theta, for a sparse A of shape (`slopes`, `size`)."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    slopes: int
+    size: int
+    #: Whether it does more than divide each column by a unit.
+    mixes: bool
+
+    @property
+    def matrix(self) -> sparse.csr_array:
+        return sparse.csr_array((self.values, (self.rows, self.columns)), (self.slopes, self.size))
+
+    def describe(self, standardised: bool) -> str:
+        if self.mixes:
+            return "standardised effects (every level; products less their lower-order terms)"
+        return "standardised slopes" if standardised else "slopes"
+
+    def to_slopes(self, theta: Any) -> Any:
+        """For one JAX vector, or NumPy arrays with theta along the last axis."""
+        if not self.mixes:
+            return theta * self.values
+        if not isinstance(theta, np.ndarray):
+            return jnp.zeros(self.slopes).at[self.rows].add(self.values * theta[self.columns])
+        is_dense = len(self.values) > _DENSE * self.slopes * self.size
+        A = self.matrix.toarray() if is_dense else self.matrix
+        return (theta.reshape(-1, self.size) @ A.T).reshape(*theta.shape[:-1], self.slopes)
+
+
+def column_units(data: Reduction) -> np.ndarray:
+    """Each column's sd. A constant one has no spread, so its size keeps the prior free of units."""
+    size = np.where(data.constant, np.abs(data.mean), data.sd)[:-1]
+    return np.where(size > 0, size, 1)
+
+
+def recode(data: Reduction, encoder: Encoder, standardize: Standardize) -> tuple[Reduction, Coding]:
+    """The reduction of the columns that are shrunk, and the map from their coefficients."""
+    units = column_units(data) if standardize else np.ones(data.p)
+    effects = compound_effects(encoder) if standardize == SYMMETRIC else []
+    if effects:
+        return _symmetric(data, units, effects)
+    whole, every = np.append(units, 1), np.arange(data.p)
+    coding = Coding(every, every, 1 / units, data.p, data.p, mixes=False)
+    return replace(data, R=data.R / whole, mean=data.mean / whole), coding
+
+
+def _symmetric(
+    data: Reduction, units: np.ndarray, effects: list[Effect]
+) -> tuple[Reduction, Coding]:
+    """One column for each cell, less its lower-order terms. An effect's cells share one unit.
+
+    With a unit of its own, a cell with little data would be free to take any value.
+    """
+    plain = np.setdiff1d(np.arange(data.p), np.concatenate([each.columns for each in effects]))
+    Z = [data.X[:, plain] / units[plain]]
+    entries, size = [(plain, np.arange(len(plain)), 1 / units[plain])], len(plain)
+    to_sd, units = (data.n / data.weight / max(data.df, 1)) ** 0.5, units.copy()
+    for effect in effects:
+        left, weights, noise = _without_lower_order(data, effect)
+        cells = effect.cells.tocoo()
+        left, weights = left @ cells, weights @ cells
+        left *= np.linalg.norm(left, axis=0) > np.bincount(cells.col, noise[cells.row])
+        unit = to_sd * np.linalg.norm(left) / left.shape[1] ** 0.5
+        # The data may say nothing of an interaction, as when one of four cells is empty.
+        unit = unit or units[effect.parts or effect.columns[0]].prod()
+        units[effect.columns] = unit
+        lower, cell = np.nonzero(weights)
+        entries.append((effect.columns[cells.row], size + cells.col, cells.data / unit))
+        entries.append((effect.lower[lower], size + cell, -weights[lower, cell] / unit))
+        Z.append(left / unit)
+        size += left.shape[1]
+    rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+    coding = Coding(rows, columns, values, data.p, size, mixes=True)
+    R = np.column_stack([*Z, data.y])
+    if len(R) > data.p:  # what no column explains stays in the last row, by itself
+        R = np.vstack([triangle(R[:-1]), np.zeros((size - data.p, size + 1)), R[-1]])
+    else:
+        R = triangle(R)
+    mean = np.append(data.mean[:-1] @ coding.matrix, data.mean[-1])
+    return replace(data, R=R, mean=mean), coding
+
+
+def _without_lower_order(
+    data: Reduction, effect: Effect
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What its lower-order columns leave of each column, their weights, and the rounding error."""
+    own, lower = data.X[:, effect.columns], data.X[:, effect.lower]
+    weights = np.zeros((len(effect.lower), len(effect.columns)))
+    if len(effect.lower):
+        lengths = np.where(data.constant, 1, data.length)[effect.lower]
+        solved = linalg.lstsq(lower / lengths, own, TOLERANCE, lapack_driver="gelsy")[0]
+        weights = solved / lengths[:, None]
+    rounding = data.rounding[effect.columns] + data.rounding[effect.lower] @ np.abs(weights)
+    return own - lower @ weights, weights, 20 * rounding
