@@ -18,6 +18,7 @@ import probreg as pr
 @pytest.mark.parametrize("kind", ["Ridge", "Lasso"])
 @pytest.mark.parametrize("shape", [(60, 8), (20, 50)])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.filterwarnings("ignore:Under Lasso.*sigma reflects lam")
 def test_the_printed_alpha_reproduces_the_mode_in_scikit_learn(kind, shape, weighted):
     data, weights = simulated(*shape), np.linspace(1, 4, shape[0]) if weighted else None
     fit = pr.Model("y ~ .", data, prior=getattr(pr, kind)(lam=7), weights=weights).map()

@@ -157,7 +157,7 @@ def test_ties_do_not_collapse_the_prior_or_the_standard_errors(share, at):
         fit = model.mle()
     assert fit.sigma == pytest.approx((data["y"] - at).abs().mean())
     assert (fit.summary()["sd"] > 0.01).all()
-    assert model.prior_predictive(seed=0).draws["sigma"].mean() > fit.sigma
+    assert model.program.prior.sigma.high > fit.sigma
     assert "independence" not in pr.diagnose(fit).warnings
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from probreg.design.design import Block
-from probreg.diagnostics.integrated import GivenScales
+from probreg.diagnostics.integrated import given_scales
 from probreg.diagnostics.leverage import ALONE, hat_of, least_squares_hat, leverage_of, problem_of
 from probreg.families import Gaussian, Laplace, StudentT
 from probreg.fits import MLE, Fit, Posterior
@@ -126,7 +126,7 @@ class Importance:
     @cached_property
     def _draws(self) -> Draws:
         fit = self.fit
-        given = GivenScales.of(fit) if isinstance(fit, Posterior) else None
+        given = given_scales(fit) if isinstance(fit, Posterior) else None
         return given or fit.require_draws("leave-one-out predictions")
 
     def score(self, block: Block, with_pit: bool) -> Scores:
@@ -151,6 +151,9 @@ class Importance:
             scores = _weighted(draws, errors, z, log_density, log_weights, with_pit)
             limit = min(MOST_PARETO_K, 1 - 1 / np.log10(max(len(draws.sigma), 11)))
             found[:, pending[at]] = [*np.where(k <= limit, scores, np.nan), k]
+        if isinstance(self.fit, Posterior) and not self.fit.prior.shrinks:
+            # A row with a coefficient to itself would be scored by a vague prior's width alone.
+            found[:3, leverage_of(least_squares_hat(self.fit).Q(block)) >= ALONE] = np.nan
         return Scores(*found)
 
 

@@ -27,10 +27,9 @@ def solve(slopes: PenalisedSlopes, lam: float) -> Penalised:
     if isinstance(slopes, RidgeSlopes):
         theta = conditional.whitening(1.0, lam**-0.5).forward(np.zeros(data.p))
         left = conditional.leftover(lam**-0.5)
-        sse, df, used = left.sse, left.df_squared, data.df - left.df
-    else:
-        theta = lasso.solve(data.X, data.y, lam)
-        sse, used = max(data.sse(theta), conditional.sse), float(np.count_nonzero(theta))
-        df = max(data.df - used, 1)
+        return Penalised(theta, (left.sse / left.df_squared) ** 0.5, left.df_squared, False)
+    theta = lasso.solve(data.X, data.y, lam)
+    sse, used = max(data.sse(theta), conditional.sse), int(np.count_nonzero(theta))
+    df = max(data.df - used, 1)
     reflects = 2 * used > data.df and 2 * conditional.spare_df <= data.df - used
     return Penalised(theta, (sse / df) ** 0.5, df, bool(reflects))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from probreg.design.design import Design
+from probreg.design.formula import is_factor
 from probreg.design.reduction import Reduction
 from probreg.engines.left_out_sigma import LeftOutSigma, calibrate
 from probreg.engines.penalised import Penalised, solve
@@ -135,7 +136,12 @@ class Problem:
 
     def unit_lines(self) -> list[str]:
         units = {"date": "days since 1970-01-01", "duration": "days"}
-        used = self.design.formula.used
+        formula = self.design.formula
+        numeric = [each for each in formula.predictors if not is_factor(each)]
+        counted = {
+            name for each in (formula.outcome, *numeric, *formula.offsets) for name in each.columns
+        }
+        used = {name: kind for name, kind in formula.used.items() if name in counted}
         return [
             f"{name} is measured in {units[kind]}" for name, kind in used.items() if kind in units
         ]

@@ -60,6 +60,13 @@ class Coding:
         A = self.matrix.toarray() if is_dense else self.matrix
         return (theta.reshape(-1, self.size) @ A.T).reshape(*theta.shape[:-1], self.slopes)
 
+    def shortest_theta(self, slopes: np.ndarray) -> np.ndarray:
+        """For each row of slopes, the shortest theta that gives it."""
+        if not self.mixes:
+            return slopes / self.values
+        size = abs(self.matrix).max(axis=1).toarray().reshape(-1, 1)
+        return np.linalg.lstsq(self.matrix.toarray() / size, slopes.T / size)[0].T
+
 
 def column_units(data: Reduction) -> np.ndarray:
     """Each column's sd. A constant one has no spread, so its size keeps the prior free of units."""

@@ -169,10 +169,11 @@ class Penalty(Prior):
         columns = f" on columns divided by their {weighted}{spread}" if self.standardizes else ""
         if self.standardizes == SYMMETRIC:
             columns = " on standardised effects: every level, and products less lower-order terms"
+        shrunk = "slope of those columns" if self.standardizes else "slope"
         alpha, those = self.sklearn_alpha(data.weight), columns and " on those columns"
         return [
             f"  its mode minimises SSE + {self.lam:.6g} {self.penalty}{columns}",
-            f"  as a prior, each slope ~ {self.meaning()}",
+            f"  as a prior, each {shrunk} ~ {self.meaning()}",
             f"  in scikit-learn, {type(self).__name__}(alpha={alpha:.6g}){those}",
         ]
 
