@@ -118,14 +118,15 @@ def test_screening_many_rows_agrees_with_arviz():
     )
 
 
-def test_an_unreliable_row_is_refitted():
+def test_an_unreliable_row_is_refitted(monkeypatch):
     data = simulated(30, 1)
     data.loc[0] = 12.0, 5.0
-    fit = pr.Model("y ~ x0", data, prior=pr.Lasso()).sample(seed=0)
+    monkeypatch.setattr(scoring, "given_scales", lambda fit: None)  # plain weights fail sooner
+    fit = pr.Model("y ~ x0", data, prior=pr.Ridge()).sample(seed=0)
     found = pr.loo(fit)
     assert found.pareto_k[0] > scoring.MOST_PARETO_K
     assert found.refitted == 1
-    draws = pr.Model("y ~ x0", data[1:], prior=pr.Lasso()).sample(10_000, seed=1).plausible
+    draws = pr.Model("y ~ x0", data[1:], prior=pr.Ridge()).sample(10_000, seed=1).plausible
     log_density = stats.norm.logpdf(5, draws.beta @ [1, 12], draws.sigma)
     error = stats.variation(np.exp(log_density)) / 1000**0.5  # a refit takes 1,000 draws
     assert found.pointwise[0] == pytest.approx(logsumexp(log_density, b=1 / 40_000), abs=4 * error)

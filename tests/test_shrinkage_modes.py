@@ -70,17 +70,27 @@ def test_both_modes_get_their_share_of_the_draws(prior, others, t, method):
 
 
 @pytest.mark.parametrize(
-    ("options", "others", "n", "t"),
+    ("options", "others", "extra", "n", "t"),
     [
-        ({"prior": pr.Lasso()}, 30, 300, 40),
-        ({"prior": pr.Horseshoe()}, 70, 60, 40),
-        ({"prior": pr.Ridge(), "family": "student_t"}, 1, 300, 11),
+        ({"prior": pr.Lasso()}, 30, 0, 300, 40),
+        ({"prior": pr.Horseshoe()}, 0, 70, 60, 40),
+        ({"prior": pr.Ridge(), "family": "student_t"}, 1, 0, 300, 11),
     ],
     ids=str,
 )
-def test_a_strong_hidden_effect_is_found(options, others, n, t):
-    data = hidden_effect(t, min(others, 30), n)
-    unrelated = np.random.default_rng(2).normal(size=(n, max(others - 30, 0)))
+def test_a_strong_hidden_effect_is_found(options, others, extra, n, t):
+    data = hidden_effect(t, others, n)
+    unrelated = np.random.default_rng(2).normal(size=(n, extra))
     fit = pr.Model("y ~ .", data.join(pd.DataFrame(unrelated).add_prefix("z")), **options)
     expected = pr.Model("y ~ .", data).mle().summary().loc["x1"]
     assert expected["lower"] < fit.sample(seed=0).coef["x1"] < expected["upper"]
+
+
+def test_an_effect_hidden_in_a_total_and_its_parts_is_found_on_wide_data():
+    rng = np.random.default_rng(0)
+    X, rest = rng.normal(size=(50, 60)), rng.normal(size=50)
+    X[:, 2] = X[:, 0] + X[:, 1] + 0.1 * rest
+    y = 5 * rest + rng.normal(size=50)
+    expected = pr.Model.from_arrays(X[:, :3], y).mle().summary().loc["x2"]
+    fit = pr.Model.from_arrays(X, y, prior=pr.Horseshoe()).sample(seed=0)
+    assert expected["lower"] < fit.coef["x2"] < expected["upper"]

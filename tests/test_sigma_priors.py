@@ -151,6 +151,27 @@ def test_a_row_with_its_own_level_is_not_scored_by_the_default_priors_width():
         assert list(pr.loo(pr.Model("y ~ .", data).sample(seed=0)).withheld) == [0]
 
 
+@pytest.mark.parametrize("prior", [pr.Ridge(), pr.Ridge(lam=0.1), pr.Lasso(lam=1)], ids=repr)
+def test_repeated_rows_do_not_shrink_a_wide_fits_noise_or_intervals(prior):
+    data, found = simulated(60, 50), []
+    for rows in (data[:20], pd.concat([data[:20], data[:4]])):
+        with ignoring_warnings():
+            fit = pr.Model("y ~ .", rows, prior=prior).sample(seed=0)
+            bounds = fit.predict(data[20:], "observation")
+        found.append([fit.sigma, (bounds["upper"] - bounds["lower"]).mean()])
+    # The four copies act as weights of 2, which can change a spread by no more than √2.
+    assert np.abs(np.log(np.divide(*found))).max() < np.log(2) / 2
+
+
+def test_a_wide_shrinkage_fit_smears_by_its_noise_and_not_its_small_residuals():
+    data = simulated(60, 120).assign(y=lambda d: np.exp(d.y / 2))
+    fit = pr.Model("log(y) ~ .", data, prior=pr.Ridge()).sample(seed=0)
+    found = fit.predict(data[:1], scale="original").iloc[0]
+    stretched = fit.residuals * fit.sigma / np.sqrt((fit.residuals**2).mean())
+    assert fit.residuals.std() < fit.sigma
+    assert found["estimate"] / found["median"] == pytest.approx(np.exp(stretched).mean())
+
+
 def test_format_1_keeps_the_priors_that_it_was_fitted_under(tmp_path):
     """The figures are those that the release which wrote these files computed from them."""
     learned, given = (pr.load_fit(FIXTURES / f"format1_{k}_ridge.nc") for k in ("learned", "given"))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+from decimal import Decimal
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -309,3 +310,10 @@ def test_editing_the_table_changes_no_model(dtype):
     model = pr.Model("y ~ x", data)
     data.loc[0, "y"] = 99
     assert_allclose(model.mle().residuals, [-0.8, 0.6, 1, -0.6, -0.2])
+
+
+@pytest.mark.parametrize("dtype", [object, pd.ArrowDtype(pa.decimal128(5, 2))], ids=str)
+def test_a_decimal_level_is_the_number_that_it_stands_for(dtype):
+    doses = pd.Series([Decimal("0.10"), Decimal("2.50"), Decimal("10.00")] * 3, dtype=dtype)
+    fit = pr.Model("y ~ factor(dose)", pd.DataFrame({"dose": doses, "y": np.arange(9.0)})).mle()
+    assert fit.predict({"dose": [0.1, 2.5, 10]})["estimate"].tolist() == pytest.approx([3, 4, 5])

@@ -142,3 +142,13 @@ def test_the_prior_decides_which_mode_is_the_map(centre):
 
     climbs = [optimize.minimize(loss, [a, b, 0, 0]) for a in (0, 8) for b in (0, 8)]
     assert_allclose(found.coef, min(climbs, key=lambda each: each.fun).x[:3], atol=1e-3)
+
+
+def test_a_shrinkage_prior_does_not_pull_the_chains_into_a_tight_cluster():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    y = 2 * X[:, 0] + rng.normal(0, 0.3, 200)
+    X[:30], y[:30] = rng.normal(0, 0.1, (30, 4)) + 10 * np.eye(4)[0], rng.normal(size=30)
+    clean = pr.Model.from_arrays(X[30:], y[30:]).mle().summary().loc["x0"]
+    fit = pr.Model.from_arrays(X, y, family="student_t", prior=pr.Ridge()).sample(500, seed=0)
+    assert clean["lower"] < fit.coef["x0"] < clean["upper"]

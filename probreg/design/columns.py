@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -141,6 +142,8 @@ def refuse_stray_word(column: pd.Series) -> None:
 
 def label(value: Any) -> str:
     """A level's name: 4, 4.0 and "4" are the same level."""
+    if isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value == int(value) else float(value)
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
     if whole and abs(value) < 1e18:
         return str(int(value))

@@ -136,5 +136,17 @@ def find_rank(data: Reduction) -> Rank:
     return Rank(data, independent, kept, aliased, combinations, inverse)
 
 
+def exact_repeats(data: Reduction) -> int:
+    """How many rows of a wide table repeat, or combine, other rows exactly, outcome and all."""
+    if len(data.R) > data.p and abs(data.R[-1, -1]) > TOLERANCE * data.length[-1]:
+        return 0
+    X = data.X / np.where(data.constant, 1, data.length)[:-1]
+    U, d, _ = np.linalg.svd(triangle(X.T).T, full_matrices=False)
+    U = U[:, d > TOLERANCE]
+    rank, residual = U.shape[1], np.linalg.norm(data.y - U @ (data.y @ U))
+    is_wide = data.p > rank and (data.p >= data.df or 2 * rank > data.df)
+    return max(data.df - rank, 0) if is_wide and residual <= TOLERANCE * data.length[-1] else 0
+
+
 def _invert(T: np.ndarray) -> np.ndarray:
     return linalg.lapack.dtrtri(T)[0] if len(T) else T

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probreg.design.rank import find_rank
+from probreg.design.rank import TOLERANCE, find_rank
 from probreg.design.reduction import Reduction, row_blocks
 from probreg.priors.conditional import Conditional
 from probreg.priors.mixture import Shrinkage
@@ -12,7 +12,7 @@ from probreg.priors.mixture import Shrinkage
 _REACH, _POINTS = 50.0, 1000  # in log tau, either side of its prior's scale
 _LEAST_DIP = 1.0  # in log density
 _LEAST_T, _ENTANGLED = 3.0, 0.9
-_MOST_CANDIDATES, _SPARE_ROWS = 500, 5
+_MOST_CANDIDATES, _SPARE_ROWS, _MOST_PARTNERS = 500, 5, 6
 
 
 class HiddenEffect(NamedTuple):
@@ -63,17 +63,31 @@ def hidden_effects(data: Reduction) -> list[HiddenEffect]:
 
 
 def _candidates(data: Reduction) -> np.ndarray:
-    """Every column or, of too many, those that explain most with their closest neighbour."""
+    """Every column or, of too many, those that explain most with any that nearly determine them."""
     if data.p <= min(data.df - _SPARE_ROWS, _MOST_CANDIDATES):
         return np.arange(data.p)
     X = data.X / np.where(data.constant, 1, data.length)[:-1]
-    closest = np.empty(data.p, int)
-    for at in row_blocks(data.p, data.p):
-        overlap = np.abs(X[:, at].T @ X)
-        overlap[overlap > 1 - 1e-14] = 0  # itself, or a copy
-        closest[at] = overlap.argmax(axis=1)
-    apart = X - X[:, closest] * np.einsum("ij,ij->j", X, X[:, closest])
-    gain = (data.y @ X[:, closest]) ** 2 + (data.y @ apart) ** 2 / ((apart**2).sum(axis=0) + 1e-20)
-    best = np.argsort(-gain)
-    in_pairs = np.array(list(dict.fromkeys(np.column_stack([best, closest[best]]).ravel())))
-    return np.sort(in_pairs[: min(data.df // 2, _MOST_CANDIDATES)])
+    steps = int(np.clip(data.df // 4, 1, _MOST_PARTNERS))
+    pieces = [_pursue(X, X[:, at], steps) for at in row_blocks(data.p, data.p)]
+    left, partners = (np.hstack(each) for each in zip(*pieces, strict=True))
+    squares = (left**2).sum(axis=0)
+    entangled = (squares < 1 - _ENTANGLED) & (squares > TOLERANCE**2)
+    gain = (data.y @ X) ** 2 + (data.y @ left) ** 2 / np.where(entangled, squares, np.inf)
+    ranked = (
+        each for at in np.argsort(-gain) for each in (at, *partners[:, at][: steps * entangled[at]])
+    )
+    return np.sort(list(dict.fromkeys(ranked))[: min(data.df // 2, _MOST_CANDIDATES)]).astype(int)
+
+
+def _pursue(X: np.ndarray, targets: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Forward regression of each target on X's other columns: its residual, and those chosen."""
+    left, basis, chosen = targets.copy(), list[np.ndarray](), []
+    is_other = np.abs(targets.T @ X) < 1 - 1e-14  # neither itself nor a copy
+    for _ in range(steps):
+        chosen.append((np.abs(left.T @ X) * is_other).argmax(axis=1))
+        new = X[:, chosen[-1]]
+        for each in basis:
+            new = new - each * (each * new).sum(axis=0)
+        basis.append(new / np.linalg.norm(new, axis=0).clip(TOLERANCE))
+        left -= basis[-1] * (basis[-1] * left).sum(axis=0)
+    return left, np.array(chosen)

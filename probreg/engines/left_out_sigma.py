@@ -27,16 +27,21 @@ class LeftOutSigma(NamedTuple):
     reflects_lam: bool
 
 
+class _Honest(NamedTuple):
+    """The calibrated sigma², and the residuals that it rests on."""
+
+    variance: float
+    left: Leftover
+
+
 def calibrate(slopes: PenalisedSlopes, lam: float, mode: Penalised) -> LeftOutSigma:
     """The prior that centres sigma's posterior on that value."""
     data = slopes.coded
     if isinstance(slopes, RidgeSlopes):
-        left = slopes.conditional.leftover(lam**-0.5)
-        variance = _honest_variance(data, slopes.conditional, lam**-0.5, left)
-        exponent, objective = float(data.df), left.objective
+        variance, left = _honest(data, slopes.conditional, lam**-0.5)
+        exponent, objective = float(data.df), slopes.conditional.leftover(lam**-0.5).objective
     else:
-        left, variance, objective = _lasso_posterior(data, lam, mode)
-        exponent = 2 * data.df - left.df
+        (variance, left), exponent, objective = _lasso_posterior(data, lam, mode)
     # Near that value, the likelihood of sigma is sigma^-exponent · exp(-objective / 2 sigma²).
     implied_df = min(objective / variance, _MOST_DF * data.df)
     df = max(implied_df, left.df**2 / left.df_squared, 0 if left.spare_df else _LEAST_DF)
@@ -44,15 +49,21 @@ def calibrate(slopes: PenalisedSlopes, lam: float, mode: Penalised) -> LeftOutSi
     return LeftOutSigma(Power(exponent - df, extra_sse), _dependence(left) > _MOST_DEPENDENCE)
 
 
-def _honest_variance(data: Reduction, normal: Conditional, tau: float, left: Leftover) -> float:
+def _honest(data: Reduction, normal: Conditional, tau: float) -> _Honest:
     """The left-out mean squared error, over the predictive variance at sigma = 1."""
-    predictive = data.df / left.df
-    if not left.spare_df:
+    rank, found = data.df - normal.spare_df, []
+    if normal.spare_df:
+        left = normal.leftover(tau)
+        found.append(_Honest(left.sse / left.df, left))
+    # In a wide table, spare rows repeat others. They are easier to predict than a new row is.
+    if not found or (data.p > rank > 0 and (data.p >= data.df or 2 * rank > data.df)):
+        left = normal.leftover(tau, with_spare=False)
         # With about as many columns as rows, leaving one out frees a direction that is fixed for
         # a new row. A new row's variance is then smaller: about this, or less.
         shares = normal.variance_shares(tau) * (tau * normal.scale) ** 2
-        predictive = min(predictive, 1 + data.length[:-1] ** 2 @ shares / data.df)
-    return float(left.sse * data.df / left.df**2 / predictive)
+        predictive = min(rank / left.df, 1 + data.length[:-1] ** 2 @ shares / data.df)
+        found.append(_Honest(float(left.sse * rank / left.df**2 / predictive), left))
+    return max(found)
 
 
 def _dependence(left: Leftover) -> float:
@@ -60,8 +71,8 @@ def _dependence(left: Leftover) -> float:
     return 1 - left.df_squared / left.df
 
 
-def _lasso_posterior(data: Reduction, lam: float, mode: Penalised) -> tuple[Leftover, float, float]:
-    """What the posterior mean leaves, the calibrated variance, and the objective's counterpart.
+def _lasso_posterior(data: Reduction, lam: float, mode: Penalised) -> tuple[_Honest, float, float]:
+    """The calibration, and the exponent and objective of sigma's likelihood there.
 
     Expectation propagation (Seeger, 2008) stands a normal in for each Laplace prior. Its precision
     and shift are kept in units of the Laplace's scale.
@@ -73,10 +84,10 @@ def _lasso_posterior(data: Reduction, lam: float, mode: Penalised) -> tuple[Left
         scale, sd = 2 * sigma**2 / lam, precision**-0.5
         normal = Conditional.of(data, scale * shift / precision, scale * sd)
         left = normal.leftover(1 / sigma)
-        variance = _honest_variance(data, normal, 1 / sigma, left)
+        honest = _honest(data, normal, 1 / sigma)
         moved = normal.whitening(sigma, 1.0).mean @ normal.V.T  # from the stand-in's mean, in sds
         objective = left.sse + 2 * sigma**2 * max((shift * sd + moved) @ moved, 0)
-        gap, current = 0.5 * np.log(variance / sigma**2), np.log([left.df, objective])
+        gap, current = 0.5 * np.log(honest.variance / sigma**2), np.log([honest.left.df, objective])
         if max(abs(gap), *np.abs(current - previous)) < _TOLERANCE:
             break
         previous = current
@@ -86,8 +97,8 @@ def _lasso_posterior(data: Reduction, lam: float, mode: Penalised) -> tuple[Left
         matched = _matching_normal(other, mean * (precision + other) - shift)
         precision += _DAMPING * (matched[0] - precision)
         shift += _DAMPING * (matched[1] - shift)
-        sigma *= np.exp(gap / (1 + _dependence(left)))
-    return left, variance, float(objective)
+        sigma *= np.exp(gap / (1 + _dependence(honest.left)))
+    return honest, 2 * data.df - left.df, float(objective)
 
 
 def _matching_normal(precision: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

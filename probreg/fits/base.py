@@ -146,7 +146,12 @@ class Fit(Readable, ABC):
         if not isinstance(design.source, Partitioned):
             design = on_sample(design)  # a format-1 file may hold only a sample
         name = column_in(design.formula.outcome.expression) or ""
-        return Smearing.of(design, self.portable().mean_of, name)
+        return Smearing.of(design, self.portable().mean_of, name).at_least(self.least_spread)
+
+    @property
+    def least_spread(self) -> float:
+        """The root mean square up to which smearing stretches the residuals."""
+        return 0.0
 
     @cached_property
     def chain(self) -> Chain:

@@ -24,6 +24,11 @@ class BayesianFit(Fit):
     sigma_prior: Any
     lam: float | None
 
+    @property
+    def least_spread(self) -> float:
+        # On wide data a shrinkage fit leaves residuals far smaller than the noise.
+        return self.sigma if self.prior.shrinks and self.family.name == "gaussian" else 0.0
+
     def bridge(self) -> list[str]:
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""
         if not isinstance(self.prior, Penalty) or self.family.name != "gaussian":

@@ -63,6 +63,10 @@ class Smearing(NamedTuple):
         centre = np.append([1] * data.intercept, data.mean[:-1]) * (data.weight / data.n) ** 0.5
         return cls(sigma * points, data.n * shares / shares.sum(), centre, np.full(2, np.nan))
 
+    def at_least(self, spread: float) -> "Smearing":
+        size = np.sqrt(np.average(self.points**2, weights=self.counts))
+        return self._replace(points=self.points * spread / size) if spread > size > 0 else self
+
     def merge(self, other: "Smearing") -> "Smearing":
         points, counts = np.append(self.points, other.points), np.append(self.counts, other.counts)
         centre = self.centre + (other.centre - self.centre) * other.counts.sum() / counts.sum()

@@ -9,12 +9,14 @@ import numpy as np
 from probreg.design.design import Design
 from probreg.design.formula import is_factor
 from probreg.design.reduction import Reduction
+from probreg.engines.hidden_effects import global_modes
 from probreg.engines.left_out_sigma import LeftOutSigma, calibrate
 from probreg.engines.penalised import Penalised, solve
 from probreg.errors import ProbregError, listing, warn
 from probreg.families import Family, Gaussian
 from probreg.model.robust import RobustRows
 from probreg.priors.base import JointPrior, Prior, Scales
+from probreg.priors.mixture import Shrinkage
 from probreg.priors.penalties import PenalisedSlopes, Penalty
 from probreg.priors.sigma import as_sigma_prior
 from probreg.program import Program
@@ -104,7 +106,11 @@ class Problem:
     @property
     def start(self) -> dict[str, float]:
         robust = {} if self.is_gaussian else self.robust.pilot[1]
-        return {"sigma": self.data.rough_sigma, **self.joint.slopes.start, **robust}
+        start, slopes = {"sigma": self.data.rough_sigma, **robust}, self.joint.slopes
+        # From its prior's scale, tau could shrink the slopes into another mode of the likelihood.
+        if isinstance(slopes, Shrinkage) and slopes.lam is None:
+            start["tau"] = float(global_modes(slopes)[0])
+        return start
 
     @cached_property
     def program(self) -> Program:

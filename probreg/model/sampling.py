@@ -12,6 +12,7 @@ from probreg.families import given_df
 from probreg.fits import Posterior
 from probreg.model.problem import Problem
 from probreg.priors.independent import Independent
+from probreg.priors.penalties import Penalty
 
 METHODS = ("auto", "exact", "gibbs", "independence", "nuts")
 MOST_LEVERAGE = 0.05
@@ -31,7 +32,7 @@ def posterior(problem: Problem, method: str, request: Request) -> Posterior:
     draws = run.draws
     for each in draws.values():
         each.flags.writeable = False
-    learned = "lam" in draws and "tau" in problem.joint.slopes.start
+    learned = isinstance(problem.prior, Penalty) and not problem.given_lam
     return Posterior(
         design=problem.design,
         family=problem.family,

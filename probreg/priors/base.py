@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from probreg.design.encoding import Encoder
+from probreg.design.rank import exact_repeats
 from probreg.design.reduction import Reduction
 from probreg.families import Family
 from probreg.lazy import dist, jnp, numpyro
-from probreg.priors.sigma import Reciprocal, SigmaPrior
+from probreg.priors.sigma import Gamma, Reciprocal, SigmaPrior
 
 WIDTH = 2.5  # of the default priors, in standard deviations of the outcome
 _BELOW_RESIDUALS = 30
@@ -21,21 +22,26 @@ class Scales(NamedTuple):
 
     `noise` is sigma if no slope explains anything, and `least_noise` is smaller than any sigma
     that the residuals allow. Where no row is spare to show that, the two are equal.
+    `repeats` counts the rows of a wide table that copy others.
     """
 
     center: float
     sd: float
     noise: float
     least_noise: float
+    repeats: int = 0
 
     @classmethod
     def of(cls, data: Reduction) -> "Scales":
         noise = data.noise_scale
         least = min(data.rough_sigma, noise) / _BELOW_RESIDUALS if data.df > data.p else noise
-        return cls(float(data.mean[-1]), float(data.sd[-1]), noise, least)
+        return cls(float(data.mean[-1]), float(data.sd[-1]), noise, least, exact_repeats(data))
 
     @property
     def sigma_prior(self) -> SigmaPrior:
+        if self.repeats:
+            # Each would multiply the likelihood by 1 / sigma, and so prove the noise to be zero.
+            return Gamma(self.repeats + 1.0, self.noise)
         return Reciprocal(self.least_noise, self.noise)
 
 
@@ -59,11 +65,6 @@ class Slopes(ABC):
     @property
     def is_proper(self) -> bool:
         return True
-
-    @property
-    def start(self) -> dict[str, float]:
-        """Starting values for its sites that aren't whitened."""
-        return {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,9 +90,9 @@ class Conditional:
         """The degrees of freedom that no coefficient can use."""
         return max(self.df - np.count_nonzero(self.d), 0)
 
-    def leftover(self, tau: float) -> "Leftover":
+    def leftover(self, tau: float, with_spare: bool = True) -> "Leftover":
         """What the posterior mean leaves unfitted, for gamma = sigma · tau."""
-        reached, spare_df = self.d > 0, self.spare_df
+        reached, spare_df = self.d > 0, self.spare_df * with_spare
         left = 1 / (1 + (tau * self.d[reached]) ** 2)  # the share of each direction not fitted
         squares = self.c[:, 0] ** 2
         beyond = self.sse + squares[~reached].sum() if spare_df else 0.0

@@ -48,10 +48,6 @@ class Shrinkage(Slopes):
         """The prior density of log tau, up to a constant."""
         return -np.log(tau / self.tau_scale + self.tau_scale / tau)
 
-    @property
-    def start(self) -> dict[str, float]:
-        return {"tau": self.tau_scale}
-
 
 @dataclass(frozen=True, eq=False)
 class Mixture(Shrinkage):

@@ -76,6 +76,24 @@ class Reciprocal(SigmaPrior):
 
 
 @dataclass(frozen=True)
+class Gamma(SigmaPrior):
+    shape: float
+    scale: float
+
+    def distribution(self) -> Any:
+        return dist.Gamma(self.shape, 1 / self.scale)
+
+    def log_density(self, sigma: np.ndarray) -> np.ndarray:
+        return (self.shape - 1) * np.log(sigma) - sigma / self.scale
+
+    def describe(self) -> str:
+        return (
+            f"sigma ~ Gamma(shape {self.shape:g}, scale {self.scale:.4g}), so that rows which "
+            "repeat others exactly are no evidence of zero noise"
+        )
+
+
+@dataclass(frozen=True)
 class Power(SigmaPrior):
     """The improper density sigma^(k - 1) exp(-sse / 2 sigma²). By default, 1 / sigma."""
 
