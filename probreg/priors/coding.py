@@ -1,7 +1,7 @@
 """The columns whose coefficients a shrinkage prior shrinks, and the way back to the slopes."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -85,6 +85,14 @@ def recode(data: Reduction, encoder: Encoder, standardize: Standardize) -> tuple
     return replace(data, R=data.R / whole, mean=data.mean / whole), coding
 
 
+class _Block(NamedTuple):
+    """The coded columns of one effect: ``Z = X[:, rows] @ A``."""
+
+    Z: np.ndarray
+    rows: np.ndarray
+    A: np.ndarray
+
+
 def _symmetric(
     data: Reduction, units: np.ndarray, effects: list[Effect]
 ) -> tuple[Reduction, Coding]:
@@ -93,26 +101,28 @@ def _symmetric(
     With a unit of its own, a cell with little data would be free to take any value.
     """
     plain = np.setdiff1d(np.arange(data.p), np.concatenate([each.columns for each in effects]))
-    Z = [data.X[:, plain] / units[plain]]
-    entries, size = [(plain, np.arange(len(plain)), 1 / units[plain])], len(plain)
+    # Each is filed under the first of the design's columns that it codes.
+    blocks = {
+        at: _Block(data.X[:, [at]] / units[at], np.array([at]), np.array([[1 / units[at]]]))
+        for at in plain
+    }
     to_sd, units = (data.n / data.weight / max(data.df, 1)) ** 0.5, units.copy()
     for effect in effects:
-        left, weights, noise = _without_lower_order(data, effect)
-        cells = effect.cells.tocoo()
-        left, weights = left @ cells, weights @ cells
-        left *= np.linalg.norm(left, axis=0) > np.bincount(cells.col, noise[cells.row])
+        lower = [blocks[at] for at in effect.lower if at in blocks]
+        left, rows, A = _without_lower_order(data, effect, lower)
         unit = to_sd * np.linalg.norm(left) / left.shape[1] ** 0.5
         # The data may say nothing of an interaction, as when one of four cells is empty.
         unit = unit or units[effect.parts or effect.columns[0]].prod()
         units[effect.columns] = unit
-        lower, cell = np.nonzero(weights)
-        entries.append((effect.columns[cells.row], size + cells.col, cells.data / unit))
-        entries.append((effect.lower[lower], size + cell, -weights[lower, cell] / unit))
-        Z.append(left / unit)
-        size += left.shape[1]
+        blocks[effect.columns[0]] = _Block(left / unit, rows, A / unit)
+    entries, size = [], 0
+    for block in blocks.values():
+        row, cell = np.nonzero(block.A)
+        entries.append((block.rows[row], size + cell, block.A[row, cell]))
+        size += block.A.shape[1]
     rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
     coding = Coding(rows, columns, values, data.p, size, mixes=True)
-    R = np.column_stack([*Z, data.y])
+    R = np.column_stack([*(block.Z for block in blocks.values()), data.y])
     if len(R) > data.p:  # what no column explains stays in the last row, by itself
         R = np.vstack([triangle(R[:-1]), np.zeros((size - data.p, size + 1)), R[-1]])
     else:
@@ -121,15 +131,24 @@ def _symmetric(
     return replace(data, R=R, mean=mean), coding
 
 
-def _without_lower_order(
-    data: Reduction, effect: Effect
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What its lower-order columns leave of each column, their weights, and the rounding error."""
-    own, lower = data.X[:, effect.columns], data.X[:, effect.lower]
-    weights = np.zeros((len(effect.lower), len(effect.columns)))
-    if len(effect.lower):
-        lengths = np.where(data.constant, 1, data.length)[effect.lower]
-        solved = linalg.lstsq(lower / lengths, own, TOLERANCE, lapack_driver="gelsy")[0]
-        weights = solved / lengths[:, None]
-    rounding = data.rounding[effect.columns] + data.rounding[effect.lower] @ np.abs(weights)
-    return own - lower @ weights, weights, 20 * rounding
+def _without_lower_order(data: Reduction, effect: Effect, lower: list[_Block]) -> _Block:
+    """What the lower-order effects leave of each cell's column; zero if that is only rounding.
+
+    Empty cells leave the regression's weights open. The least ones favour no level, provided that
+    they are weights of coded columns.
+    """
+    left, noise = data.X[:, effect.columns] @ effect.cells, 20 * data.rounding
+    rows = np.concatenate([effect.lower, effect.columns])
+    A = np.vstack([np.zeros((len(effect.lower), left.shape[1])), effect.cells.toarray()])
+    if lower:
+        Z = np.hstack([each.Z for each in lower])
+        errors = np.concatenate([noise[each.rows] @ np.abs(each.A) for each in lower])
+        lengths = np.linalg.norm(Z, axis=0)
+        tolerance = np.max(errors[lengths > 0] / lengths.max(), initial=TOLERANCE)
+        weights = linalg.lstsq(Z, left, tolerance, lapack_driver="gelsy")[0]
+        left, place = left - Z @ weights, np.zeros(data.p, int)
+        place[rows] = np.arange(len(rows))
+        for each in lower:
+            own, weights = np.split(weights, [each.A.shape[1]])
+            A[place[each.rows]] -= each.A @ own
+    return _Block(left * (np.linalg.norm(left, axis=0) > noise[rows] @ np.abs(A)), rows, A)
