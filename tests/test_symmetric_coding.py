@@ -90,18 +90,18 @@ def other_origins(frame):
         (pr.Ridge, "wide"),
         (pr.Lasso, "weighted"),
         (pr.Lasso, "empty cells"),
+        (pr.Lasso, "wide"),
     ],
 )
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.filterwarnings("ignore:.*sigma reflects lam")
 def test_the_mode_ignores_the_coding(shape, table, prior):
     data, weights = TABLES[table]
-    # Ridge predicts the empty cells too. There, the lasso's objective can have several minimisers.
-    new = DATA if prior is pr.Ridge else data
 
     def predictions(change):
         penalty = prior(lam=3, standardize="symmetric")
         fit = pr.Model(f"y ~ {shape}", change(data), prior=penalty, weights=weights).map()
-        return fit.predict(change(new))["estimate"]
+        return fit.predict(change(DATA))["estimate"]
 
     expected = predictions(lambda frame: frame)
     assert expected.std() > 0.1  # a penalty that left no slopes would pass anything

@@ -4,7 +4,7 @@ import threading
 import warnings
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import null_space, solve_triangular
 
 from probreg.design.rank import TOLERANCE
 from probreg.design.reduction import EPSILON, triangle
@@ -35,6 +35,29 @@ def solve(X: np.ndarray, y: np.ndarray, lam: float, start: np.ndarray | None = N
         entering = (excess.clip(0) / np.where(lengths > 0, lengths, 1)).argmax()
         signs[entering] = np.sign(pull[entering])
     raise ProbregError(f"The lasso didn't converge at lam={lam:g}. Use a larger lam, or Ridge.")
+
+
+def shortest(X: np.ndarray, y: np.ndarray, lam: float, b: np.ndarray) -> tuple[np.ndarray, int]:
+    """Of the solutions as good as `b`, the shortest, and how many directions it uses.
+
+    There are many when the columns that pull as hard as lam are collinear.
+    """
+    from scipy.optimize import nnls
+
+    pull = 2 * (y - X @ b) @ X
+    tied = np.flatnonzero((b != 0) | (np.abs(pull) > lam * (1 - 1e-8)))
+    signs = np.sign(np.where(b[tied], b[tied], pull[tied]))
+    free = null_space(X[:, tied] * signs, TOLERANCE)
+    if not free.size:
+        return b, int(np.count_nonzero(b))
+    # The least step along `free` that keeps every sign (Lawson and Hanson, 1974, chapter 23).
+    unit = np.abs(b).max()
+    sizes = (np.abs(b[tied]) - free @ (np.abs(b[tied]) @ free)) / unit
+    system, goal = np.vstack([free.T, -sizes - 1e-13]), np.append(np.zeros(free.shape[1]), 1)
+    miss = system @ nnls(system, goal)[0] - goal
+    sizes, found = sizes - free @ miss[:-1] / miss[-1], np.zeros_like(b)
+    found[tied] = unit * signs * sizes * (sizes > 1e-11)
+    return found, int(np.linalg.matrix_rank(X[:, found != 0], rtol=TOLERANCE))
 
 
 def _minimise_within_signs(

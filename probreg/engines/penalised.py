@@ -30,6 +30,8 @@ def solve(slopes: PenalisedSlopes, lam: float) -> Penalised:
         return Penalised(theta, (left.sse / left.df_squared) ** 0.5, left.df_squared, False)
     theta = lasso.solve(data.X, data.y, lam)
     sse, used = max(data.sse(theta), conditional.sse), int(np.count_nonzero(theta))
+    if slopes.coding.mixes and used:
+        theta, used = lasso.shortest(data.X, data.y, lam, theta)
     df = max(data.df - used, 1)
     reflects = 2 * used > data.df and 2 * conditional.spare_df <= data.df - used
     return Penalised(theta, (sse / df) ** 0.5, df, bool(reflects))

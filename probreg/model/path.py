@@ -121,8 +121,8 @@ def _slopes(
         whitening = conditional.whitening(1.0, lams[:, None] ** -0.5)
         return coding.to_slopes(whitening.forward(np.zeros((len(lams), coded.p))))
     theta = lasso.approximate_path(coded.X, coded.y, lams)
-    if exact:
-        theta = np.array(
-            [lasso.solve(coded.X, coded.y, *each) for each in zip(lams, theta, strict=True)]
-        )
+    for at, lam in enumerate(lams) if exact else ():
+        theta[at] = lasso.solve(coded.X, coded.y, lam, theta[at])
+        if coding.mixes and theta[at].any():
+            theta[at] = lasso.shortest(coded.X, coded.y, lam, theta[at])[0]
     return coding.to_slopes(theta)
