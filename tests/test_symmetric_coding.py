@@ -97,11 +97,14 @@ def other_origins(frame):
 @pytest.mark.filterwarnings("ignore:.*sigma reflects lam")
 def test_the_mode_ignores_the_coding(shape, table, prior):
     data, weights = TABLES[table]
+    # The documented limit: no data fix a three-way product's lower-order part in an empty cell.
+    is_open = prior is pr.Lasso and table == "empty cells" and shape in ("g * h * k", "g * h * x")
+    new = data if is_open else DATA
 
     def predictions(change):
         penalty = prior(lam=3, standardize="symmetric")
         fit = pr.Model(f"y ~ {shape}", change(data), prior=penalty, weights=weights).map()
-        return fit.predict(change(DATA))["estimate"]
+        return fit.predict(change(new))["estimate"]
 
     expected = predictions(lambda frame: frame)
     assert expected.std() > 0.1  # a penalty that left no slopes would pass anything
