@@ -55,9 +55,8 @@ def search(
 ) -> Found:
     """The highest maximum, and a mixture for each subspace that has others."""
     (n, k), leverage = Q.shape, np.einsum("ij,ij->i", Q, Q)
-    bounds = student_t.df_bounds(n, k, df)
     median = lad.approximate(Q, y, start, tolerance=0.2)
-    first = student_t.climb(Q, y, median, np.prod(bounds) ** 0.5, bounds)
+    first, bounds = _first(Q, y, median, df)
 
     # Each row's turn to be sampled. It follows the row, and the few with most leverage go first.
     turn = np.empty(n)
@@ -79,6 +78,23 @@ def search(
     others = [each for each in optima[1:] if not _is_combination(each, best)]
     whole = (_whole([best.best, *others], n, df is None),) if others else ()
     return Found(best.best, (*whole, *best.mixtures))
+
+
+def _first(
+    Q: np.ndarray, y: np.ndarray, b: np.ndarray, df: float | None
+) -> tuple[Optimum, tuple[float, float]]:
+    """A maximum, and df's bounds. The least rises if a few rows happen to line up exactly."""
+    n, k = Q.shape
+    bounds = student_t.df_bounds(n, k, df)
+    while True:
+        try:
+            return student_t.climb(Q, y, b, np.prod(bounds) ** 0.5, bounds), bounds
+        except student_t.Unbounded as spike:
+            if not spike.is_narrow(n, k, bounds[0]):
+                raise
+            if (raised := student_t.df_bounds(n, spike.exact, df)) <= bounds:
+                raise
+            bounds = raised
 
 
 def _subspace(Q: np.ndarray, level: Level, turn: np.ndarray) -> _Subspace | None:
@@ -112,10 +128,10 @@ class _Surface:
         try:
             return student_t.climb(self.Q, self.y, b, df, self.bounds)
         except student_t.Unbounded as spike:
-            (n, k), exact = self.Q.shape, spike.exact
-            if exact - k >= self.bounds[0] * (n - exact):
+            n, k = self.Q.shape
+            if not spike.is_narrow(n, k, self.bounds[0]):
                 raise
-            return None  # too narrow to hold any of the posterior
+            return None
 
     def _order(self, loglik: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.lexsort([b @ self.tilt, (loglik.max() - loglik).clip(_TIE)])

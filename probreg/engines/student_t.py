@@ -11,6 +11,7 @@ from probreg.families import StudentT
 
 MOST_DF = 1000.0
 _COLLAPSED = 1e-7  # sigma, as a share of the residuals' spread
+_FLAT = 1e-5  # a row's information on log sigma, which is near 2 df / (df + 3) at a maximum
 
 
 class Optimum(NamedTuple):
@@ -31,6 +32,10 @@ class Unbounded(ProbregError):
             "StudentT(df=...)."
         )
         self.exact = exact
+
+    def is_narrow(self, n: int, k: int, df: float) -> bool:
+        """Whether the spike is too narrow to hold any of the posterior."""
+        return self.exact - k < df * (n - self.exact)
 
 
 def df_bounds(n: int, k: int, df: float | None) -> tuple[float, float]:
@@ -83,9 +88,12 @@ def climb(
         method="trust-exact",
         options={"gtol": 1e-9, "max_trust_radius": 1e6},
     ).x
-    _, sigma, df = unpack(x)
+    z, sigma, df = unpack(x)
     loglik = -n * (loss(x) + np.log(unit))
     information = derivatives(x)[1][: k + 1, : k + 1]
+    # If the exact rows just balance the others, the climb levels off on its way to sigma = 0.
+    if information[k, k] < _FLAT:
+        raise Unbounded(int(np.sum(np.abs(z) < 1)))
     # Sigma is estimated too, so its share of the information is taken out.
     information = (
         information[:k, :k] - np.outer(information[k, :k], information[k, :k]) / information[k, k]

@@ -131,7 +131,9 @@ class RobustRows:
                 f"and sigma measures only the other rows. Check whether {outcome!r} is computed "
                 "from the predictors."
             ]
-        if tied - len(self.design.names) < max(_MANY_TIES * n, 3):
+        # Rows that line up with different outcomes aren't ties.
+        distinct = len(np.unique(self.block.y[self._on_median]))
+        if tied - max(distinct, len(self.design.names)) < max(_MANY_TIES * n, 3):
             return []
         return [
             f"{tied:,} of {n:,} rows lie exactly on the fitted median, because {outcome!r} has "
