@@ -18,6 +18,7 @@ from probreg.interpretation import scenarios
 from probreg.interpretation.inputs import is_continuous, levels_of, require_input
 from probreg.interpretation.relative import Relative
 from probreg.interpretation.scenarios import Averager, Setting, converted, estimate
+from probreg.interpretation.steps import Stepper
 
 
 def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
@@ -34,13 +35,14 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
 
     Notes
     -----
-    With a log outcome there are also `percent` columns: the change in the outcome's own column.
+    With a log outcome there are also `percent` columns: the change in the outcome's own column
+    when `var` rises by one whole unit, jumps included. It is NaN outside a function's domain.
     When `var` enters through a logarithm, there are `elasticity` columns too: the percentage
     change per 1% of `var`. Under a shifted logarithm both are taken at the average prediction.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)
-    given, averager = scenarios.combinations(at), Averager(design)
+    given, averager = scenarios.combinations(at), Stepper(design)
     if not is_continuous(design, var):
         if var in given[0]:
             raise ProbregError(
@@ -57,7 +59,10 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
     rows = averager.derivatives(var, settings)
     table = estimate(fit, rows, level)
     if relative := Relative.of(fit, level, partial(averager.rows, settings)):
-        table[_named("percent")] = relative.percent(rows)
+        steps = averager.steps(var, settings)
+        defined = np.isfinite(steps).all(axis=1, keepdims=True)
+        percent = relative.percent(np.where(defined, steps, 0))
+        table[_named("percent")] = np.where(defined, percent, np.nan)
         if enters_as_logarithm(design, var):
             per_log = averager.derivatives(var, settings, per_log=True)
             table[_named("elasticity")] = relative.elasticity(per_log)

@@ -94,11 +94,36 @@ def factor_name(variable: Variable) -> str:
     )
 
 
-def with_interval(values: np.ndarray, level: float, unit: str = "") -> tuple[str, str]:
+def with_interval(values: np.ndarray, level: float) -> tuple[str, str]:
     """An estimate, and its interval as a clause in brackets."""
-    sd = (values[2] - values[1]) / 4
-    estimate, lower, upper = (number(each, sd, digits=3) + unit for each in values)
-    return estimate, "" if np.isnan(sd) else f" ({100 * level:g}% interval {lower} to {upper})"
+    estimate, lower, upper = _numbers(values)
+    return estimate, _clause(values, level, lower, upper)
+
+
+def _clause(values: np.ndarray, level: float, lower: str, upper: str) -> str:
+    return "" if np.isnan(values[1:]).any() else f" ({100 * level:g}% interval {lower} to {upper})"
+
+
+def _numbers(values: np.ndarray) -> list[str]:
+    """An estimate and its bounds. The long arm of a skewed interval mustn't round the rest away."""
+    sd, arms = (values[2] - values[1]) / 4, np.abs(values[1:] - values[0])
+    skewed = arms.max() > 2 * arms.min()
+    return [number(each, min(sd, abs(each)) if skewed else sd, digits=3) for each in values]
+
+
+def _percentages(values: np.ndarray) -> list[str]:
+    """The same for percentage changes, each to the digits that its own size supports."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sd_of_log = np.ptp(np.log1p(values[1:] / 100)) / 4
+
+    def shown(value: float) -> str:
+        left = 100 + value
+        if left < 0.01:
+            return "over 99.99%"
+        sd = np.minimum(sd_of_log * left, min(left, max(abs(value), 10)))
+        return number(value, left if left < 1 else sd, digits=3) + "%"
+
+    return [shown(each) for each in values]
 
 
 def outcome_name(design: Design) -> str:
@@ -122,9 +147,10 @@ def difference(design: Design, values: np.ndarray, level: float) -> str:
         return f"no difference in {outcome_name(design)}"
     values, unit = in_outcome_units(design, values)
     direction = "higher" if values[0] >= 0 else "lower"
-    size, interval = with_interval(values if values[0] >= 0 else -values[[0, 2, 1]], level, unit)
+    texts = _percentages(values) if unit else _numbers(values)
+    size, lower, upper = (each.removeprefix("-") for each in texts)
     if values[1] < 0 < values[2]:
-        sd = (values[2] - values[1]) / 4
-        lower, higher = (number(each, sd, digits=3) + unit for each in np.abs(values[1:]))
-        interval = f" ({100 * level:g}% interval {lower} lower to {higher} higher)"
-    return f"{size} {direction} {outcome_name(design)}{interval}"
+        lower, upper = f"{lower} lower", f"{upper} higher"
+    elif values[0] < 0:
+        lower, upper = upper, lower
+    return f"{size} {direction} {outcome_name(design)}{_clause(values, level, lower, upper)}"
