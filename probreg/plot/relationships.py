@@ -14,10 +14,12 @@ from probreg import arguments
 from probreg.design.columns import PLAIN, level_name
 from probreg.design.design import Design
 from probreg.design.times import SEVERAL_ZONES
+from probreg.diagnostics.leverage import problem_of
 from probreg.diagnostics.residuals import residuals_of
 from probreg.errors import ProbregError
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
+from probreg.fits.bayesian import BayesianFit
 from probreg.formatting import plain
 from probreg.interpretation.effects import enters_as_logarithm
 from probreg.interpretation.inputs import is_continuous, levels_of, require_input
@@ -79,6 +81,10 @@ def numeric_inputs(fit: Fit) -> list[str]:
     return [name for name in names if is_continuous(fit.design, name) and not groups_of(fit, name)]
 
 
+def sigma_reflects_lam(fit: Fit) -> bool:
+    return isinstance(fit, BayesianFit) and problem_of(fit).sigma_reflects_lam
+
+
 def _along(fit: Fit, var: str | None) -> str:
     var = next(iter(numeric_inputs(require_fit(fit))), None) if var is None else var
     if var is None or not is_continuous(fit.design, require_input(fit.design, var)):
@@ -107,7 +113,8 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     """The fit over the data, with a dark band for the mean and a light one for new rows.
 
     There is one line for each value of `by`, by default the strongest factor. Other predictors
-    are averaged over, and the points are adjusted to match.
+    are averaged over, and the points are adjusted to match. There is no light band when sigma
+    reflects a given lam and not the noise.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
     design, found = fit.design, residuals_of(fit)
@@ -124,6 +131,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     )
     shown_as, averager, lines = on_axis(axes, design, var), Averager(design), {}
     noise = np.full(_GRID, np.median(found.block.weights) ** -0.5)
+    knows_noise = not sigma_reflects_lam(fit)
     for colour, group in zip(COLOURS, groups, strict=False):
         setting = {by: design.read(by, [group])[0]} if by else {}
         inside = (
@@ -140,12 +148,13 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
         y = found.block.y[inside]
         if adjusted:
             y = np.interp(x, grid, mean["estimate"]) + found.table["residual"].to_numpy()[inside]
-        wide = (
-            fit.interval(rows[:, fit.kept], level, noise)
-            + rows[:, -1]
-            + 0 * mean["estimate"].to_numpy()
-        )
-        axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
+        if knows_noise:
+            wide = (
+                fit.interval(rows[:, fit.kept], level, noise)
+                + rows[:, -1]
+                + 0 * mean["estimate"].to_numpy()
+            )
+            axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
         points(axes, shown_as(x), y, colour, among=len(inside))
         axes.fill_between(
             shown_as(grid), mean["lower"], mean["upper"], color=colour, alpha=0.3, lw=0, zorder=3

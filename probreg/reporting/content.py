@@ -17,6 +17,7 @@ from probreg.design.passes import lacks_rows
 from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
 from probreg.diagnostics.influence import MOST_LISTED
 from probreg.diagnostics.leave_one_out import quiet_loo
+from probreg.diagnostics.residuals import residuals_of
 from probreg.engines import convergence
 from probreg.errors import ProbregError, listing, quietly
 from probreg.fits import MLE, Fit, Mode, Posterior
@@ -24,6 +25,7 @@ from probreg.fits.bayesian import BayesianFit
 from probreg.formatting import number, rounded_summary
 from probreg.interpretation import explain
 from probreg.plot.coefficients import largest_slopes
+from probreg.plot.relationships import sigma_reflects_lam
 from probreg.reporting import figures
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
@@ -109,21 +111,30 @@ class Content:
                 f"The {MOST_COEFFICIENTS} slopes of {len(table) - 2:,} that move the outcome most."
             )
             table = table[table.index.isin(shown)]
-        meanings = dict.fromkeys(
-            f"With {each.family.label} noise, sigma is {each.family.sigma_meaning}."
-            for each in self.fits.values()
-        )
         return {
             "explanation": explain(fit),
             "strength": self._strength(),
             "table": table,
-            "note": " ".join([note, *meanings]),
+            "note": " ".join([note, *self._sigma_meanings()]),
             "figures": [
                 *figures.relationships(fit),
                 *figures.regression_to_the_mean(self.fits),
                 *figures.forest(self.fits, fit),
             ],
         }
+
+    def _sigma_meanings(self) -> list[str]:
+        of_lam = [name for name, fit in self.fits.items() if sigma_reflects_lam(fit)]
+        opening = "Otherwise, with" if of_lam else "With"
+        meanings = dict.fromkeys(
+            f"{opening} {fit.family.label} noise, sigma is {fit.family.sigma_meaning}."
+            for name, fit in self.fits.items()
+            if name not in of_lam
+        )
+        return [
+            *(f"In {name}, sigma reflects lam and not the noise." for name in of_lam),
+            *meanings,
+        ]
 
     def _strength(self) -> str:
         fit, outcome = self.fit, self.fit.design.formula.outcome.label
@@ -180,6 +191,7 @@ class Content:
         shown = {
             name: list(figures.basic_checks(name, fit))
             for name, fit in self._distinct_models().items()
+            if not residuals_of(fit).obstacle
         }
         if self.lead in shown:
             shown[self.lead] += figures.further_checks(self.diagnoses[self.lead])

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from probreg import plot
 from probreg.diagnostics import Diagnosis
+from probreg.diagnostics.residuals import residuals_of
 from probreg.errors import ProbregError
 from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
-from probreg.plot.relationships import numeric_inputs
+from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
 from probreg.priors.penalties import Penalty
 from probreg.reporting.images import data_url
 
@@ -48,13 +49,11 @@ def relationships(fit: Fit) -> Iterator[Shown]:
         if fit.plausible is not None
         else ""
     )
-    yield from _show(
-        f"The fit along {var}",
-        f"Healthy: the line runs through the middle of its points.{bands}",
-        plot.line,
-        fit,
-        var,
-    )
+    # The points are the line plus residuals, and the bands rest on sigma.
+    if not sigma_reflects_lam(fit):
+        caption = "Healthy: the line runs through the middle of its points."
+        caption = residuals_of(fit).obstacle or caption
+        yield from _show(f"The fit along {var}", caption + bands, plot.line, fit, var)
     partners = [name for term in terms for name in term.inputs if name != var]
     if partners or sum(term.width for term in terms) > 1:
         along = partners[0] if partners else var
@@ -65,7 +64,7 @@ def relationships(fit: Fit) -> Iterator[Shown]:
         yield from _show(
             f"The slope of {var} as {along} changes", caption, plot.slope, fit, var, along
         )
-    if fit.nobs >= 100:
+    if fit.nobs >= 100 and not residuals_of(fit).obstacle:
         caption = (
             "The outcome's mean in equal-sized bins, ± two standard errors. Healthy: the fitted"
             " line passes through nearly all the bars."
