@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import probreg as pr
+from probreg.checks import Diagnosis
 from probreg.comparison import Comparison
-from probreg.diagnostics import Diagnosis, Loo
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.model.path import PenaltyPath
 from probreg.model.simulation import PriorPredictive
+from probreg.scoring import Loo
 from probreg.sklearn import BayesianRegressor
 
 PAGE = Path(__file__).with_name("api.md")

@@ -3,18 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from probreg.errors import ProbregError, ProbregWarning
+from probreg.support.errors import ProbregError, ProbregWarning
 
 if TYPE_CHECKING:
     from probreg import datasets, families, plot
+    from probreg.checks import diagnose
     from probreg.comparison import compare, f_test
-    from probreg.diagnostics import bayes_r2, diagnose, loo
-    from probreg.interpretation import bootstrap, contrast, explain, slope, solve
+    from probreg.data.tables import read_table
+    from probreg.effects import bootstrap, contrast, explain, slope, solve
     from probreg.model import Model
     from probreg.priors import Flat, Horseshoe, Lasso, Ridge, WeaklyInformative
     from probreg.reporting import report
+    from probreg.scoring import bayes_r2, loo
     from probreg.storage import load_fit, save_fit
-    from probreg.tables import read_table
 
 __version__ = "0.1.0"
 
@@ -51,12 +52,13 @@ _MODULES = ("datasets", "families", "plot")
 _HOMES = {
     "model": ("Model",),
     "priors": ("Flat", "Horseshoe", "Lasso", "Ridge", "WeaklyInformative"),
-    "diagnostics": ("bayes_r2", "diagnose", "loo"),
-    "interpretation": ("bootstrap", "contrast", "explain", "slope", "solve"),
+    "checks": ("diagnose",),
+    "scoring": ("bayes_r2", "loo"),
+    "effects": ("bootstrap", "contrast", "explain", "slope", "solve"),
     "comparison": ("compare", "f_test"),
     "reporting": ("report",),
     "storage": ("load_fit", "save_fit"),
-    "tables": ("read_table",),
+    "data.tables": ("read_table",),
 }
 
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from probreg import arguments
-from probreg.lazy import dist, numpyro
+from probreg.support import arguments
+from probreg.support.lazy import dist, numpyro
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from probreg.families import Family
-from probreg.lazy import jnp, numpyro
 from probreg.priors.base import JointPrior
+from probreg.support.lazy import jnp, numpyro
 
 
 @dataclass(frozen=True, eq=False)

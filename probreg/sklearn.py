@@ -8,10 +8,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from probreg.design.reduction import row_blocks
-from probreg.errors import warn
 from probreg.fits.uncertainty import row_norms
+from probreg.linalg.reduction import row_blocks
 from probreg.model import Model
+from probreg.support.errors import warn
 
 
 def _unmasked(array: Any) -> Any:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
 
 from probreg import datasets
-from probreg.errors import ProbregError
+from probreg.support.errors import ProbregError
 
 
 @pytest.mark.parametrize("name", datasets.names())

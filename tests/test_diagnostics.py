@@ -14,8 +14,8 @@ from statsmodels.stats.stattools import durbin_watson
 from support import heavy_tails, simulated
 
 import probreg as pr
-from probreg.diagnostics import scoring
-from probreg.diagnostics.variance import breusch_pagan
+from probreg.checks.variance import breusch_pagan
+from probreg.scoring import scorers as scoring
 
 RESIDUAL_CHECKS = ["linearity", "constant_variance", "normality", "independence", "influence"]
 

@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 from probreg.cli.model_file import read_model_file
-from probreg.design.functions import FUNCTIONS
+from probreg.formula.functions import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -13,7 +13,7 @@ import probreg as pr
 from probreg.sklearn import BayesianRegressor
 
 
-@pytest.mark.filterwarnings("ignore::probreg.errors.ProbregWarning")
+@pytest.mark.filterwarnings("ignore::probreg.support.errors.ProbregWarning")
 @parametrize_with_checks([BayesianRegressor()])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

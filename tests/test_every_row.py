@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import probreg as pr
-from probreg.interpretation.scenarios import Averager
+from probreg.effects.scenarios import Averager
 
 N = 24_000
 _tokens = itertools.count()

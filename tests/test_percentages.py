@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import probreg as pr
-from probreg.interpretation import wording
+from probreg.effects import wording
 
 _rng = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": _rng.uniform(0.2, 3, 60), "z": _rng.normal(size=60)}).assign(

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probreg as pr
-from probreg.design import syntax
+from probreg.formula import syntax
 from probreg.storage import formulas
 
 FIXTURES = Path(__file__).parent / "fixtures"

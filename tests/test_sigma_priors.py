@@ -140,7 +140,7 @@ def test_scores_given_the_local_scales_are_those_of_plain_weights(prior, monkeyp
     model = pr.Model("y ~ x0 + x1 + g", data, prior=prior, weights=np.linspace(1, 2, 40))
     fit = model.sample(2000, seed=0)
     plain = pr.loo(fit).pointwise
-    monkeypatch.setattr("probreg.diagnostics.integrated._ROWS_PER_SLOPE", 100)
+    monkeypatch.setattr("probreg.scoring.integrated._ROWS_PER_SLOPE", 100)
     error = fit.idata["log_likelihood"]["y"].std(["chain", "draw"]).to_numpy() / 1000**0.5
     assert (np.abs(pr.loo(model.sample(2000, seed=1)).pointwise - plain) < 4.5 * error).all()
 

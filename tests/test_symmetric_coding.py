@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import probreg as pr
 
-pytestmark = pytest.mark.filterwarnings("ignore::probreg.errors.ProbregWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::probreg.support.errors.ProbregWarning")
 
 # Every shape here spans the same space after the change; `v` is positive, and only rescaled.
 SHAPES = [

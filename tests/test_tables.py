@@ -14,8 +14,8 @@ from pandas.testing import assert_frame_equal
 from pyarrow import parquet
 
 from probreg import datasets
-from probreg.errors import ProbregError, ProbregWarning
-from probreg.tables import read_table
+from probreg.data.tables import read_table
+from probreg.support.errors import ProbregError, ProbregWarning
 
 CLEAN = "x,y\n1,2.5\n2,4.5\n3,5.5\n4,4.5\n5,5.5\n"
 TABLE = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [2.5, 4.5, 5.5, 4.5, 5.5]})
@@ -456,7 +456,7 @@ def test_long_ids_keep_their_digits_beside_a_gap(read, tmp_path):
 PIECES = [*'xy,,;;\t "\n\n\n.-(%e', "1", "42.000", "2,5", "NA", "Total", "1/2/2024", "inf", "True"]
 
 
-@pytest.mark.filterwarnings("ignore::probreg.errors.ProbregWarning")
+@pytest.mark.filterwarnings("ignore::probreg.support.errors.ProbregWarning")
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     header=st.sampled_from(["", "y\n", "x,y\n", "x;y\n", "x y\n"]),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from probreg.cli.parser import build_parser
-from probreg.errors import ProbregError, ProbregWarning, printable
+from probreg.support.errors import ProbregError, ProbregWarning, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,11 +20,11 @@ from probreg.cli.parser import READ_OPTIONS
 from probreg.cli.recipe import Recipe
 from probreg.design.build import build_design
 from probreg.design.design import Design
-from probreg.design.tokens import column_names, uses_every_column
-from probreg.errors import printable, warn
-from probreg.files import folder_for_writing, replacing
 from probreg.fits import Fit
+from probreg.formula.tokens import column_names, uses_every_column
 from probreg.priors.penalties import Penalty
+from probreg.support.errors import printable, warn
+from probreg.support.files import folder_for_writing, replacing
 
 
 def _given(arguments: Namespace, names: Any) -> dict[str, Any]:

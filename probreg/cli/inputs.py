@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg.errors import ProbregError, listing
-from probreg.tables import read_table
-from probreg.tables.cells import NOT_GIVEN
-from probreg.tables.missing import without_missing
-from probreg.units import require_same_units, units_of
+from probreg.data.tables import read_table
+from probreg.data.tables.cells import NOT_GIVEN
+from probreg.data.tables.missing import without_missing
+from probreg.support.errors import ProbregError, listing
+from probreg.support.units import require_same_units, units_of
 
 Reader = Callable[..., pd.DataFrame]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from probreg.cli.parser import READ_OPTIONS
 from probreg.cli.recipe import Recipe
-from probreg.errors import ProbregError, suggestion
+from probreg.support.errors import ProbregError, suggestion
 
 _RECIPE_KEYS = [field.name for field in fields(Recipe)]
 _TEXT_KEYS = ("title", "description", "data", "dataset")

@@ -6,9 +6,9 @@ import os
 import sys
 from typing import Any
 
-from probreg.errors import ProbregError
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
+from probreg.support.errors import ProbregError
 
 
 def show(text: str) -> None:

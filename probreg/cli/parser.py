@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 import probreg
-from probreg.errors import printable
+from probreg.support.errors import printable
 
 _EXAMPLES = {
     "fit": """\

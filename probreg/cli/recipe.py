@@ -7,13 +7,13 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-from probreg import arguments
 from probreg.design.design import Design
-from probreg.errors import ProbregError, suggestion
 from probreg.families import Family, StudentT, as_family
 from probreg.fits import Fit
 from probreg.model import Model
 from probreg.priors import NAMED, distributions
+from probreg.support import arguments
+from probreg.support.errors import ProbregError, suggestion
 
 _PRIOR_OPTIONS = ("lam", "standardize", "expected_nonzero")
 _SAMPLING_OPTIONS = ("draws", "chains", "warmup", "target_accept")

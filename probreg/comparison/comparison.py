@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from probreg import arguments
 from probreg.comparison import gaps, ranking
-from probreg.errors import ProbregError, listing
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
-from probreg.formatting import MISSING, Readable, number
 from probreg.priors.penalties import Lasso
+from probreg.support import arguments
+from probreg.support.errors import ProbregError, listing
+from probreg.support.formatting import MISSING, Readable, number
 
 SMALL_GAP = 4.0  # in elpd, whatever its standard error
 

@@ -6,15 +6,15 @@ from functools import partial, reduce
 import numpy as np
 
 from probreg.comparison.same_rows import require_same_rows
-from probreg.design.columns import Rows
+from probreg.data.columns import Rows
 from probreg.design.design import Block, Design
 from probreg.design.passes import reduce_over
-from probreg.design.reduction import row_blocks, triangle
 from probreg.design.sources import Partitioned
-from probreg.errors import ProbregError
 from probreg.fits import MLE, Fit
 from probreg.fits.base import require_fit
 from probreg.fits.mle import FTest
+from probreg.linalg.reduction import row_blocks, triangle
+from probreg.support.errors import ProbregError
 
 _ONE_TABLE = (
     "Whether these models are nested must be seen row by row, in one table that holds the columns "

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from probreg.comparison.same_rows import require_same_rows
-from probreg.design.expressions import Column
-from probreg.design.outcome import outcome_slope
 from probreg.design.passes import collect
-from probreg.diagnostics.leave_one_out import quiet_loo, total
-from probreg.errors import ProbregError, listing
 from probreg.fits import Fit
+from probreg.formula.expressions import Column
+from probreg.formula.outcome import outcome_slope
+from probreg.scoring.leave_one_out import quiet_loo, total
+from probreg.support.errors import ProbregError, listing
 
 _LEAST_ROWS = 2
 

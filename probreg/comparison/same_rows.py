@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows
+from probreg.data.columns import Rows
 from probreg.design.passes import reduce_over
 from probreg.design.sources import Partitioned
-from probreg.diagnostics.memo import once_per_fit
-from probreg.errors import ProbregError
 from probreg.fits import Fit
+from probreg.scoring.memo import once_per_fit
+from probreg.support.errors import ProbregError
 
 # The number of rows, the sum of their hashes, and that of each hash times its position.
 Fingerprint = tuple[int, int, int]

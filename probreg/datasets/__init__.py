@@ -5,7 +5,7 @@ from importlib.resources import files
 import pandas as pd
 
 from probreg.datasets.catalogue import CATALOGUE, Description
-from probreg.errors import ProbregError, suggestion
+from probreg.support.errors import ProbregError, suggestion
 
 __all__ = ["Description", "describe", "load", "names"]
 

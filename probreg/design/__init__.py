@@ -1,1 +1,1 @@
-"""From a formula and a table to a design matrix and its QR reduction."""
+"""A formula applied to a table, in memory or on Dask."""

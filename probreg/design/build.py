@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg.design import columns
-from probreg.design.columns import Columns
-from probreg.design.constants import TableGrammar
-from probreg.design.containers import as_column
+from probreg.data import columns
+from probreg.data.columns import Columns
+from probreg.data.containers import as_column
+from probreg.data.times import SEVERAL_ZONES
 from probreg.design.design import Design
-from probreg.design.encoding import Encoder
-from probreg.design.formula import Formula, parse
 from probreg.design.learning import learn_states
 from probreg.design.scan import Scan, finish
 from probreg.design.sources import InMemory, Partitioned, Source, is_dask
-from probreg.design.stored import how_stored
-from probreg.design.times import SEVERAL_ZONES
-from probreg.errors import ProbregError, listing, warn
-from probreg.units import units_of
+from probreg.formula.constants import TableGrammar
+from probreg.formula.encoding import Encoder
+from probreg.formula.formula import Formula, parse
+from probreg.formula.stored import how_stored
+from probreg.support.errors import ProbregError, listing, warn
+from probreg.support.units import units_of
 
 _WEIGHTS = "(weights)"
 

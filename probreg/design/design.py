@@ -8,16 +8,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from probreg import limits
-from probreg.design.columns import PLAIN, Rows, Screened, Stored, Values, convert
-from probreg.design.encoding import Encoder
-from probreg.design.formula import Formula
-from probreg.design.rank import Rank, find_rank
-from probreg.design.reduction import Partial, Reduction, row_blocks
+from probreg.data.columns import PLAIN, Rows, Screened, Stored, Values, convert
 from probreg.design.scan import finish, reduce_rows
 from probreg.design.sources import InMemory, Partitioned, Source, merge_present
-from probreg.errors import ProbregError
-from probreg.parallel import thread_map
+from probreg.formula.encoding import Encoder
+from probreg.formula.formula import Formula
+from probreg.linalg.rank import Rank, find_rank
+from probreg.linalg.reduction import Partial, Reduction, row_blocks
+from probreg.support import limits
+from probreg.support.errors import ProbregError
+from probreg.support.parallel import thread_map
 
 Result = TypeVar("Result")
 

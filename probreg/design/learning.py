@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
-from probreg.design.columns import Screened
-from probreg.design.expressions import Call, Variable, blaming, learning_calls
-from probreg.design.formula import Formula
-from probreg.design.functions import CALLABLE
+from probreg.data.columns import Screened
 from probreg.design.sources import Source
-from probreg.design.surveys import Learner, Survey
+from probreg.formula.expressions import Call, Variable, blaming, learning_calls
+from probreg.formula.formula import Formula
+from probreg.formula.functions import CALLABLE
+from probreg.formula.surveys import Learner, Survey
 
 Requests = dict[str, tuple[Variable, Call, Survey]]
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import TypeVar
 
-from probreg.design.columns import Rows, Screened
+from probreg.data.columns import Rows, Screened
 from probreg.design.design import Design
-from probreg.design.reduction import row_blocks
 from probreg.design.sources import InMemory, Partitioned
-from probreg.parallel import thread_map
+from probreg.linalg.reduction import row_blocks
+from probreg.support.parallel import thread_map
 
 Result = TypeVar("Result")
 

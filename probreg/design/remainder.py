@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows
+from probreg.data.columns import Rows
 from probreg.design.design import Design
-from probreg.design.encoding import Encoder
 from probreg.design.passes import reduce_over
-from probreg.design.reduction import Partial
 from probreg.design.scan import finish, reduce_rows
 from probreg.design.sources import merge_present
+from probreg.formula.encoding import Encoder
+from probreg.linalg.reduction import Partial
 
 _merge = partial(merge_present, Partial.merge)
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probreg import limits
-from probreg.design.columns import LABELLED, Rows, Screened, as_numbers
-from probreg.design.encoding import CodedTerm, Encoder
-from probreg.design.formula import is_factor
-from probreg.design.reduction import Partial, Reduction, reduction_blocks
+from probreg.data.columns import LABELLED, Rows, Screened, as_numbers
 from probreg.design.sources import merge_present
-from probreg.errors import ProbregError
-from probreg.parallel import blas_for, thread_map
+from probreg.formula.encoding import CodedTerm, Encoder
+from probreg.formula.formula import is_factor
+from probreg.linalg.reduction import Partial, Reduction, reduction_blocks
+from probreg.support import limits
+from probreg.support.errors import ProbregError
+from probreg.support.parallel import blas_for, thread_map
 
 _LARGE_FACTOR = 30  # levels
 

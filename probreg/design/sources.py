@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows, Screened, Stored, screen
-from probreg.design.formula import Formula
-from probreg.progress import progress_bar
+from probreg.data.columns import Rows, Screened, Stored, screen
+from probreg.formula.formula import Formula
+from probreg.support.progress import progress_bar
 
 SAMPLE_ROWS = 20_000
 _FAN_IN = 8

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from probreg.design.reduction import row_blocks
-from probreg.parallel import thread_map
+from probreg.linalg.reduction import row_blocks
+from probreg.support.parallel import thread_map
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400

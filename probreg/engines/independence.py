@@ -15,9 +15,9 @@ from scipy.special import gammaln, logsumexp
 
 from probreg.engines.run import Request, Run
 from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.parallel import one_blas_thread
 from probreg.program import Program
-from probreg.progress import progress_bar
+from probreg.support.parallel import one_blas_thread
+from probreg.support.progress import progress_bar
 
 LEAST_ACCEPTANCE = 0.4
 MOST_WEIGHT = 25.0  # times the mean: a larger weight shows mass that the proposal seldom reaches

@@ -12,14 +12,14 @@ import numpy as np
 from numpyro.infer.hmc import hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
 
-from probreg.engines.mode_jumps import Jumps
+from probreg.engines.robust.mode_jumps import Jumps
 from probreg.engines.run import Request, Run
 from probreg.engines.scale_leaps import ScaleLeaps
 from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.errors import ProbregError
-from probreg.parallel import thread_map
 from probreg.program import Program
-from probreg.progress import progress_bar
+from probreg.support.errors import ProbregError
+from probreg.support.parallel import thread_map
+from probreg.support.progress import progress_bar
 
 Mover = Jumps | ScaleLeaps
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 
-from probreg.engines import mode_jumps
-from probreg.engines.modes import Modes
+from probreg.engines.robust import mode_jumps
+from probreg.engines.robust.modes import Modes
 from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.errors import ProbregError
 from probreg.priors.base import JointPrior
 from probreg.priors.independent import Independent
 from probreg.program import Program
+from probreg.support.errors import ProbregError
 
 _LIKELIHOOD = ("y", "_unseen_rows")
 

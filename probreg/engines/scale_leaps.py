@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from probreg.engines.hidden_effects import HiddenEffect, global_modes, hidden_effects
-from probreg.engines.leaps import log_excess, propose_variances
-from probreg.engines.mixture_solver import solver_for
-from probreg.engines.mode_jumps import Point
+from probreg.engines.gaussian.hidden_effects import HiddenEffect, global_modes, hidden_effects
+from probreg.engines.gaussian.leaps import log_excess, propose_variances
+from probreg.engines.gaussian.mixture_solver import solver_for
+from probreg.engines.robust.mode_jumps import Point
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.priors.mixture import Mixture, Shrinkage
 from probreg.program import Program

@@ -18,8 +18,8 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import potential_energy
 
-from probreg.errors import ProbregError
 from probreg.program import Program
+from probreg.support.errors import ProbregError
 
 # NumPyro keeps its handlers on one stack for the whole process.
 TRACING = threading.RLock()

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg import arguments, limits
-from probreg.design.chain import Chain, NotInvertible, chain_of, column_in
-from probreg.design.columns import screen
+from probreg.data.columns import screen
 from probreg.design.design import Block, Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned, is_dask
-from probreg.errors import ProbregError, warn
 from probreg.families import Family, Gaussian
 from probreg.fits import original_scale
 from probreg.fits.new_rows import Inputs, NewRows
 from probreg.fits.smearing import Smearing
 from probreg.fits.uncertainty import Draws
-from probreg.formatting import Readable
+from probreg.formula.chain import Chain, NotInvertible, chain_of, column_in
+from probreg.support import arguments, limits
+from probreg.support.errors import ProbregError, warn
+from probreg.support.formatting import Readable
 
 INTERVAL = ["estimate", "lower", "upper"]
 

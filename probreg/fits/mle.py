@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg import arguments, formatting
 from probreg.design.design import Block
 from probreg.design.passes import lacks_rows
-from probreg.design.reduction import triangle
 from probreg.design.sources import Partitioned
-from probreg.errors import ProbregError
 from probreg.families import Gaussian, Laplace, StudentT
 from probreg.fits.base import Fit
 from probreg.fits.new_rows import Inputs
 from probreg.fits.uncertainty import Draws, Elliptical, row_norms, times
-from probreg.formatting import number
+from probreg.linalg.reduction import triangle
+from probreg.support import arguments, formatting
+from probreg.support.errors import ProbregError
+from probreg.support.formatting import number
 
 
 class FTest(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from probreg import arguments, formatting
 from probreg.fits.bayesian import BayesianFit
+from probreg.support import arguments, formatting
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

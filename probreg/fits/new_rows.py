@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import PLAIN, Columns, Rows, as_frame, level_name, screen
-from probreg.design.containers import as_table
+from probreg.data.columns import PLAIN, Columns, Rows, as_frame, level_name, screen
+from probreg.data.containers import as_table
+from probreg.data.times import in_zone
 from probreg.design.design import Design
-from probreg.design.reduction import row_blocks
-from probreg.design.times import in_zone
-from probreg.errors import ProbregError, listing, warn
-from probreg.formatting import plain
-from probreg.parallel import thread_map
-from probreg.progress import progress_bar
-from probreg.units import require_same_units, units_of
+from probreg.linalg.reduction import row_blocks
+from probreg.support.errors import ProbregError, listing, warn
+from probreg.support.formatting import plain
+from probreg.support.parallel import thread_map
+from probreg.support.progress import progress_bar
+from probreg.support.units import require_same_units, units_of
 
 _FEW_DAYS = 7
 

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from probreg.design.chain import Chain
-from probreg.design.reduction import Reduction, row_blocks
 from probreg.fits.new_rows import Inputs
 from probreg.fits.smearing import POINTS, Smearing
 from probreg.fits.uncertainty import times
+from probreg.formula.chain import Chain
+from probreg.linalg.reduction import Reduction, row_blocks
 
 COLUMNS = ["estimate", "lower", "upper", "median", "median_lower", "median_upper"]
 _CACHED_CELLS = 2**16

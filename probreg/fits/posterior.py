@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probreg import arguments, formatting, limits
-from probreg.design.reduction import triangle
 from probreg.engines import convergence
 from probreg.engines.run import Run
-from probreg.errors import warn
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.uncertainty import Draws, Elliptical, bounds
+from probreg.linalg.reduction import triangle
+from probreg.support import arguments, formatting, limits
+from probreg.support.errors import warn
 
 if TYPE_CHECKING:
     import xarray as xr

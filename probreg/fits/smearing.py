@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from probreg.design.columns import Rows
+from probreg.data.columns import Rows
 from probreg.design.design import Block, Design
 from probreg.design.passes import reduce_over
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from probreg.design.design import Block
-from probreg.design.reduction import row_blocks
 from probreg.families import Family
+from probreg.linalg.reduction import row_blocks
 
 _CACHED_CELLS = 2**17
 _SPARSE_COLUMNS, _SPARSE_SHARE = 100, 0.05

@@ -6,27 +6,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg import arguments
+from probreg.data.columns import as_frame
+from probreg.data.containers import as_table
 from probreg.design.build import build_design
-from probreg.design.columns import as_frame
-from probreg.design.containers import as_table
 from probreg.design.design import Design
+from probreg.engines.problem import Problem
 from probreg.engines.run import Request
-from probreg.errors import ProbregError
 from probreg.families import Family, as_family
 from probreg.fits import MLE, Mode, Posterior
-from probreg.formatting import Readable
-from probreg.model.likelihood import maximum_likelihood
-from probreg.model.mode import posterior_mode
+from probreg.model.maximum_likelihood import maximum_likelihood
+from probreg.model.maximum_posterior import posterior_mode
 from probreg.model.path import PenaltyPath, penalty_path
-from probreg.model.problem import Problem
 from probreg.model.sampling import posterior
 from probreg.model.simulation import PriorPredictive, prior_predictive, simulate
-from probreg.parallel import blas_for
 from probreg.priors import as_prior
 from probreg.priors.base import Prior
 from probreg.priors.sigma import as_sigma_prior
 from probreg.program import Program
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
+from probreg.support.formatting import Readable
+from probreg.support.parallel import blas_for
 
 
 class Model(Readable):

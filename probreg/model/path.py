@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg import arguments
-from probreg.design.encoding import Encoder
-from probreg.design.reduction import Reduction
-from probreg.engines import lasso
-from probreg.errors import ProbregError
-from probreg.formatting import Readable, number
-from probreg.model.mode import learned_lam
-from probreg.model.problem import Problem
-from probreg.parallel import thread_map
+from probreg.engines.gaussian import lasso
+from probreg.engines.problem import Problem
+from probreg.formula.encoding import Encoder
+from probreg.linalg.conditional import Conditional
+from probreg.linalg.reduction import Reduction
+from probreg.model.maximum_posterior import learned_lam
 from probreg.priors.coding import recode
-from probreg.priors.conditional import Conditional
 from probreg.priors.penalties import Lasso, Penalty, Ridge
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
+from probreg.support.formatting import Readable, number
+from probreg.support.parallel import thread_map
 
 _POINTS = 60
 

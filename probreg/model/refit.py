@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from probreg.engines.problem import Problem
 from probreg.engines.run import Request
-from probreg.errors import quietly
 from probreg.fits import Fit, Mode
 from probreg.fits.bayesian import BayesianFit
-from probreg.model.likelihood import maximum_likelihood
-from probreg.model.mode import posterior_mode
-from probreg.model.problem import Problem
+from probreg.model.maximum_likelihood import maximum_likelihood
+from probreg.model.maximum_posterior import posterior_mode
 from probreg.model.sampling import posterior
 from probreg.priors.independent import Flat
 from probreg.priors.penalties import Penalty
+from probreg.support.errors import quietly
 
 
 def refit(fit: Fit, rows: np.ndarray, draws: int, chains: int, seed: int) -> Fit:

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from probreg import arguments, limits
-from probreg.engines import convergence, exact, gibbs
+from probreg.engines import convergence
+from probreg.engines.gaussian import exact, gibbs
+from probreg.engines.problem import Problem
 from probreg.engines.run import Request, Run
-from probreg.errors import ProbregError, warn
 from probreg.families import given_df
 from probreg.fits import Posterior
-from probreg.model.problem import Problem
 from probreg.priors.independent import Independent
 from probreg.priors.penalties import Penalty
+from probreg.support import arguments, limits
+from probreg.support.errors import ProbregError, warn
 
 METHODS = ("auto", "exact", "gibbs", "independence", "nuts")
 MOST_LEVERAGE = 0.05
@@ -72,7 +73,8 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
         return gibbs.sample(joint, problem.kept_names, request)
     if isinstance(joint.slopes, Independent) and not joint.sigma.is_proper:
         exact.sigma_posterior(joint, joint.slopes.conditional, np.ones_like)  # refuses if improper
-    from probreg.engines import mode_jumps, nuts, scale_leaps
+    from probreg.engines import nuts, scale_leaps
+    from probreg.engines.robust import mode_jumps
 
     program, modes = problem.fastest_program, problem.robust.modes(problem.kept)
     movers = mode_jumps.prepare(program, problem.start, modes), scale_leaps.prepare(program)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from probreg import arguments, limits
-from probreg.errors import ProbregError, listing, suggestion
+from probreg.engines.problem import Problem
 from probreg.families import StudentT, given_df
 from probreg.fits.posterior import as_dataset
-from probreg.formatting import Readable, number
-from probreg.model.problem import Problem
 from probreg.program import Program
+from probreg.support import arguments, limits
+from probreg.support.errors import ProbregError, listing, suggestion
+from probreg.support.formatting import Readable, number
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,7 +1,7 @@
 """Plots of fits. Each returns a matplotlib figure, and leaves matplotlib's settings alone."""
 
 from probreg.plot.coefficients import forest, path, sampling_distribution
-from probreg.plot.posterior import (
+from probreg.plot.draws import (
     loo_pit,
     posterior_predictive,
     prior_posterior,

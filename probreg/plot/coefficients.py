@@ -9,12 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import special
 
-from probreg import arguments
-from probreg.errors import ProbregError, suggestion
+from probreg.effects import bootstrap
 from probreg.families import StudentT
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import named_fits, require_fit
-from probreg.interpretation import bootstrap
 from probreg.model import Model
 from probreg.model.path import PenaltyPath
 from probreg.plot import through_arviz
@@ -33,6 +31,8 @@ from probreg.plot.style import (
     styled,
     text,
 )
+from probreg.support import arguments
+from probreg.support.errors import ProbregError, suggestion
 
 MOST_ROWS, MOST_NAMED_PATHS = 20, 6
 _QUANTILES = (np.arange(400) + 0.5) / 400

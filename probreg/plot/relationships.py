@@ -10,20 +10,16 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from probreg import arguments
-from probreg.design.columns import PLAIN, level_name
+from probreg.checks.residuals import residuals_of
+from probreg.data.columns import PLAIN, level_name
+from probreg.data.times import SEVERAL_ZONES
 from probreg.design.design import Design
-from probreg.design.times import SEVERAL_ZONES
-from probreg.diagnostics.leverage import problem_of
-from probreg.diagnostics.residuals import residuals_of
-from probreg.errors import ProbregError
+from probreg.effects.changes import enters_as_logarithm
+from probreg.effects.inputs import is_continuous, levels_of, require_input
+from probreg.effects.scenarios import Averager, estimate
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.fits.bayesian import BayesianFit
-from probreg.formatting import plain
-from probreg.interpretation.effects import enters_as_logarithm
-from probreg.interpretation.inputs import is_continuous, levels_of, require_input
-from probreg.interpretation.scenarios import Averager, estimate
 from probreg.plot.style import (
     BLUE,
     COLOURS,
@@ -37,6 +33,10 @@ from probreg.plot.style import (
     styled,
     text,
 )
+from probreg.scoring.leverage import problem_of
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
+from probreg.support.formatting import plain
 
 MOST_GROUPS = 6
 _GRID = 60

@@ -8,16 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from probreg.design.columns import PLAIN
-from probreg.diagnostics import diagnose, influence
-from probreg.diagnostics.normality import normal_order
-from probreg.diagnostics.residuals import Residuals, residuals_of
-from probreg.errors import ProbregError
+from probreg.checks import diagnose, influence
+from probreg.checks.normality import normal_order
+from probreg.checks.residuals import Residuals, residuals_of
+from probreg.data.columns import PLAIN
+from probreg.effects.inputs import levels_of, require_input
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
-from probreg.interpretation.inputs import levels_of, require_input
 from probreg.plot.relationships import on_axis
 from probreg.plot.style import GREY, INK, ORANGE, panel, panels, points, reference, styled, text
+from probreg.support.errors import ProbregError
 
 MOST_PANELS = 6
 _MOST_NAMED, _MOST_LEVELS = 4, 8

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from probreg.errors import ProbregError
 from probreg.priors.base import Prior
-from probreg.priors.custom import Custom
 from probreg.priors.distributions import is_distribution
+from probreg.priors.function import Custom
 from probreg.priors.horseshoe import Horseshoe
 from probreg.priors.independent import OTHER_SLOPES, ByName, Flat, WeaklyInformative
 from probreg.priors.penalties import Lasso, Ridge
+from probreg.support.errors import ProbregError
 
 __all__ = ["NAMED", "Flat", "Horseshoe", "Lasso", "Ridge", "WeaklyInformative", "as_prior"]
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from probreg.design.encoding import Encoder
-from probreg.design.rank import exact_repeats
-from probreg.design.reduction import Reduction
 from probreg.families import Family
-from probreg.lazy import dist, jnp, numpyro
+from probreg.formula.encoding import Encoder
+from probreg.linalg.rank import exact_repeats
+from probreg.linalg.reduction import Reduction
 from probreg.priors.sigma import Gamma, Reciprocal, SigmaPrior
+from probreg.support.lazy import dist, jnp, numpyro
 
 WIDTH = 2.5  # of the default priors, in standard deviations of the outcome
 _BELOW_RESIDUALS = 30

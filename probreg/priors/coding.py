@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from probreg.design.encoding import Encoder
-from probreg.design.hierarchy import Effect, compound_effects
-from probreg.design.rank import TOLERANCE
-from probreg.design.reduction import Reduction, triangle
-from probreg.errors import ProbregError
-from probreg.lazy import jnp
+from probreg.formula.encoding import Encoder
+from probreg.formula.hierarchy import Effect, compound_effects
+from probreg.linalg.rank import TOLERANCE
+from probreg.linalg.reduction import Reduction, triangle
+from probreg.support.errors import ProbregError
+from probreg.support.lazy import jnp
 
 SYMMETRIC: Literal["symmetric"] = "symmetric"
 Standardize = bool | Literal["symmetric"]

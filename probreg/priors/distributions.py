@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from probreg.errors import ProbregError, suggestion
-from probreg.lazy import dist
+from probreg.support.errors import ProbregError, suggestion
+from probreg.support.lazy import dist
 
 
 def is_distribution(value: Any) -> bool:

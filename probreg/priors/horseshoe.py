@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probreg import arguments
-from probreg.design.encoding import Encoder
-from probreg.design.reduction import Reduction
-from probreg.errors import ProbregError
 from probreg.families import Family
-from probreg.lazy import dist, jax, jnp, numpyro
+from probreg.formula.encoding import Encoder
+from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, Level, Prior, Scales
 from probreg.priors.coding import SYMMETRIC, Standardize, recode, require_standardize
 from probreg.priors.mixture import Mixture
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
+from probreg.support.lazy import dist, jax, jnp, numpyro
 
 _MOST_JOINTLY_WHITENED = 40
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from probreg.design.encoding import INTERCEPT, Encoder
-from probreg.design.rank import find_rank
-from probreg.design.reduction import Reduction
-from probreg.errors import ProbregError, listing, suggestion
 from probreg.families import Family
-from probreg.lazy import dist, jax, jnp, numpyro
+from probreg.formula.encoding import INTERCEPT, Encoder
+from probreg.linalg.conditional import Conditional
+from probreg.linalg.rank import find_rank
+from probreg.linalg.reduction import Reduction
 from probreg.priors import distributions
 from probreg.priors.base import WIDTH, JointPrior, Level, Prior, Scales, Slopes
-from probreg.priors.conditional import Conditional
 from probreg.priors.sigma import Power
+from probreg.support.errors import ProbregError, listing, suggestion
+from probreg.support.lazy import dist, jax, jnp, numpyro
 
 OTHER_SLOPES = "*"
 

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from probreg.design.reduction import Reduction
-from probreg.lazy import dist, numpyro
+from probreg.linalg.reduction import Reduction
 from probreg.priors.base import Slopes
 from probreg.priors.coding import Coding
+from probreg.support.lazy import dist, numpyro
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from probreg import arguments
-from probreg.design.encoding import Encoder
-from probreg.design.reduction import Reduction
-from probreg.errors import ProbregError
 from probreg.families import Family, Gaussian
-from probreg.lazy import dist, jnp
+from probreg.formula.encoding import Encoder
+from probreg.linalg.conditional import Conditional
+from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, Level, Prior, Scales
 from probreg.priors.coding import SYMMETRIC, Standardize, recode, require_standardize, simplest
-from probreg.priors.conditional import Conditional
 from probreg.priors.mixture import Mixture, Shrinkage
 from probreg.priors.sigma import Power
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
+from probreg.support.lazy import dist, jnp
 
 _LAM_RANGE = 1e-100, 1e100
 

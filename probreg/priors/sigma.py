@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from probreg.errors import ProbregError
-from probreg.lazy import dist, jax, jnp
 from probreg.priors import distributions
+from probreg.support.errors import ProbregError
+from probreg.support.lazy import dist, jax, jnp
 
 
 class SigmaPrior(ABC):

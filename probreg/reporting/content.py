@@ -10,23 +10,24 @@ import numpy as np
 import pandas as pd
 
 import probreg
+from probreg.checks import Diagnosis, diagnose
+from probreg.checks.influence import MOST_LISTED
+from probreg.checks.residuals import residuals_of
 from probreg.comparison import Comparison
 from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.gaps import CHANCE
 from probreg.design.passes import lacks_rows
-from probreg.diagnostics import Diagnosis, bayes_r2, diagnose
-from probreg.diagnostics.influence import MOST_LISTED
-from probreg.diagnostics.leave_one_out import quiet_loo
-from probreg.diagnostics.residuals import residuals_of
+from probreg.effects import explain
 from probreg.engines import convergence
-from probreg.errors import ProbregError, listing, quietly
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
-from probreg.formatting import number, rounded_summary
-from probreg.interpretation import explain
 from probreg.plot.coefficients import largest_slopes
 from probreg.plot.relationships import sigma_reflects_lam
 from probreg.reporting import figures
+from probreg.scoring import bayes_r2
+from probreg.scoring.leave_one_out import quiet_loo
+from probreg.support.errors import ProbregError, listing, quietly
+from probreg.support.formatting import number, rounded_summary
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
 _OF_THE_FIT_ALONE = ("convergence", "prior_conflict")

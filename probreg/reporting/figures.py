@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from probreg import plot
-from probreg.diagnostics import Diagnosis
-from probreg.diagnostics.residuals import residuals_of
-from probreg.errors import ProbregError
+from probreg.checks import Diagnosis
+from probreg.checks.residuals import residuals_of
 from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
 from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
 from probreg.priors.penalties import Penalty
 from probreg.reporting.images import data_url
+from probreg.support.errors import ProbregError
 
 _MOST_PATH_CELLS = 2e7
 

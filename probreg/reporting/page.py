@@ -10,10 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from probreg.comparison import compare
-from probreg.errors import quietly
-from probreg.files import as_path, replacing
-from probreg.parallel import one_blas_thread
 from probreg.reporting.content import Content
+from probreg.support.errors import quietly
+from probreg.support.files import as_path, replacing
+from probreg.support.parallel import one_blas_thread
 
 
 def _with_code(text: str) -> Markup:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probreg.design.columns import Rows, Stored
+from probreg.data.columns import Rows, Stored
 from probreg.design.design import Design
-from probreg.design.encoding import Encoder
-from probreg.design.reduction import Reduction
 from probreg.design.sources import InMemory
+from probreg.formula.encoding import Encoder
+from probreg.linalg.reduction import Reduction
 from probreg.storage import formulas
 
 Arrays = dict[str, np.ndarray]

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
-from probreg.design.algebra import Algebra, Product, Terms, distinct, left_to_right
-from probreg.design.calls import Grammar, Value, call
-from probreg.design.columns import LABELLED, Kind
-from probreg.design.expressions import Call, Constant, Expression
-from probreg.design.formula import Formula, parse
-from probreg.design.syntax import PRECEDENCE, Node, read_tree
-from probreg.design.tokens import Token
+from probreg.data.columns import LABELLED, Kind
+from probreg.formula.algebra import Algebra, Product, Terms, distinct, left_to_right
+from probreg.formula.calls import Grammar, Value, call
+from probreg.formula.expressions import Call, Constant, Expression
+from probreg.formula.formula import Formula, parse
+from probreg.formula.syntax import PRECEDENCE, Node, read_tree
+from probreg.formula.tokens import Token
 
 _ONE = Token("number", "1", 0, 0)
 _PLUS, _MINUS = (Token("symbol", sign, 0, 0) for sign in "+-")

@@ -5,9 +5,9 @@ The parsed structure is saved, so that a change to the grammar can't alter a sav
 
 from typing import Any
 
-from probreg.design.expressions import Call, Column, Constant, Expression, Variable
-from probreg.design.factors import Source
-from probreg.design.formula import Formula
+from probreg.formula.expressions import Call, Column, Constant, Expression, Variable
+from probreg.formula.factors import Source
+from probreg.formula.formula import Formula
 from probreg.storage import first_grammar
 
 Record = dict[str, Any]

@@ -10,13 +10,13 @@ import numpy as np
 import xarray as xr
 
 import probreg
-from probreg.errors import ProbregError
-from probreg.files import as_path, replacing
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import require_fit
 from probreg.storage import hdf5
 from probreg.storage.designs import Arrays
 from probreg.storage.records import from_record, to_record, upgrade_format_1
+from probreg.support.errors import ProbregError
+from probreg.support.files import as_path, replacing
 
 FORMAT = 2
 _OURS = "probreg"

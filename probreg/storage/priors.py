@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from probreg.lazy import dist
 from probreg.priors import NAMED, distributions
 from probreg.priors.base import Prior
-from probreg.priors.custom import Custom
+from probreg.priors.function import Custom
 from probreg.priors.independent import ByName
 from probreg.priors.sigma import Power, Reciprocal, SigmaPrior
+from probreg.support.lazy import dist
 
 
 def to_record(prior: Prior, sigma_prior: Any) -> dict[str, Any]:

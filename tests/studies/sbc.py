@@ -16,13 +16,13 @@ from support import simulated
 import probreg as pr
 from probreg.design.build import build_design
 from probreg.engines.forward import draw_prior
+from probreg.engines.problem import Problem
 from probreg.engines.run import Request
-from probreg.errors import quietly
 from probreg.families import as_family
-from probreg.model.problem import Problem
 from probreg.model.sampling import draw
 from probreg.priors import as_prior
 from probreg.priors.base import Scales
+from probreg.support.errors import quietly
 
 SCALES = Scales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
 KEPT = 49  # draws to rank among, thinned to be nearly independent

@@ -1,0 +1,116 @@
+"""Checks that only a posterior has: convergence, calibration and conflict with the prior."""
+
+import numpy as np
+from scipy import special
+
+from probreg.checks.finding import ALPHA, Finding
+from probreg.checks.residuals import LEAST_DF
+from probreg.engines import convergence as chains
+from probreg.families import Gaussian
+from probreg.fits import Posterior
+from probreg.model import Model
+from probreg.priors.penalties import Penalty
+from probreg.priors.sigma import is_users_own
+from probreg.scoring.leave_one_out import loo_pit
+from probreg.support.errors import ProbregError, quietly
+
+LEAST_MISCALIBRATION = 0.05  # the largest gap between nominal and actual probability
+
+
+def convergence(fit: Posterior) -> Finding:
+    worst = chains.worst(fit.by_parameter()[1])
+    if fit.run.problems:
+        return Finding.warning(worst.r_hat, chains.MOST_R_HAT, *_halves(fit.run.problems))
+    verdict = "The draws are exact and independent" if fit.method == "exact" else "The chains agree"
+    evidence = (
+        f"largest R-hat {worst.r_hat:.3f}, limit {chains.MOST_R_HAT}; "
+        f"smallest bulk ESS {worst.ess:,.0f}, limit {chains.LEAST_ESS}"
+    )
+    return Finding.ok(worst.r_hat, chains.MOST_R_HAT, f"{verdict} ({evidence}).")
+
+
+def _halves(problems: tuple[str, ...]) -> tuple[str, str]:
+    """Each problem's last sentence is its advice."""
+    evidence, _, advice = zip(*(each.rpartition(". ") for each in problems), strict=True)
+    return ". ".join(evidence) + ".", " ".join(dict.fromkeys(advice))
+
+
+def calibration(fit: Posterior) -> Finding:
+    if fit.design.source is None:
+        return Finding.skipped("The fit was saved without its rows.")
+    pit = loo_pit(fit)
+    known = np.sort(pit[~np.isnan(pit)])
+    if len(known) < max(2 * LEAST_DF, 0.9 * len(pit)):
+        return Finding.skipped("Too few rows can be reliably predicted from the others.")
+    count = len(known)
+    gap = np.abs(known - (np.arange(count) + 0.5) / count).max() + 0.5 / count
+    threshold = max(LEAST_MISCALIBRATION, special.kolmogi(ALPHA) / count**0.5)
+    half, most = (np.mean(np.abs(known - 0.5) < level / 2) for level in (0.5, 0.9))
+    evidence = (
+        f"50% and 90% intervals hold {half:.0%} and {most:.0%} of left-out rows "
+        f"(LOO-PIT distance from uniform {gap:.3f}; limit {threshold:.3f})"
+    )
+    if gap <= threshold:
+        return Finding.ok(gap, threshold, f"Predictions are calibrated: {evidence}.")
+    family = '`family="student_t"`' if isinstance(fit.family, Gaussian) else "another family"
+    repair = f"Mend any other finding first; then try {family} or a log outcome."
+    if isinstance(fit.prior, Penalty) and fit.prior.lam:
+        repair += f" If `lam` was a guess, learn it with `{type(fit.prior).__name__}()`."
+    return Finding.warning(gap, threshold, f"Predictions are miscalibrated: {evidence}.", repair)
+
+
+def prior_conflict(fit: Posterior) -> Finding:
+    """How far the posterior lies from what the likelihood alone says, in its standard errors."""
+    if fit.design.rank.residual_df < LEAST_DF:
+        return Finding.skipped("The data alone give no estimate to compare the posterior with.")
+    try:
+        with quietly():
+            mle = Model.from_design(fit.design, family=fit.family).mle()
+    except ProbregError as error:
+        return Finding.skipped(f"There is no MLE to compare the posterior with. {error}")
+    if not mle.sigma or fit.design.rank.fits_exactly:
+        return Finding.skipped("The fit is exact, so the data's standard errors are zero.")
+    # Columns that the MLE left out are credited to those that they are combinations of.
+    design, df = fit.design, mle.residual_df
+    R = design.reduction.with_intercept_column().X
+    inverse = design.rank.inverse_with_intercept
+    beta = (
+        inverse @ ((R[:, mle.kept] @ inverse).T @ (R[:, fit.kept] @ fit.beta))
+        if len(fit.kept) > len(mle.kept)
+        else fit.beta
+    )
+    gaps = dict(
+        zip(
+            np.array(design.names)[mle.kept],
+            (beta - mle.beta) / np.linalg.norm(mle.root, axis=1),
+            strict=True,
+        )
+    )
+    threshold = -special.stdtrit(df, ALPHA / 2 / (len(gaps) + 2))
+    if len(gaps) > 2:
+        joint = np.sum(np.linalg.lstsq(mle.root, beta - mle.beta)[0] ** 2) / len(gaps)
+        tail = max(special.fdtrc(len(gaps), df, joint), 1e-300)
+        gaps["the coefficients together"] = max(-special.stdtrit(df, tail), 0)
+    if is_users_own(fit.sigma_prior) and isinstance(fit.family, Gaussian):
+        gaps["sigma"] = np.log(fit.sigma / mle.sigma) * (2 * df) ** 0.5
+    slopes_first = sorted(
+        gaps, key=lambda name: -abs(gaps[name]) * (0.5 if name == "Intercept" else 1)
+    )
+    name = next(
+        (each for each in slopes_first if abs(gaps[each]) > threshold),
+        max(gaps, key=lambda each: abs(gaps[each])),
+    )
+    size = abs(gaps[name])
+    evidence = f"{name} by {size:.2g} standard errors from the MLE (limit {threshold:.1f})"
+    if size <= threshold:
+        return Finding.ok(
+            size,
+            threshold,
+            f"The prior agrees with the data: at most, the posterior moves {evidence}.",
+        )
+    repair = "Widen the prior, and check that it is in the data's units."
+    if isinstance(fit.prior, Penalty) and fit.prior.lam:
+        repair = f"Lower `lam`, or learn it with `{type(fit.prior).__name__}()`."
+    return Finding.warning(
+        size, threshold, f"The prior overrides the data: it moves {evidence}.", repair
+    )

@@ -1,0 +1,38 @@
+"""The result of one check."""
+
+from typing import NamedTuple
+
+from probreg.support.formatting import p_value
+
+# The chance that each test raises a false alarm. Together they stay near 5%.
+ALPHA = 0.007
+
+
+class Finding(NamedTuple):
+    """`status` is "ok", "warning" or "skipped". Only a warning has a `repair`."""
+
+    status: str
+    value: float
+    threshold: float
+    evidence: str
+    repair: str = ""
+
+    @property
+    def message(self) -> str:
+        return f"{self.evidence} {self.repair}".strip()
+
+    @classmethod
+    def skipped(cls, reason: str) -> "Finding":
+        return cls("skipped", float("nan"), float("nan"), reason)
+
+    @classmethod
+    def ok(cls, value: float, threshold: float, evidence: str) -> "Finding":
+        return cls("ok", float(value), float(threshold), evidence)
+
+    @classmethod
+    def warning(cls, value: float, threshold: float, evidence: str, repair: str) -> "Finding":
+        return cls("warning", float(value), float(threshold), evidence, repair)
+
+
+def p_clause(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(min(p, 1))}"

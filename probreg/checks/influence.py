@@ -1,0 +1,83 @@
+"""Does the fit hang on a few rows? Cook's distance, and gross outliers."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probreg.checks.finding import ALPHA, Finding
+from probreg.checks.residuals import Residuals
+from probreg.engines.robust.lad import robust_sd
+from probreg.families import Gaussian
+from probreg.support.errors import listing
+
+LEAST_COOKS = 0.5
+LEAST_SHARE = 0.01  # of the residual sum of squares, in one row
+MOST_LISTED = 10
+
+
+def cooks_threshold(residuals: Residuals) -> float:
+    """The distance that chance alone seldom gives any row of this design; at least 0.5."""
+    h, df = residuals.table["leverage"].to_numpy(), max(residuals.df, 2)
+    h = np.sort(h[(h > 0) & ~np.isnan(residuals.table["cooks_distance"].to_numpy())])[-200:]
+    distances = LEAST_COOKS * np.geomspace(1, 1e4, 200)
+    squares = distances[:, None] * max(residuals.parameters, 1) * (1 - h) / h
+    chance = special.betaincc(0.5, (df - 1) / 2, np.minimum(squares / df, 1)).sum(axis=1)
+    return float(distances[min((chance > 2 * ALPHA).sum(), len(distances) - 1)])
+
+
+def influential(residuals: Residuals) -> pd.DataFrame:
+    """The rows that raise the alarm, the most influential first."""
+    rows = residuals.extremes
+    flagged = rows["cooks_distance"].to_numpy() > cooks_threshold(residuals)
+    if isinstance(residuals.fit.family, Gaussian):
+        z = rows["standardised"].to_numpy()
+        beyond_chance = np.abs(residuals.normal_scores(z)) > -special.ndtri(
+            ALPHA / 4 / residuals.fit.nobs
+        )
+        flagged |= beyond_chance & (z**2 > LEAST_SHARE * residuals.df)
+    return rows[flagged].sort_values("cooks_distance", ascending=False)
+
+
+def discounted(residuals: Residuals) -> pd.DataFrame:
+    """The outliers to which a robust family gives under half the usual weight."""
+    z = residuals.table["standardised"].dropna().to_numpy()
+    rows = residuals.extremes
+    far = (rows["weight"] < 0.5) & (rows["standardised"].abs() > 2.5 * robust_sd(z, np.ones(1)))
+    return rows[far.to_numpy()].sort_values("weight")
+
+
+def check(residuals: Residuals) -> Finding:
+    distances = residuals.extremes["cooks_distance"].dropna()
+    threshold = cooks_threshold(residuals)
+    if distances.empty:
+        return Finding.skipped("Every row has a coefficient to itself.")
+    rows, largest = influential(residuals), distances.max()
+    if rows.empty:
+        message = (
+            f"No row sways the fit more than chance allows. The largest Cook's distance is "
+            f"{largest:.3g} (limit {threshold:.3g})."
+        )
+        if len(far := discounted(residuals)):
+            message += f" The fit discounts {_rows(far)}."
+        return Finding.ok(largest, threshold, message)
+    remedy = (
+        'use `family="student_t"`'
+        if isinstance(residuals.fit.family, Gaussian)
+        else "transform the predictor that sets it apart"
+    )
+    residual = f"{rows['standardised'].abs().max():.1f} times the noise"
+    if largest > threshold:
+        evidence = f"The fit leans on {_rows(rows)}: Cook's distance reaches {largest:.3g}"
+        evidence += f" (limit {threshold:.3g}), and the residual {residual}."
+    else:
+        evidence = f"The residual of {_rows(rows)} reaches {residual}, which is beyond chance"
+        evidence += " and widens every interval."
+    repair = f"Check for recording errors; if there are none, {remedy}."
+    return Finding.warning(largest, threshold, evidence, repair)
+
+
+def _rows(table: pd.DataFrame) -> str:
+    shown = listing(table.index[:MOST_LISTED], MOST_LISTED) + (
+        " and others" if len(table) > MOST_LISTED else ""
+    )
+    return f"row {shown}" if len(table) == 1 else f"rows {shown}"

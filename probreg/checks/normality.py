@@ -1,0 +1,53 @@
+"""Does the noise have its family's shape? The Shapiro-Francia test, on normal scores."""
+
+import numpy as np
+from scipy import special
+
+from probreg.checks.auxiliary import auxiliary_of
+from probreg.checks.finding import ALPHA, Finding
+from probreg.checks.residuals import LEAST_DF, Residuals
+from probreg.families import Gaussian, StudentT
+
+CLOSE_ENOUGH = 0.99
+
+
+def normal_order(count: int) -> np.ndarray:
+    return special.ndtri((np.arange(count) + 0.625) / (count + 0.25))
+
+
+def check(residuals: Residuals) -> Finding:
+    scores = np.sort(residuals.scores[~np.isnan(residuals.scores)])
+    if len(scores) < LEAST_DF or not scores.std():
+        return Finding.skipped("Too few rows have a residual of their own.")
+    straightness = np.corrcoef(scores, normal_order(len(scores)))[0, 1] ** 2
+    # Royston's (1993) approximation to the null distribution of log(1 - W′).
+    u = np.log(len(scores))
+    mean = -1.2725 + 1.0521 * (np.log(u) - u)
+    sd = 1.0308 - 0.26758 * (np.log(u) + 2 / u)
+    threshold = min(CLOSE_ENOUGH, 1 - np.exp(mean - sd * special.ndtri(ALPHA)))
+    family = residuals.fit.family
+    evidence = f"QQ straightness W′ = {straightness:.3f}; limit {threshold:.3f}"
+    if straightness >= threshold:
+        message = f"The residuals have the shape of {family.label} noise ({evidence})."
+        return Finding.ok(straightness, threshold, message)
+
+    z = (scores - scores.mean()) / scores.std()
+    skew, kurtosis = np.mean(z**3), np.mean(z**4) - 3
+    robust = (
+        '`family="student_t"`' if family != StudentT() else "checking the extreme rows for errors"
+    )
+    if abs(skew) > 0.3 and 4 * skew**2 > abs(kurtosis):
+        fault = f"skewed to the {'right' if skew > 0 else 'left'}"
+        repair = auxiliary_of(residuals.fit).log_repair() or f"a transformed outcome, or {robust}"
+    elif kurtosis > 0:
+        fault, repair = "heavy-tailed", robust
+    else:
+        fault = "light-tailed"
+        repair = (
+            "a missing group or term" if isinstance(family, Gaussian) else '`family="gaussian"`'
+        )
+    message = (
+        f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"
+        " rows may be off."
+    )
+    return Finding.warning(straightness, threshold, message, f"Try {repair}.")

@@ -1,0 +1,285 @@
+"""The design's average row with some inputs set, and its derivative, over every row.
+
+A term is a product. Its variables whose inputs are all set are the same in every row, so only the
+product of the others is averaged, and that average serves every setting. Many such averages are in
+the reduction already; those that aren't share one pass.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.data.columns import Rows
+from probreg.design.design import Design
+from probreg.design.passes import lacks_rows, reduce_over
+from probreg.effects.inputs import has_slope
+from probreg.formula.chain import NotInvertible, chain_of
+from probreg.formula.encoding import CodedTerm, Encoder
+from probreg.formula.expressions import Variable
+from probreg.support.errors import ProbregError, listing
+
+Setting = dict[str, Any]  # a number, or a level's label, for some inputs
+Total = np.ndarray | ProbregError  # one bad setting mustn't spoil a shared pass
+
+
+class _Slope(NamedTuple):
+    name: str
+    per_log: bool
+    steps: tuple[float, float]  # the least and greatest size that a step is relative to
+
+
+class _Factor(NamedTuple):
+    """Some of a term's variables, whose product or its derivative is to be averaged."""
+
+    variables: tuple[Variable, ...]
+    contrasted: tuple[bool, ...]
+    widths: tuple[int, ...]
+    setting: tuple[tuple[str, Any], ...]
+    slope: _Slope | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.variables for name in each.columns))
+
+    @property
+    def free(self) -> list[str]:
+        return [name for name in self.inputs if name not in dict(self.setting)]
+
+
+class _Product(NamedTuple):
+    """A part of an average row. `order` says where each factor's variables stand in the term."""
+
+    fixed: _Factor
+    averaged: _Factor
+    order: tuple[int, ...]
+    columns: slice
+
+
+@dataclass(frozen=True, eq=False)
+class Averager:
+    """Average rows of the design, with the offset as a last entry. Averages are cached."""
+
+    design: Design
+    _found: dict[_Factor, Total] = field(default_factory=dict)
+
+    def row(self, setting: Setting) -> np.ndarray:
+        return self.rows([setting])[0]
+
+    def rows(self, settings: Sequence[Setting], only: Collection[str] | None = None) -> np.ndarray:
+        """`row` for each setting, in one pass. `only` keeps just the terms of these inputs."""
+        terms = self._terms if only is None else self._reading(only)
+        found = self._assemble([self._products(terms, each) for each in settings])
+        found[:, 0] += self.design.formula.intercept and only is None
+        return found
+
+    def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
+        """`row` as a function of one input, which revisits only that input's terms."""
+        others = [each for each in self._terms if name not in each.inputs]
+        moving = self._reading([name])
+        self.prepare([setting | {name: self.design.ranges[name][1]}])
+        rest = self._assemble([self._products(others, setting)])[0]
+        rest[0] += self.design.formula.intercept
+        return lambda x: rest + self._assemble([self._products(moving, setting | {name: x})])[0]
+
+    def derivative(self, name: str, setting: Setting, per_log: bool = False) -> np.ndarray:
+        """The average row's derivative in one input, or in its logarithm."""
+        return self.derivatives(name, [setting], per_log)[0]
+
+    def derivatives(
+        self, name: str, settings: Sequence[Setting], per_log: bool = False
+    ) -> np.ndarray:
+        """`derivative` for each setting, in one pass."""
+        slope, terms = self._slope(name, per_log), self._reading([name])
+        return self._assemble([self._products(terms, each, slope) for each in settings])
+
+    def prepare(
+        self, settings: Sequence[Setting], name: str | None = None, per_log: bool = False
+    ) -> None:
+        """Find in one pass what these rows, or their derivatives in `name`, will need."""
+        slope = None if name is None else self._slope(name, per_log)
+        terms = self._terms if name is None else self._reading([name])
+        self._fetch([self._products(terms, each, slope) for each in settings])
+
+    def is_separable(self, name: str, setting: Setting) -> bool:
+        """Whether the same averages serve every value of this input."""
+        products = self._products(self._reading([name]), setting | {name: 0.0})
+        return not any(name in each.averaged.inputs for each in products)
+
+    @cached_property
+    def _terms(self) -> list[CodedTerm]:
+        last = slice(-1, None)
+        offsets = (CodedTerm((each,), (False,), last) for each in self.design.formula.offsets)
+        return [*self.design.encoder.terms, *offsets]
+
+    def _reading(self, names: Collection[str]) -> list[CodedTerm]:
+        return [term for term in self._terms if any(name in names for name in term.inputs)]
+
+    @cached_property
+    def _widths(self) -> dict[tuple[Variable, bool], int]:
+        coded = {
+            each
+            for term in self._terms
+            for each in zip(term.variables, term.contrasted, strict=True)
+        }
+        return {each: len(self.design.encoder.column_names(*each)) for each in coded}
+
+    @cached_property
+    def _means(self) -> dict[tuple, np.ndarray]:
+        """Each term's plain average, where the reduction holds it."""
+        design = self.design
+        if design.formula.weights or not design.formula.intercept:
+            return {}
+        mean = np.append(1, design.reduction.mean)
+        return {term[:2]: mean[term.columns] for term in design.encoder.terms}
+
+    def _slope(self, name: str, per_log: bool) -> _Slope:
+        if not has_slope(self.design, name):
+            raise ProbregError(
+                f"The model reads {name!r} only in steps, so it has no slope. Use `contrast` "
+                "between two of its values."
+            )
+        low, high = self.design.ranges[name]
+        span = high - low or abs(high) or 1.0
+        return _Slope(name, per_log, (min(low, span) if low > 0 else 1e-3 * span, span))
+
+    def _products(
+        self, terms: Sequence[CodedTerm], setting: Setting, slope: _Slope | None = None
+    ) -> list[_Product]:
+        if slope is None:
+            return [self._split(term, setting) for term in terms]
+        return [each for term in terms for each in self._product_rule(term, setting, slope)]
+
+    def _product_rule(self, term: CodedTerm, setting: Setting, slope: _Slope) -> Iterator[_Product]:
+        if slope.name not in setting and self._is_straight(term, slope):
+            setting = setting | {slope.name: self.design.ranges[slope.name][1]}
+        product = self._split(term, setting)
+        if slope.name in product.fixed.inputs:
+            yield product._replace(fixed=product.fixed._replace(slope=slope))
+        if slope.name in product.averaged.inputs:
+            yield product._replace(averaged=product.averaged._replace(slope=slope))
+
+    def _is_straight(self, term: CodedTerm, slope: _Slope) -> bool:
+        """Whether the term's derivative is the same at every value of the input."""
+        readers = [each for each in term.variables if slope.name in each.columns]
+        if len(readers) == 1 and readers[0].columns == (slope.name,):
+            span = partial(np.array, self.design.ranges[slope.name])
+            with suppress(NotInvertible):
+                chain = chain_of(readers[0].expression, self.design.encoder.states, span)
+                return chain.rate is not None if slope.per_log else chain.is_linear
+        return False
+
+    def _split(self, term: CodedTerm, setting: Setting) -> _Product:
+        def factor(positions: list[int]) -> _Factor:
+            variables = tuple(term.variables[at] for at in positions)
+            contrasted = tuple(term.contrasted[at] for at in positions)
+            widths = tuple(self._widths[each] for each in zip(variables, contrasted, strict=True))
+            inputs = dict.fromkeys(name for each in variables for name in each.columns)
+            given = tuple((name, setting[name]) for name in inputs if name in setting)
+            return _Factor(variables, contrasted, widths, given)
+
+        is_set = [all(name in setting for name in each.columns) for each in term.variables]
+        fixed, averaged = (
+            [at for at, each in enumerate(is_set) if each == wanted] for wanted in (True, False)
+        )
+        return _Product(factor(fixed), factor(averaged), (*fixed, *averaged), term.columns)
+
+    def _fetch(self, plans: list[list[_Product]]) -> None:
+        design, wanted = self.design, []
+        for factor in dict.fromkeys(each for plan in plans for part in plan for each in part[:2]):
+            if factor in self._found:
+                continue
+            if not factor.variables:
+                self._found[factor] = np.ones(1)
+            elif not factor.free:
+                self._found[factor] = _total(design.encoder, factor, Rows({}, pd.Index([None])))
+            elif not factor.setting and not factor.slope and factor[:2] in self._means:
+                self._found[factor] = self._means[factor[:2]]
+            elif lacks_rows(design):
+                saved = "without its rows" if design.source is None else "with a sample of its rows"
+                self._found[factor] = ProbregError(
+                    f"This averages over {listing(factor.free)} in every row, and the fit was "
+                    f"saved {saved}. Set those inputs too, or fit the model again."
+                )
+            else:
+                wanted.append(factor)
+        if wanted:
+            work = partial(_totals, design.encoder, wanted)
+            width = max(prod(each.widths) for each in wanted)
+            totals = reduce_over(design, "An average", work, _add, width)
+            for factor, total in zip(wanted, totals, strict=True):
+                self._found[factor] = total / design.n if isinstance(total, np.ndarray) else total
+
+    def _assemble(self, plans: list[list[_Product]]) -> np.ndarray:
+        self._fetch(plans)
+        found = np.zeros((len(plans), len(self.design.names) + 1))
+        for row, plan in zip(found, plans, strict=True):
+            for fixed, averaged, order, columns in plan:
+                both = np.outer(self._value(fixed), self._value(averaged))
+                # In an interaction the first variable varies fastest.
+                by_variable = both.reshape(fixed.widths + averaged.widths, order="F")
+                row[columns] += by_variable.transpose(np.argsort(order)).ravel(order="F")
+        return found
+
+    def _value(self, factor: _Factor) -> np.ndarray:
+        if isinstance(found := self._found[factor], ProbregError):
+            raise found
+        return found
+
+
+def _totals(encoder: Encoder, factors: list[_Factor], rows: Rows) -> list[Total]:
+    return [_total(encoder, factor, rows) for factor in factors]
+
+
+def _add(first: list[Total], second: list[Total]) -> list[Total]:
+    return [
+        a if isinstance(a, ProbregError) else b if isinstance(b, ProbregError) else a + b
+        for a, b in zip(first, second, strict=True)
+    ]
+
+
+def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
+    term = CodedTerm(factor.variables, factor.contrasted, slice(0, prod(factor.widths)))
+    given = {name: _repeated(value, len(data)) for name, value in factor.setting}
+    rows = Rows({name: data.columns[name] for name in factor.free} | given, data.index)
+
+    def encode(rows: Rows) -> np.ndarray:
+        out = np.empty((len(rows), term.width), order="F")
+        encoder.fill(out, rows, (term,))
+        return out
+
+    try:
+        return (_derivative(factor.slope, encode, rows) if factor.slope else encode(rows)).sum(0)
+    except ProbregError as error:
+        return error.with_traceback(None)
+
+
+def _repeated(value: Any, count: int) -> Any:
+    if isinstance(value, str):
+        return pd.Categorical.from_codes(np.zeros(count, dtype=np.int8), pd.Index([value], object))
+    return np.full(count, float(value))
+
+
+def _derivative(slope: _Slope, encode: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+    name, per_log, sizes = slope
+    x = rows.columns[name]
+    step, here = 1e-5 * np.abs(x).clip(*sizes), encode(rows)
+    try:
+        ahead, behind = (
+            (encode(Rows(rows.columns | {name: moved}, rows.index)) - here) / (moved - x)[:, None]
+            for moved in (x + step, x - step)
+        )
+    except ProbregError:
+        raise ProbregError(
+            f"The slope of {name!r} isn't defined at the edge of a function's domain, such as 0 "
+            f"under a root. Set {name!r} to other values with `at`, or use `contrast`."
+        ) from None
+    # Exactly at a jump or a corner the two sides disagree, and the gentler one is the slope.
+    smooth = np.abs(ahead - behind) <= 0.5 * (np.abs(ahead) + np.abs(behind))
+    gentler = np.where(np.abs(ahead) < np.abs(behind), ahead, behind) * (ahead * behind > 0)
+    return np.where(smooth, (ahead + behind) / 2, gentler) * (x[:, None] if per_log else 1)

@@ -1,0 +1,101 @@
+"""How a formula reads each input column: smoothly, in steps, or as levels."""
+
+from typing import Any
+
+import pandas as pd
+
+from probreg.data.columns import LABELLED, PLAIN
+from probreg.data.levels import name_of_days, value_of
+from probreg.design.design import Design
+from probreg.formula.expressions import Call, Column, Expression, Variable
+from probreg.formula.formula import is_factor
+from probreg.formula.functions import STATISTICS, STEPS
+from probreg.support.errors import ProbregError, suggestion
+
+_FEW_VALUES = 12
+
+
+def require_input(design: Design, name: Any) -> str:
+    if not isinstance(name, str) or name not in design.formula.inputs:
+        raise ProbregError(
+            f"{name!r} isn't one of the model's input columns."
+            f" {suggestion(name, design.formula.inputs)}"
+        )
+    return name
+
+
+def is_smooth(expression: Expression, name: str) -> bool:
+    """Whether a small change in the column moves the expression, away from any jumps."""
+    if not isinstance(expression, Call):
+        return isinstance(expression, Column) and expression.name == name
+    if expression.function in (*STEPS, *STATISTICS) or expression.kind in (*LABELLED, "logical"):
+        return False
+    results = expression.arguments[expression.function == "ifelse" :]
+    return any(is_smooth(each, name) for each in results)
+
+
+def _readers(design: Design, name: str) -> list[Variable]:
+    variables = (*design.formula.predictors, *design.formula.offsets)
+    return [each for each in variables if name in each.columns]
+
+
+def has_slope(design: Design, name: str) -> bool:
+    return any(is_smooth(each.expression, name) for each in _readers(design, name))
+
+
+def _own_factor(design: Design, name: str) -> Variable | None:
+    factors = filter(is_factor, _readers(design, name))
+    return next((each for each in factors if each.is_column_as_factor(name)), None)
+
+
+def _few_values(design: Design, name: str) -> list | None:
+    """A numeric column's values, if they are few and some term reads them in steps."""
+    smooth = [is_smooth(each.expression, name) for each in _readers(design, name)]
+    if all(smooth):
+        return None
+    if design.source is None:
+        return [0.0, 1.0] if design.ranges[name] == (0, 1) else None
+    column, most = design.rows.columns[name], 2 if any(smooth) else _FEW_VALUES
+    if len(pd.unique(column[:1000])) > most or len(values := pd.unique(column)) > most:
+        return None
+    return sorted(values.tolist())
+
+
+def _held_as_levels(design: Design, name: str) -> bool:
+    return design.stored.get(name, PLAIN).levels is not None
+
+
+def is_continuous(design: Design, name: str) -> bool:
+    """Whether the column can take any value along an axis, and not only certain levels."""
+    kind = design.formula.inputs[name]
+    if kind in (*LABELLED, "logical") or _own_factor(design, name) or _held_as_levels(design, name):
+        return False
+    return kind != "number" or _few_values(design, name) is None
+
+
+def levels_of(design: Design, name: str) -> list[Any]:
+    """The values of a column that isn't continuous, the reference first."""
+    kind = design.formula.inputs[name]
+    factor = _own_factor(design, name)
+    if kind == "logical":
+        return (
+            [each == "True" for each in design.encoder.levels(factor)] if factor else [False, True]
+        )
+    if factor:
+        return [_value(design, name, each) for each in design.encoder.levels(factor)]
+    if kind in LABELLED or _held_as_levels(design, name):
+        return sorted(_value(design, name, each) for each in pd.unique(design.rows.columns[name]))
+    return _few_values(design, name) or []
+
+
+def _value(design: Design, name: str, level: str) -> Any:
+    kind = design.formula.inputs[name]
+    if kind in ("date", "duration") and not _held_as_levels(design, name):
+        level = name_of_days(float(level), kind)  # format 1 named them by their count of days
+    return value_of(level, kind)
+
+
+def level_settings(design: Design, name: str) -> list[Any]:
+    """`levels_of`, as the design's rows hold them. Flags stay False and True."""
+    levels = levels_of(design, name)
+    return levels if design.formula.inputs[name] == "logical" else list(design.read(name, levels))

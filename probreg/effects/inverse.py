@@ -1,0 +1,220 @@
+"""Inverse prediction: the input at which the mean outcome reaches a target."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg.design.passes import on_sample
+from probreg.design.sources import Partitioned
+from probreg.effects import scenarios
+from probreg.effects.inputs import is_continuous, require_input
+from probreg.effects.scenarios import Averager, Setting, estimate
+from probreg.fits import Fit
+from probreg.fits.base import INTERVAL, require_fit
+from probreg.fits.new_rows import extrapolation
+from probreg.support import arguments
+from probreg.support.errors import ProbregError, warn
+from probreg.support.formatting import plain
+
+_REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
+_MOST_PASSES, _SETTLED = 5, 1e-7  # of the data's range
+
+# From points to (3, points): the estimate and its bounds, less the target.
+Curve = Callable[[np.ndarray], np.ndarray]
+Along = Callable[[float], np.ndarray]  # from a point to the average row there
+Search = tuple[list[tuple[float, float, float]], np.ndarray, np.ndarray]  # solutions, x, outcome
+
+
+def solve(
+    fit: Fit, var: str, target: float, at: Any = None, level: float = 0.95, scale: str = "model"
+) -> pd.DataFrame:
+    """Every value of `var` at which the predicted mean equals `target`, with an interval.
+
+    The interval holds the values at which the mean could be the target (Fieller's method), so it
+    is unbounded when the slope may be zero. With no solution the table is empty, and a warning
+    gives the nearest outcome that the model reaches.
+
+    Parameters
+    ----------
+    at
+        Values of other inputs. The prediction is averaged over the data for those not given.
+    scale
+        "original" gives the target of a transformed outcome in its column's own units, as the
+        `median` of `predict`.
+    """
+    design, level = require_fit(fit).design, arguments.probability("level", level)
+    given, chain = scenarios.combinations(at), fit.chain_for(scale)
+    if not is_continuous(design, require_input(design, var)) or var in given[0]:
+        raise ProbregError(
+            f"{var!r} must be a numeric input that `at` doesn't set. For a factor, use `contrast`."
+        )
+    goal = float(chain.apply(arguments.finite("target", target)))
+    low, high = np.sort(chain.undo([-np.inf, np.inf]))
+    if not (low <= target <= high and np.isfinite(goal)):
+        raise ProbregError(
+            f"`target` must lie between {low + 0:g} and {high + 0:g} for the outcome "
+            f"{design.formula.outcome.label!r}; got {target!r}."
+        )
+
+    averager, settings = Averager(design), scenarios.converted(design, given)
+    # This refuses a bad setting aloud.
+    averager.rows([setting | {var: design.ranges[var][1]} for setting in settings])
+    search = partial(_search, fit, _grid(*design.ranges[var]), goal, level)
+    found = []
+    labels = []
+    for label, setting in zip(given, settings, strict=True):
+        if isinstance(design.source, Partitioned) and not averager.is_separable(var, setting):
+            solutions, x, outcome = _through_sample(search, averager, var, setting)
+        else:
+            solutions, x, outcome = search(_or_nan(averager, var, setting))
+        if not solutions:
+            warn(_no_solution(var, target, x, chain.undo(outcome)))
+        found += solutions
+        labels += [label] * len(solutions)
+    table = pd.DataFrame(found, columns=INTERVAL, dtype=float)
+    for note in extrapolation(design, {var: table["estimate"]}):
+        warn(note)
+    return table.set_axis(scenarios.index_of(labels, var)) if labels and labels[0] else table
+
+
+def _grid(low: float, high: float) -> np.ndarray:
+    span = high - low or 1.0
+    outward = span * np.geomspace(0.01, _REACH, 50)
+    toward_zero = low * np.geomspace(1e-12, 1, 30) if low > 0 else np.empty(0)  # for logs
+    return np.unique(
+        np.concatenate([low - outward, toward_zero, np.linspace(low, high, 121), high + outward])
+    )
+
+
+def _or_nan(averager: Averager, var: str, setting: Setting) -> Along:
+    along = averager.along(var, setting)
+
+    def row(x: float) -> np.ndarray:
+        try:
+            return along(x)
+        except ProbregError:  # outside the domain of a log or a root
+            return np.full(len(averager.design.names) + 1, np.nan)
+
+    return row
+
+
+def _search(fit: Fit, grid: np.ndarray, goal: float, level: float, along: Along) -> Search:
+    def curve(x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            rows = np.array([along(each) for each in x])
+            return estimate(fit, rows, level, quiet=True).to_numpy().T - goal
+
+    x = _with_turning_points(curve, grid)
+    values = curve(x)
+    return _solutions(curve, x, values), x, values[0] + goal
+
+
+def _through_sample(
+    search: Callable[[Along], Search], averager: Averager, var: str, setting: Setting
+) -> Search:
+    """Solve in a few passes where each value of `var` needs its own average, as in log(x + z).
+
+    Search the sample's curve, corrected by its gap from the whole table's. One pass finds the gap
+    on the grid, and each later one finds it at the last answers, until they settle.
+    """
+    whole = _or_nan(averager, var, setting)
+    rough = _or_nan(Averager(on_sample(averager.design)), var, setting)
+    gaps: dict[float, np.ndarray] = {}
+    low, high = averager.design.ranges[var]
+    wanted = _grid(low, high)
+    for _ in range(_MOST_PASSES):
+        with np.errstate(all="ignore"):
+            averager.prepare([setting | {var: x} for x in wanted])
+            gaps |= {x: whole(x) - rough(x) for x in wanted}
+        knots = np.array(sorted(gaps))
+        found = search(partial(_corrected, rough, knots, np.array([gaps[x] for x in knots])))
+        answers = np.setdiff1d(found[1], _grid(low, high)).tolist()  # the turning points
+        answers += [x for x in np.ravel(found[0]) if np.isfinite(x)]
+        settled = _SETTLED * (high - low)
+        wanted = np.array([x for x in answers if np.abs(knots - x).min() > settled])
+        if not len(wanted):
+            break
+    return found
+
+
+def _corrected(rough: Along, knots: np.ndarray, gaps: np.ndarray, x: float) -> np.ndarray:
+    at = int(np.searchsorted(knots, x))
+    if knots[at] == x:
+        return rough(x) + gaps[at]
+    share = (x - knots[at - 1]) / (knots[at] - knots[at - 1])
+    return rough(x) + (1 - share) * gaps[at - 1] + share * gaps[at]
+
+
+def _with_turning_points(curve: Curve, x: np.ndarray) -> np.ndarray:
+    """Two solutions close to a peak could otherwise share one cell of the grid."""
+    from scipy.optimize import minimize_scalar
+
+    with np.errstate(invalid="ignore"):
+        rising = np.sign(np.diff(curve(x)[0]))
+    turns = np.flatnonzero(rising[:-1] * rising[1:] < 0)[:20]
+    peaks = [
+        minimize_scalar(
+            lambda at, sign=rising[turn]: -sign * curve(np.array([at]))[0, 0],
+            bounds=(x[turn], x[turn + 2]),
+            options={"xatol": 1e-9 * (x[turn + 2] - x[turn])},
+        ).x
+        for turn in turns
+    ]
+    return np.union1d(x, peaks)
+
+
+def _crossings(
+    curve: Curve, x: np.ndarray, values: np.ndarray, which: int
+) -> list[tuple[float, bool]]:
+    """Where one of the three curves changes sign, and whether it passes through zero there."""
+    from scipy.optimize import brentq
+
+    def f(at: float) -> float:
+        return float(np.nan_to_num(curve(np.array([at]))[which, 0]))
+
+    y, found = values[which], []
+    for at in np.flatnonzero(
+        ((y[:-1] < 0) != (y[1:] < 0)) & np.isfinite(y[:-1]) & np.isfinite(y[1:])
+    ):
+        if f(x[at]) * f(x[at + 1]) > 0:  # the sign was only rounding, so the root is at an end
+            root = x[at + np.abs(y[at : at + 2]).argmin()]
+        else:
+            root = brentq(f, x[at], x[at + 1], xtol=1e-13 * (x[at + 1] - x[at]))
+        found.append((root, abs(f(root)) <= 1e-6 * abs(y[at + 1] - y[at])))
+    return found
+
+
+def _solutions(curve: Curve, x: np.ndarray, values: np.ndarray) -> list[tuple[float, float, float]]:
+    roots = np.array([root for root, is_zero in _crossings(curve, x, values, 0) if is_zero])
+    if not len(roots) or np.isnan(values[1]).all():
+        return [(root, np.nan, np.nan) for root in roots]
+    defined = np.flatnonzero(np.isfinite(values[0]))
+    ends = [
+        -np.inf if defined[0] == 0 else x[defined[0]],
+        np.inf if defined[-1] == len(x) - 1 else x[defined[-1]],
+    ]
+    inner = sorted(at for which in (1, 2) for at, _ in _crossings(curve, x, values, which))
+    edges = np.array([ends[0], *inner, ends[1]])
+    finite = np.array([x[defined[0]], *inner, x[defined[-1]]])
+    _, lower, upper = curve((finite[:-1] + finite[1:]) / 2)
+    bounds = np.array([roots, roots])
+    # Each stretch where the mean could be the target goes to the solutions in it, or the nearest.
+    for at in np.flatnonzero((lower <= 0) & (upper >= 0)):
+        distance = np.maximum(finite[at] - roots, roots - finite[at + 1]).clip(0)
+        owners = distance == distance.min()
+        bounds[0, owners] = np.minimum(bounds[0, owners], edges[at])
+        bounds[1, owners] = np.maximum(bounds[1, owners], edges[at + 1])
+    return list(zip(roots, *bounds, strict=True))
+
+
+def _no_solution(var: str, target: float, x: np.ndarray, outcome: np.ndarray) -> str:
+    if np.isnan(outcome).all():
+        return f"The fit can't identify the effect of {var}, so there is no solution."
+    nearest = np.nanargmin(np.abs(outcome - target))
+    return (
+        f"No value of {var} gives a prediction of {plain(target, 6)}. The nearest is "
+        f"{plain(outcome[nearest], 4)}, at {var} = {plain(x[nearest], 4)}."
+    )

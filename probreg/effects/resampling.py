@@ -1,0 +1,100 @@
+"""The bootstrap: the coefficients that other samples of these rows would have given."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from probreg.design.scan import large_factor
+from probreg.engines.robust.lad import weighted_gram
+from probreg.families import Gaussian
+from probreg.fits import MLE, Fit, Posterior
+from probreg.fits.base import require_fit
+from probreg.model import Model
+from probreg.model.refit import refit
+from probreg.support import arguments, limits
+from probreg.support.errors import ProbregError, quietly, warn
+from probreg.support.parallel import one_blas_thread, thread_map
+from probreg.support.progress import progress_bar
+
+_THREADED_CELLS = 50_000
+Estimator = Callable[[np.ndarray, int], np.ndarray]
+
+
+def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
+    """Refit to `n` resamples of the rows: one row of coefficients for each.
+
+    A mode keeps its penalty. A posterior is refitted for its mean or, if its prior barely
+    shrinks, for the MLE. A coefficient that a resample can't identify is NaN.
+    """
+    design, n = require_fit(fit).design, arguments.whole_number("n", n)
+    limits.require(
+        n * (len(design.names) + 4), limits.DRAW_CELLS, "resamples × coefficients", "Lower `n`."
+    )
+    design.require_in_memory("The bootstrap")
+    if isinstance(fit, Posterior) and not fit.prior.shrinks:
+        with quietly():
+            fit = Model.from_design(design, family=fit.family).mle()
+    plain = isinstance(fit, MLE) and isinstance(fit.family, Gaussian)
+    # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
+    dense = plain and large_factor(design.encoder) is None
+    estimator = _least_squares(fit) if dense else _by_refitting(fit)
+    seed = arguments.seed_or_fresh(seed)
+
+    def resample(number: int) -> np.ndarray:
+        rng = np.random.default_rng([seed, number])
+        return estimator(rng.integers(design.n, size=design.n), int(rng.integers(2**32)))
+
+    threaded = plain and design.n * len(design.names) > _THREADED_CELLS
+    found = np.empty((n, len(design.names)))
+    with one_blas_thread(), progress_bar("Bootstrap", n, "fit") as bar:
+        for number, each in enumerate((thread_map if threaded else map)(resample, range(n))):  # type: ignore[operator]
+            found[number] = each
+            bar.update()
+    if incomplete := int(np.isnan(found[:, fit.kept]).any(axis=1).sum()):
+        warn(
+            f"{incomplete:,} of {n:,} resamples can't identify every coefficient, which is NaN "
+            "there. Merge rare factor levels, or use a shrinkage prior."
+        )
+    return pd.DataFrame(
+        found, pd.RangeIndex(n, name="resample"), pd.Index(design.names, name="coef")
+    )
+
+
+def _least_squares(fit: Fit) -> Estimator:
+    """In orthonormal coordinates, a resample is one small, well-conditioned solve."""
+    block = fit.design.dense("The bootstrap")
+    inverse = fit.design.rank.inverse_with_intercept
+    A = np.column_stack([block.X[:, fit.kept] @ inverse, block.y - fit.mean_of(block)])
+    A *= np.sqrt(block.weights)[:, None]
+    lengths = np.linalg.norm(inverse, axis=1)
+
+    def estimator(rows: np.ndarray, seed: int) -> np.ndarray:
+        gram = weighted_gram(A, np.bincount(rows, minlength=len(A)))
+        values, vectors = np.linalg.eigh(gram[:-1, :-1])
+        seen, directions = values > 1e-10, inverse @ vectors
+        beta = fit.beta + directions[:, seen] @ (gram[-1, :-1] @ vectors[:, seen] / values[seen])
+        found = np.full(len(fit.design.names), np.nan)
+        found[fit.kept] = np.where(
+            np.abs(directions[:, ~seen]).sum(axis=1) > 1e-6 * lengths, np.nan, beta
+        )
+        return found
+
+    return estimator
+
+
+def _by_refitting(fit: Fit) -> Estimator:
+    unit_rows = np.eye(len(fit.design.names))
+    refit(fit, np.arange(fit.nobs), draws=20, chains=1, seed=0)  # says at once if none can work
+
+    def estimator(rows: np.ndarray, seed: int) -> np.ndarray:
+        try:
+            again = refit(fit, rows, draws=200, chains=1, seed=seed)
+        except ProbregError:
+            return np.full(len(unit_rows), np.nan)
+        if len(again.kept) == len(fit.kept):
+            return again.coef.to_numpy()
+        # Without its reference level, a factor's other coefficients would change their meaning.
+        return np.where(again.design.rank.identifies(unit_rows), again.coef, np.nan)
+
+    return estimator

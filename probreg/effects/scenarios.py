@@ -1,0 +1,78 @@
+"""The one mechanism behind slopes, contrasts and inverse prediction.
+
+Set some inputs, leave the others as they are in the data, and average the design's rows. Every
+answer is then a linear combination of the coefficients, for which any fit gives an interval.
+"""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probreg.data.columns import as_frame
+from probreg.design.design import Design
+from probreg.effects.averages import Averager as Averager
+from probreg.effects.averages import Setting as Setting
+from probreg.effects.inputs import require_input
+from probreg.fits import Fit
+from probreg.fits.base import INTERVAL
+from probreg.fits.new_rows import extrapolation, warn_unidentified
+from probreg.support import limits
+from probreg.support.errors import ProbregError, warn
+
+
+def columns_of(values: Any, what: str) -> dict[str, list]:
+    if hasattr(values, "columns"):
+        values = as_frame(values).to_dict("list")
+    if not isinstance(values, Mapping | pd.Series):
+        raise ProbregError(
+            f'`{what}` must give values by column, such as {{"x": 1}}; got {values!r}.'
+        )
+    found = {name: list(each) if np.ndim(each) else [each] for name, each in values.items()}
+    if not all(found.values()):
+        raise ProbregError(f"`{what}` has an empty list of values.")
+    return found
+
+
+def combinations(at: Any) -> list[Setting]:
+    """Every combination of the listed values, as the user wrote them."""
+    columns = columns_of({} if at is None else at, "at")
+    count = np.prod([len(each) for each in columns.values()], dtype=float)
+    limits.require(count, limits.SCENARIOS, "combinations in `at`", "List fewer values.")
+    return [dict(zip(columns, values, strict=True)) for values in product(*columns.values())]
+
+
+def index_of(settings: list[Setting], default: str) -> pd.Index:
+    if not settings[0]:
+        return pd.Index([default] * len(settings))
+    index = pd.MultiIndex.from_frame(pd.DataFrame(settings))
+    return index if index.nlevels > 1 else index.get_level_values(0)
+
+
+def converted(design: Design, settings: list[Setting]) -> list[Setting]:
+    """The settings in the model's own terms, with a warning of any outside the data."""
+    columns = {}
+    for name in settings[0]:
+        values = design.read(require_input(design, name), [each[name] for each in settings])
+        if pd.isna(values).any() or (isinstance(values, np.ndarray) and np.isinf(values).any()):
+            raise ProbregError(
+                f"{name!r} is set to a missing or infinite value. Give it a real one."
+            )
+        columns[name] = values
+    for note in extrapolation(design, columns):
+        warn(note)
+    return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
+
+
+def estimate(fit: Fit, rows: np.ndarray, level: float, quiet: bool = False) -> pd.DataFrame:
+    """The value and interval of each of an `Averager`'s rows. NaN where unidentified."""
+    X, offset = rows[:, :-1], rows[:, -1]
+    found = np.vstack([X[:, fit.kept] @ fit.beta, fit.interval(X[:, fit.kept], level)]) + offset
+    if len(fit.kept) < X.shape[1]:
+        unknown = ~fit.design.rank.identifies(X)
+        found[:, unknown] = np.nan
+        if unknown.any() and not quiet:
+            warn_unidentified(fit.design, int(unknown.sum()))
+    return pd.DataFrame(found.T, columns=INTERVAL)

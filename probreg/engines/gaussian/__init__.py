@@ -1,0 +1,1 @@
+"""All that works from the QR reduction alone."""

@@ -1,0 +1,103 @@
+"""One iteration for theta_j ~ Normal(0, sigma² tau² v_j), on a batch of chains."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from probreg.engines.gaussian.collapsed import CollapsedMoves, Scales, accepts, factor_scales
+from probreg.engines.gaussian.hidden_effects import HiddenEffect
+from probreg.engines.gaussian.leaps import GlobalLeap, local_leap
+from probreg.engines.gaussian.mixture_solver import solver_for
+from probreg.engines.gaussian.slope_jumps import Jumps
+from probreg.priors.base import JointPrior
+from probreg.priors.mixture import Mixture
+from probreg.priors.sigma import Given, Power
+
+_SWAPS = 3
+
+
+class Chains:
+    """The state of some chains, with a leading axis for the chain."""
+
+    def __init__(
+        self,
+        prior: JointPrior,
+        tau: np.ndarray,
+        rng: np.random.Generator,
+        hidden: Sequence[HiddenEffect] = (),
+        leap: GlobalLeap | None = None,
+    ) -> None:
+        """Start a chain at each `tau`."""
+        assert isinstance(prior.slopes, Mixture)
+        data, count = prior.slopes.coded, len(tau)
+        self._data, self._hidden, self._leap = data, hidden, leap
+        self._prior = prior
+        self._slopes = prior.slopes
+        self._rng = rng
+        self._solver, self._lam = solver_for(data), prior.slopes.lam
+        self._collapsed = CollapsedMoves(data, prior, self._solver, count, rng)
+        self._jumps = Jumps(data, self._slopes) if self._slopes.heavy_tailed else None
+        #: Whether to pay for moves with theta integrated out. The lasso on tall data seldom must.
+        self.collapses, self._swaps = self._slopes.heavy_tailed or leap is not None, 0
+        if 2 * data.p > data.df:
+            self.try_harder()
+
+        self.sigma = np.clip(data.rough_sigma * rng.lognormal(0, 0.3, count), *prior.sigma.interior)
+        self.tau = tau if self._lam is None else self._slopes.tau_given(self.sigma)
+        self.v = self._slopes.draw_local(rng, (count, data.p))
+        self.theta = np.zeros_like(self.v)
+
+    def try_harder(self) -> None:
+        """Add the moves that only a difficult posterior repays."""
+        self.collapses = True
+        self._swaps = _SWAPS if self._slopes.heavy_tailed and self._data.p > 1 else 0
+
+    def step(self, adaptation: float = 0.0) -> None:
+        factored = factor_scales(self._solver, self.tau, self.v)
+        if self.collapses:
+            scales = self._collapsed.rescale(Scales(factored, self.sigma, self.tau), adaptation)
+            for _ in range(self._swaps):
+                scales = self._collapsed.swap(scales)
+            if self._hidden:
+                effect = self._hidden[int(self._rng.integers(len(self._hidden)))]
+                scales = local_leap(self._rng, self._collapsed, self._slopes, effect, scales)
+            if self._leap is not None:
+                scales = self._leap.move(self._rng, self._collapsed, self._slopes, scales)
+            factored, self.sigma, self.tau = scales
+            self.v = factored.phi / self.tau[:, None] ** 2
+        if self._lam is None:
+            self._update_sigma(self._data.df, factored.sse)
+        self.theta = self._solver.draw(factored, self.sigma, self._rng)
+        if self._jumps is None:
+            self._update_laplace_scale()
+        sigma, tau = self.sigma[:, None], self.tau[:, None]
+        self.v = self._slopes.update_local(self._rng, self.theta / (sigma * tau), self.v)
+        if self._jumps is not None:
+            self._jumps.sweep(self._rng, self.theta, self.v, sigma, tau)
+
+    def _update_sigma(self, count: float, sse: np.ndarray) -> None:
+        """For the likelihood sigma^-count exp(-sse / 2 sigma²), which is also the proposal."""
+        log_prior, rng = self._prior.log_sigma_density, self._rng
+        conjugate = self._prior.sigma if isinstance(self._prior.sigma, Power) else Power()
+        variance = (sse + conjugate.sse) / rng.chisquare(count - conjugate.k, len(sse))
+        both = np.array([self.sigma, np.sqrt(variance)])
+        weight = log_prior(both) - conjugate.log_density(both) - np.log(both)
+        self.sigma = np.where(accepts(self._rng, weight[1] - weight[0]), both[1], both[0])
+        if isinstance(self._prior.sigma, Given):
+            # It may be too tight, or too far off, for that proposal: walk at several step sizes.
+            for size in (0.5, 0.05, 0.005):
+                both = np.array([self.sigma, self.sigma * rng.lognormal(0, size, len(sse))])
+                density = log_prior(both) - count * np.log(both) - 0.5 * sse / both**2
+                self.sigma = np.where(accepts(self._rng, density[1] - density[0]), both[1], both[0])
+
+    def _update_laplace_scale(self) -> None:
+        """The global scale given theta, with the local variances integrated out."""
+        data, size = self._data, np.abs(self.theta).sum(axis=1)
+        if self._lam is not None:
+            sse = ((data.y - self.theta @ data.X.T) ** 2).sum(axis=1) + data.rounding[-1] ** 2
+            self._update_sigma(data.df + 2 * data.p, sse + self._lam * size)
+            self.tau = self._slopes.tau_given(self.sigma)
+            return
+        both = np.array([self.tau, size / self.sigma / self._rng.standard_gamma(data.p, len(size))])
+        weight = self._slopes.log_tau_density(both)
+        self.tau = np.where(accepts(self._rng, weight[1] - weight[0]), both[1], both[0])

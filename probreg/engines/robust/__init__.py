@@ -1,0 +1,1 @@
+"""Laplace and Student-t noise, on the rows themselves."""

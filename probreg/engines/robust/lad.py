@@ -1,0 +1,135 @@
+"""Least absolute deviations, on a design `Q` with orthonormal columns."""
+
+import numpy as np
+from scipy import special
+
+from probreg.linalg.reduction import EPSILON, row_blocks
+from probreg.support.errors import ProbregError
+
+_MAD_TO_SD = 1.4826
+_NARROWING = 0.4
+_SAMPLE = 5000  # rows that give a typical size
+_TILT = 1e-6  # far above the simplex's tolerance, and far below any row's pull
+_MOST_REPEATS = 4
+
+
+def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Qᵀ diag(weights) Q. Q is orthonormal, so no conditioning is lost."""
+    gram = np.zeros((Q.shape[1], Q.shape[1]))
+    for at in row_blocks(len(Q), len(gram), cells=max(2**16, gram.size)):
+        gram += (Q[at].T * weights[at]) @ Q[at]
+    return gram
+
+
+def fitted_exactly(residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Which residuals are only rounding error, even where most of the outcome is zero."""
+    sample = y[:: 1 + len(y) // _SAMPLE]
+    size, spread = (_typical(each) for each in (sample, sample - np.median(sample)))
+    return np.abs(residuals) <= 1e3 * EPSILON * (np.abs(y) + size) + 1e-10 * spread
+
+
+def _typical(values: np.ndarray) -> float:
+    return float(np.median(np.abs(values[values != 0]))) if values.any() else 0.0
+
+
+def robust_sd(residuals: np.ndarray, y: np.ndarray) -> float:
+    """A spread that ignores outliers, and rows that are fitted exactly. Zero if all are."""
+    size = np.abs(residuals[~fitted_exactly(residuals, y)])
+    return _MAD_TO_SD * float(np.median(size)) if len(size) else 0.0
+
+
+def signatures(Q: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A positive number for each row, whatever the rows' order, the units and the columns' coding.
+
+    `y` is measured from its median. Rows tie only if least squares can't tell them apart.
+    """
+    fitted, leverage = Q @ (y @ Q), np.einsum("ij,ij->i", Q, Q)
+    mixed = np.arcsinh((y - fitted / np.pi) / (_typical(y) or 1.0)) + leverage / leverage.mean()
+    return 2 + np.sin(mixed)
+
+
+def approximate(Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
+    """Reweighted least squares from `b`, until it moves less than `tolerance` standard errors."""
+    # Without a floor, the weights of tied rows would grow until no other row counted.
+    floor = 1e-4 * robust_sd(y - Q @ b, y)
+    for _ in range(100 if floor else 0):
+        residuals = y - Q @ b
+        size = np.abs(residuals)
+        typical = max(float(np.median(size[:: 1 + len(y) // _SAMPLE])), floor)
+        weights = 1 / np.maximum(size, 0.05 * typical)
+        step = np.linalg.lstsq(weighted_gram(Q, weights), (weights * residuals) @ Q)[0]
+        b = b + step
+        if np.mean((2 * step / typical) ** 2) < tolerance**2:
+            break
+    return b
+
+
+def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+    """An optimal corner of the linear programme.
+
+    Each row asks for a quantile a hair below the median, by its signature. That leaves one optimum
+    where there were many. Rows far from an approximate fit are assumed to stay on their side of it,
+    which leaves a small programme; the assumption is then checked (Portnoy and Koenker, 1997).
+    """
+    from scipy.optimize import linprog
+
+    (n, k), b = Q.shape, approximate(Q, y, start, tolerance=0.02)
+    residuals = y - Q @ b
+    unit = robust_sd(residuals, y)
+    if not unit:
+        return b
+    reach = np.sqrt(np.einsum("ij,ij->i", Q, Q)) + 1e-300
+    nearest = np.argsort(np.abs(residuals) / reach)
+    signs, near = np.where(residuals < 0, -1.0, 1.0), np.zeros(n, dtype=bool)
+    count, tilt = int(0.7 * (n * k) ** 0.5) + 4 * k, _TILT * signatures @ Q
+    while True:
+        near[nearest[:count]] = True
+        # The dual: maximise r·d subject to Qᵀd = tilt and |d| ≤ 1. Its multipliers are the step.
+        result = linprog(
+            -(residuals[near] / unit).clip(-1e9, 1e9),
+            A_eq=Q[near].T * n**0.5,
+            b_eq=tilt - (signs * ~near) @ Q * n**0.5,
+            bounds=(-1, 1),
+            method="highs-ds",
+            options={
+                "presolve": False,
+                "dual_feasibility_tolerance": 1e-10,
+                "primal_feasibility_tolerance": 1e-9,
+            },
+        )
+        if result.success:
+            step = -result.eqlin.marginals * unit * n**0.5
+            crossed = ~near & (signs * (residuals - Q @ step) < -1e-10 * unit)
+            if not crossed.any():
+                return b + step
+            if crossed.sum() < count:
+                near |= crossed
+                continue
+        elif near.all():
+            raise ProbregError(f"The linear programme failed ({result.message}). Try student_t.")
+        count *= 2
+
+
+def exact_but_for_outliers(exact: np.ndarray, outcome: np.ndarray, k: int) -> bool:
+    """Whether rows on the fit outnumber the others two to one, beyond the k that must be on it.
+
+    Ties in a coarse outcome are no sign of a perfect fit, so each value counts only a few times.
+    """
+    repeats = np.unique(outcome[exact], return_counts=True)[1]
+    return bool(min(repeats.clip(max=_MOST_REPEATS).sum(), exact.sum() - k) >= 2 * (~exact).sum())
+
+
+def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A square root of Powell's covariance, which allows the noise to differ between rows."""
+    (n, k), spread, exact = Q.shape, robust_sd(residuals, y), fitted_exactly(residuals, y)
+    # The fit must pass through k rows, which say nothing about the noise's density.
+    forced = exact * k / max(exact.sum(), k)
+    # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.
+    share = min(0.9716 * (n - k) ** (-1 / 3), 0.45)
+    width = _NARROWING * spread * special.ndtri(0.5 + share)
+    density = np.exp(-0.5 * (residuals / width).clip(-30, 30) ** 2) / (width * (2 * np.pi) ** 0.5)
+    typical = np.average(density, weights=1 - forced)
+    # Those rows would have lain near zero even if left out, so the estimate gives them half credit.
+    credit = density @ (1 - forced / 2) / (n - k) / typical
+    density = credit * (density + forced * (typical - density))
+    return 0.5 * np.linalg.inv(weighted_gram(Q, density))

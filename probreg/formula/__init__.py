@@ -1,0 +1,1 @@
+"""R's formulas: from text to the columns of a design matrix."""

@@ -1,0 +1,145 @@
+"""Rows to a design matrix, with the state learned from the training data."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.data.columns import Rows
+from probreg.formula.calls import is_basis
+from probreg.formula.expressions import Call, Variable
+from probreg.formula.formula import Formula, Term, is_factor
+from probreg.formula.functions import CALLABLE
+from probreg.support import limits
+from probreg.support.errors import ProbregError
+
+INTERCEPT = "Intercept"
+
+
+class CodedTerm(NamedTuple):
+    """A term's columns in the matrix. A factor that is `contrasted` has no first-level column."""
+
+    variables: Term
+    contrasted: tuple[bool, ...]
+    columns: slice
+
+    @property
+    def width(self) -> int:
+        return self.columns.stop - self.columns.start
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The table's columns that it reads."""
+        return tuple(dict.fromkeys(name for each in self.variables for name in each.columns))
+
+    @property
+    def label(self) -> str:
+        return ":".join(variable.label for variable in self.variables)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """A formula with its levels, centres, scales and knots. `states` is plain JSON data."""
+
+    formula: Formula
+    states: dict[str, dict]
+
+    def levels(self, variable: Variable) -> list[str]:
+        """A factor's levels, the reference first."""
+        return self.states[variable.expression.key]["levels"]
+
+    @cached_property
+    def terms(self) -> tuple[CodedTerm, ...]:
+        coded, start = [], int(self.formula.intercept)
+        for term, contrasted in zip(self.formula.terms, _contrasts(self.formula), strict=True):
+            width = math.prod(map(len, map(self.column_names, term, contrasted)))
+            coded.append(CodedTerm(term, contrasted, slice(start, start + width)))
+            start += width
+            way_out = f"They run out at the term {coded[-1].label!r}; simplify the formula."
+            limits.require(start, limits.DESIGN_COLUMNS, "columns in the design", way_out)
+        return tuple(coded)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The coefficients' names. In an interaction the first variable varies fastest."""
+        names = [INTERCEPT] * self.formula.intercept
+        for term in self.terms:
+            parts = list(map(self.column_names, term.variables, term.contrasted))
+            names += [":".join(each[::-1]) for each in product(*parts[::-1])]
+        name, count = Counter(names).most_common(1)[0]
+        if count > 1:
+            raise ProbregError(f"Two coefficients would be named {name!r}. Rename one column.")
+        return names
+
+    def column_names(self, variable: Variable, contrasted: bool) -> list[str]:
+        if is_factor(variable):
+            levels = self.levels(variable)[contrasted:]
+            return [f"{variable.label}[{'T.' * contrasted}{level}]" for level in levels]
+        basis = variable.expression
+        if isinstance(basis, Call) and is_basis(basis):
+            width = CALLABLE[basis.function].apply(np.zeros(1), **self.states[basis.key]).shape[1]
+            return [f"{variable.label}[{number + 1}]" for number in range(width)]
+        return [variable.label]
+
+    def matrix(self, rows: Rows) -> np.ndarray:
+        """The (rows, coefficients) design matrix, the intercept first."""
+        X = np.empty((len(rows), len(self.names)), order="F")
+        X[:, : int(self.formula.intercept)] = 1
+        self.fill(X[:, int(self.formula.intercept) :], rows, self.terms)
+        return X
+
+    def fill(self, out: np.ndarray, rows: Rows, terms: tuple[CodedTerm, ...]) -> None:
+        """Write the columns of `terms` side by side into `out`."""
+        start = 0
+        for term in terms:
+            first, *others = (
+                self._columns(variable, contrasted, rows)
+                for variable, contrasted in zip(term.variables, term.contrasted, strict=True)
+            )
+            for other in others:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    first = (other[:, None] * first).reshape(len(other) * len(first), len(rows))
+            out[:, start : start + len(first)] = first.T
+            start += len(first)
+
+    def _columns(self, variable: Variable, contrasted: bool, rows: Rows) -> np.ndarray:
+        """One variable's columns, as (columns, rows)."""
+        values = variable.values(rows, self.states)
+        if isinstance(values, pd.Categorical):
+            return np.arange(contrasted, len(values.categories))[:, None] == values.codes
+        return values.T if values.ndim == 2 else values[None]
+
+    def outcome(self, rows: Rows) -> np.ndarray:
+        return self.formula.outcome.values(rows, self.states)
+
+    def offset(self, rows: Rows) -> np.ndarray:
+        each = (offset.values(rows, self.states) for offset in self.formula.offsets)
+        return sum(each, np.zeros(len(rows)))
+
+    def weights(self, rows: Rows) -> np.ndarray:
+        """The precision weights: 1 where the model, or these rows, have none."""
+        return rows.columns.get(self.formula.weights or "", np.ones(len(rows)))
+
+
+def _contrasts(formula: Formula) -> Iterator[tuple[bool, ...]]:
+    """A factor loses its first level where earlier terms span the term without it.
+
+    R also drops it in `x:z + x:g`, where they don't, so that its fit depends on the reference.
+    """
+    spanned: dict[frozenset[Variable], list[frozenset[Variable]]] = {}
+    if formula.intercept:
+        spanned[frozenset()] = [frozenset()]
+    for term in formula.terms:
+        factors = frozenset(filter(is_factor, term))
+        earlier = spanned.setdefault(frozenset(term) - factors, [])
+        yield tuple(
+            variable in factors and any(factors - {variable} <= other for other in earlier)
+            for variable in term
+        )
+        earlier.append(factors)

@@ -1,0 +1,210 @@
+"""A formula's outcome, terms and offsets."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from probreg.data.columns import LABELLED, Kind, NotNumbers, no_such_column
+from probreg.formula.calls import CallReader, Grammar, is_basis
+from probreg.formula.expressions import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Variable,
+    blaming,
+    column_of,
+)
+from probreg.formula.tokens import Token, nesting, tokenise
+from probreg.support.errors import ProbregError
+
+Term = tuple[Variable, ...]
+_ALGEBRA = {*"+-*/:^()", "**", "%in%"}
+_AS_IN_R = Grammar()
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula. `text` is for display: a saved fit keeps the structure itself."""
+
+    text: str
+    outcome: Variable
+    terms: tuple[Term, ...]
+    offsets: tuple[Variable, ...]
+    intercept: bool
+    weights: str | None
+    mentioned: dict[str, Kind]
+
+    @cached_property
+    def predictors(self) -> tuple[Variable, ...]:
+        """The distinct variables of the terms."""
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @cached_property
+    def inputs(self) -> dict[str, Kind]:
+        """The columns that a prediction needs."""
+        variables = (*self.predictors, *self.offsets)
+        return {name: self.mentioned[name] for each in variables for name in each.columns}
+
+    @cached_property
+    def used(self) -> dict[str, Kind]:
+        """The columns that a fit needs."""
+        names = [*self.outcome.columns, *self.inputs, *filter(None, [self.weights])]
+        return {name: self.mentioned[name] for name in names}
+
+
+def is_factor(variable: Variable) -> bool:
+    return variable.expression.kind == "category"
+
+
+def parse(
+    text: str,
+    columns: Mapping[str, Any],
+    kind_of: Callable[[Any], Kind],
+    weights: str | None,
+    grammar: Grammar = _AS_IN_R,
+) -> Formula:
+    """Parse `text` against a table's columns. `kind_of` sees only those that it mentions."""
+    tokens = tokenise(text)
+    tildes = [position for position, token in enumerate(tokens) if token.text == "~"]
+    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
+        raise ProbregError(
+            f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
+        )
+    reader = _Reader(text, columns, kind_of, grammar)
+    outcome = reader.outcome(tokens[: tildes[0]])
+    if weights is not None and reader.column(weights).kind not in ("number", "logical"):
+        raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
+    algebra = list(reader.algebra(tokens[tildes[0] + 1 :]))
+
+    others = []
+    if any(token.text == "." for token in algebra):
+        spoken_for = {weights, *outcome.columns}
+        spoken_for.update(name for each in reader.offsets.values() for name in each.columns)
+        others = [reader.other(name) for name in columns if name not in spoken_for]
+    with blaming(text):
+        expanded, intercept = grammar.expand(algebra, others)
+
+    terms, offsets = [], []
+    for names in sorted(expanded, key=len):
+        if reader.offsets.keys().isdisjoint(names):
+            terms.append(tuple(map(reader.predictor, names)))
+        elif len(names) == 1:
+            offsets.append(reader.offsets[names[0]])
+        else:
+            raise ProbregError(f"An offset can't be part of an interaction, in {text!r}.")
+    if len(offsets) < len(reader.offsets):
+        raise ProbregError("An offset can't be removed with -. Write + offset(-x) to subtract x.")
+    if any(len(term) == 1 and term[0].label == outcome.label for term in terms):
+        raise ProbregError(f"The outcome {outcome.label!r} is also a predictor. Remove it there.")
+    if not terms and not intercept:
+        raise ProbregError(f"{text!r} has no coefficients. Add a predictor or an intercept.")
+    mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
+    return Formula(text, outcome, tuple(terms), tuple(offsets), intercept, weights, mentioned)
+
+
+class _Reader:
+    """Replaces each name or call by a placeholder, and remembers what it stood for."""
+
+    def __init__(
+        self, text: str, columns: Mapping[str, Any], kind_of: Callable, grammar: Grammar
+    ) -> None:
+        self._text, self._columns, self._kind_of = text, columns, kind_of
+        self._grammar, self._calls = grammar, CallReader(columns, self.column, grammar)
+        self._placeholders: dict[str, str] = {}
+        self._variables: dict[str, Variable | str] = {}
+        self._predictors: dict[str, Variable] = {}
+        self.kinds: dict[str, Kind] = {}
+        self.offsets: dict[str, Variable] = {}
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            raise no_such_column(name, self._columns)
+        if name not in self.kinds:
+            self.kinds[name] = self._kind_of(self._columns[name])
+        return Column(name, self.kinds[name])
+
+    def outcome(self, tokens: list[Token]) -> Variable:
+        return _numeric(self._variable(tokens), "outcome")
+
+    def other(self, name: str) -> str:
+        """A column's placeholder. It is looked at only if it stays among the terms."""
+        return self._placeholder(f"`{name}`", name)
+
+    def predictor(self, placeholder: str) -> Variable:
+        if placeholder not in self._predictors:
+            found = self._variables[placeholder]
+            if isinstance(found, str):
+                found = Variable(
+                    "`Intercept`" if found == "Intercept" else found, self.column(found)
+                )
+            self._predictors[placeholder] = Variable(found.label, self._encoded(found.expression))
+        return self._predictors[placeholder]
+
+    def algebra(self, tokens: list[Token]) -> Iterator[Token]:
+        depths, position = nesting(tokens), 0
+        while position < len(tokens):
+            token, end = tokens[position], position + 1
+            if token.name is None:
+                yield self._operator(token)
+            elif end < len(tokens) and tokens[end].text == "(":
+                end = depths.index(depths[position], end) + 1
+                yield token._replace(kind="variable", text=self._call(tokens[position:end]))
+            else:
+                self.column(token.name)
+                yield token._replace(kind="variable", text=self.other(token.name))
+            position = end
+
+    def _encoded(self, expression: Expression) -> Expression:
+        """Text and logical predictors are factors."""
+        already = isinstance(expression, Call) and expression.function == "factor"
+        if expression.kind in (*LABELLED, "logical") and not already:
+            return self._grammar.call("factor", expression, asked=False)
+        return expression
+
+    def _operator(self, token: Token) -> Token:
+        if token.text == ".":
+            return token._replace(kind="variable")
+        if token.kind == "number" or token.text in _ALGEBRA:
+            return token
+        hint = "Terms are joined by + - * / : ^ and %in%; arithmetic goes inside I(...)."
+        if token.kind == "string":
+            hint = "A name with spaces or symbols goes in backticks."
+        if token.text in ("|", "||"):
+            hint = "Group-level terms aren't supported; use factor(group) with a shrinkage prior."
+        raise ProbregError(f"Unexpected {token.text} in {self._text!r}. {hint}")
+
+    def _call(self, tokens: list[Token]) -> str:
+        if tokens[0].text != "offset":
+            variable = self._variable(tokens)
+            return self._placeholder(variable.expression.key, variable)
+        variable = _numeric(self._variable(tokens, skip=1), "offset")
+        placeholder = self._placeholder(f"offset({variable.expression.key})", variable)
+        self.offsets[placeholder] = variable
+        return placeholder
+
+    def _variable(self, tokens: list[Token], skip: int = 0) -> Variable:
+        if len(tokens) == 1 and tokens[0].name:
+            return Variable(tokens[0].name, self.column(tokens[0].name))
+        label = self._text[tokens[0].start : tokens[-1].end]
+        with blaming(label):
+            expression = self._calls.read(tokens[skip:])
+            if isinstance(expression, Constant):
+                raise ProbregError("it uses no column. A test goes in I(), as in I(x %in% c(1, 2))")
+        return Variable(label, expression)
+
+    def _placeholder(self, key: str, variable: Variable | str) -> str:
+        placeholder = self._placeholders.setdefault(key, f"v{len(self._placeholders)}")
+        self._variables.setdefault(placeholder, variable)
+        return placeholder
+
+
+def _numeric(variable: Variable, role: str) -> Variable:
+    if variable.expression.kind in LABELLED or is_basis(variable.expression):
+        raise NotNumbers(
+            f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
+            f"as.numeric({variable.label}) converts it or names the value that isn't a number.",
+            column_of(variable.expression),
+        )
+    return variable

@@ -1,0 +1,48 @@
+"""What a fit must remember of how each column was stored, to read new values the same way."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from probreg.data.columns import LABELLED, Columns, Stored, is_single, kind_of
+from probreg.data.times import zone_of
+from probreg.formula.expressions import Call, Column, walk
+from probreg.formula.formula import Formula
+
+
+def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
+    """By column, for those that need more than their kind."""
+    factors, tested = set(), set()
+    for name, call in _direct_uses(formula):
+        if call.function == "factor":
+            factors.add(name)
+        elif call.kind == "logical":
+            tested.add(name)
+    # These are read as numbers without going through the formula's expressions.
+    factors -= {formula.weights, *formula.outcome.columns}
+    found = {}
+    for name, kind in formula.used.items():
+        if kind in ("text", "logical") or (kind == "number" and name not in factors | tested):
+            continue
+        column = table[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = pd.Series(column.cat.categories, name=name)
+        holds = kind_of(column) if kind == "category" else kind
+        if holds in (*LABELLED, "logical"):
+            continue
+        found[name] = Stored(
+            levels=holds if kind == "category" or name in factors else None,
+            zone=zone_of(column) if holds == "date" else None,
+            single=is_single(column),
+            whole=pd.api.types.infer_dtype(column) == "integer",
+        )
+    return found
+
+
+def _direct_uses(formula: Formula) -> Iterator[tuple[str, Call]]:
+    """Each column with each call that takes it as an argument."""
+    for variable in (formula.outcome, *formula.predictors, *formula.offsets):
+        for part in walk(variable.expression):
+            for argument in part.arguments if isinstance(part, Call) else ():
+                if isinstance(part, Call) and isinstance(argument, Column):
+                    yield argument.name, part

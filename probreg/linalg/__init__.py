@@ -1,0 +1,1 @@
+"""The QR reduction, its rank, and Gaussian algebra on it."""

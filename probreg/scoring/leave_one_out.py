@@ -1,0 +1,177 @@
+"""Leave-one-out cross-validation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from probreg.data.columns import Rows
+from probreg.design.design import Design
+from probreg.design.passes import collect
+from probreg.design.remainder import with_only
+from probreg.design.sources import Partitioned
+from probreg.fits import MLE, Fit
+from probreg.fits.base import require_fit
+from probreg.model.refit import refit
+from probreg.scoring.memo import once_per_fit
+from probreg.scoring.scorers import ClosedForm, Scores, held_out, scorer_for
+from probreg.support.errors import ProbregError, listing, warn
+from probreg.support.formatting import Readable, number
+from probreg.support.progress import progress_bar
+
+MOST_REFITS = 10
+_REFIT_EVERY_ROW = 100  # rows, up to which a robust MLE is simply refitted without each
+_PIT_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loo(Readable):
+    """How well a fit predicts rows that it hasn't seen.
+
+    Attributes
+    ----------
+    elpd, se
+        The sum over rows of the log predictive density, and its standard error. NaN if any row
+        is withheld.
+    r2
+        The share of the outcome's variance that the left-out predictions explain.
+    pointwise, pareto_k
+        By row. `pointwise` is NaN where withheld, and `pareto_k` where it wasn't needed.
+    refitted
+        How many rows were scored by fitting again without them.
+    """
+
+    elpd: float
+    se: float
+    r2: float
+    pointwise: pd.Series
+    pareto_k: pd.Series
+    method: str
+    refitted: int
+
+    @property
+    def withheld(self) -> pd.Index:
+        """The rows that the others can't predict."""
+        return self.pointwise.index[self.pointwise.isna().to_numpy()]
+
+    def parts(self) -> Sequence[str]:
+        elpd = f"{number(self.elpd, self.se)} ± {number(self.se, self.se)}"
+        refits = f", with {self.refitted:,} rows refitted" if self.refitted else ""
+        lines = [
+            f"Leave-one-out elpd {elpd}, R² {number(self.r2, digits=3)}",
+            f"by {self.method}{refits}",
+        ]
+        if len(self.withheld):
+            lines.append(f"withheld: rows {listing(self.withheld)}")
+        return lines
+
+
+def total(pointwise: np.ndarray) -> tuple[float, float]:
+    """The sum over the rows, and its standard error."""
+    return float(pointwise.sum()), float(pointwise.std() * len(pointwise) ** 0.5)
+
+
+def loo(fit: Fit) -> Loo:
+    """The expected log predictive density, by leave-one-out cross-validation.
+
+    Least squares, and conjugate posteriors, are scored exactly. Other fits are approximated, most
+    by Pareto-smoothed importance sampling, and refitted for the rows where that is unreliable.
+    """
+    found = quiet_loo(require_fit(fit))
+    if len(found.withheld):
+        warn(
+            f"The elpd is withheld, because the other rows can't predict {listing(found.withheld)}."
+            " Merge any factor level that has a single row, or use a shrinkage prior. `pointwise`"
+            " holds the scores of the rest."
+        )
+    return found
+
+
+class _Scored(NamedTuple):
+    """A block's scores. `squares` is the weighted sum of squared errors, but for `doubtful`."""
+
+    labels: pd.Index
+    elpd: np.ndarray
+    pareto_k: np.ndarray | None
+    squares: float
+    doubtful: Rows
+
+
+def _score(design: Design, score: Callable[..., Scores], distrust: bool, rows: Rows) -> _Scored:
+    block = design.block(rows)
+    scores = score(block, with_pit=False)
+    sound = ~np.isnan(scores.elpd) & (not distrust)
+    squares = float(block.weights[sound] @ scores.residual[sound] ** 2)
+    k = None if np.isnan(scores.pareto_k).all() else scores.pareto_k.copy()
+    return _Scored(rows.index, np.where(sound, scores.elpd, np.nan), k, squares, rows.take(~sound))
+
+
+@once_per_fit
+def quiet_loo(fit: Fit) -> Loo:
+    design = fit.design
+    design.require_every_row("Leave-one-out")
+    sent = fit.portable() if isinstance(design.source, Partitioned) else fit
+    scorer = scorer_for(sent)
+    refits = not isinstance(scorer, ClosedForm)
+    every_row = refits and isinstance(fit, MLE) and fit.nobs <= _REFIT_EVERY_ROW
+    work = partial(_score, sent.design, scorer.score, every_row)
+    blocks = collect(design, "Leave-one-out", work, len(design.names))
+    elpd = np.concatenate([each.elpd for each in blocks])
+    doubtful = np.flatnonzero(np.isnan(elpd))
+    method, refitted = "refitting" if every_row else scorer.method, 0
+    squares = sum(each.squares for each in blocks)
+    if refits and len(doubtful):
+        folds = len(doubtful) if every_row else min(len(doubtful), MOST_REFITS)
+        rows = Rows.from_frame(
+            pd.concat([each.doubtful.to_frame() for each in blocks if len(each.doubtful)])
+        )
+        elpd[doubtful], errors = _by_refitting(fit, rows, doubtful, folds)
+        squares += design.encoder.weights(rows) @ errors**2
+        refitted = int(np.isfinite(elpd[doubtful]).sum())
+        method += f" and {folds}-fold cross-validation" if refitted > folds else ""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r2 = np.nan if np.isnan(elpd).any() else 1 - squares / design.reduction.length[-1] ** 2
+    index = blocks[0].labels.append([each.labels for each in blocks[1:]])
+    by_row = (
+        pd.Series(elpd, index, name="elpd", copy=False),
+        pd.Series(_pareto_k(blocks), index, name="pareto_k", copy=False),
+    )
+    return Loo(*total(elpd), float(r2), *by_row, method, refitted)
+
+
+def _pareto_k(blocks: list[_Scored]) -> np.ndarray:
+    if all(each.pareto_k is None for each in blocks):  # then it needs no memory
+        return np.broadcast_to(np.nan, sum(len(each.elpd) for each in blocks))
+    return np.concatenate(
+        [each.elpd * np.nan if each.pareto_k is None else each.pareto_k for each in blocks]
+    )
+
+
+def _by_refitting(fit: Fit, rows: Rows, positions: np.ndarray, folds: int) -> np.ndarray:
+    """The scores and errors of these rows, by refits without them. NaN where that fails."""
+    found, count = np.full((2, len(rows)), np.nan), fit.nobs
+    if fit.design.is_sampled:
+        fit, count = replace(fit, design=with_only(fit.design, rows)), len(rows)
+        positions = np.arange(count)
+    with progress_bar("Refitting", folds, "fit") as bar:
+        for fold in range(folds):
+            out = slice(fold, None, folds)
+            kept = np.delete(np.arange(count), positions[out])
+            try:
+                without = refit(fit, kept, draws=500, chains=2, seed=fold)
+            except ProbregError:
+                continue
+            found[:, out] = held_out(without, fit.design.block(rows.take(out)))[:2]
+            bar.update()
+    return found
+
+
+@once_per_fit
+def loo_pit(fit: Fit) -> np.ndarray:
+    """Each row's place in its left-out predictive distribution, for at most 2,000 rows."""
+    rows = fit.design.rows
+    chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[:_PIT_ROWS])
+    return scorer_for(fit).score(fit.design.block(rows.take(chosen)), with_pit=True).pit

@@ -1,5 +1,0 @@
-"""Users' files as DataFrames: the same table as a clean file would give, or a message."""
-
-from probreg.tables.reader import read_table
-
-__all__ = ["read_table"]
