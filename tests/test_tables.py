@@ -479,6 +479,22 @@ def test_a_row_of_missing_values_keeps_its_place_but_an_empty_one_does_not(tmp_p
     assert read_table(tmp_path / "t.csv")["x"].isna().tolist() == [False, True, False]
 
 
+def test_a_first_row_of_missing_values_is_not_a_rule_but_dashes_are(read):
+    assert read("x,y\n.,?\n1,2\n")["x"].isna().tolist() == [True, False]
+    assert read("g,y\n---,---\na,2\n").to_dict("list") == {"g": ["a"], "y": [2]}
+
+
+def test_separators_beyond_the_names_and_a_footer_together(read):
+    text = 'x,y,\n"2,5",5\n"3,5",6,,\n,\nSource: "the lab\n'
+    assert read(text, skip_footer=1).to_dict("list") == {"x": [2.5, 3.5], "y": [5, 6]}
+
+
+def test_dates_beyond_the_range_of_nanoseconds(read):
+    cells = ["1500-02-03", "9999-12-31", "2024-01-31"]
+    assert read(column_of(*cells))["v"].tolist() == list(map(pd.Timestamp, cells))
+    assert read(column_of(*cells), missing=[cells[1]])["v"].isna().tolist() == [False, True, False]
+
+
 def test_a_merged_label_belongs_to_each_of_its_rows(tmp_path):
     table = pd.DataFrame({"site": list("aaabb"), "plot": [1, 2, 3, 1, 2], "y": [5, 3, 6, 2, 9]})
     table.set_index(["site", "plot"]).to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1)

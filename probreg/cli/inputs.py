@@ -1,20 +1,26 @@
 """The tables that a command reads, and the guard against writing over them."""
 
 import glob
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from probreg.data.containers import text_columns
 from probreg.data.tables import read_table
 from probreg.data.tables.cells import NOT_GIVEN
 from probreg.data.tables.missing import without_missing
 from probreg.support.errors import ProbregError, listing
 from probreg.support.units import require_same_units, units_of
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 Reader = Callable[..., pd.DataFrame]
 
@@ -38,7 +44,9 @@ def files_of(data: Path) -> list[Path]:
     return found
 
 
-def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, Any]) -> Any:
+def read(
+    data: Path, columns: list[str], all_columns: bool, options: dict
+) -> "pd.DataFrame | dd.DataFrame":
     """One file as a pandas frame; several as a Dask frame."""
     files = files_of(data)
     reader: Reader = partial(read_table, columns=columns, all_columns=all_columns, **options)
@@ -57,7 +65,7 @@ def read(data: Path, columns: list[str], all_columns: bool, options: dict[str, A
     # Each text file is a partition, read with the same care as a single file.
     first = reader(files[0])
     first = first[[name for name in first.columns if all_columns or name in columns]]
-    labels = {name: first[name].dropna().unique() for name in first.select_dtypes("str")}
+    labels = {name: first[name].dropna().unique() for name in text_columns(first)}
     part = partial(_read_part, reader, first[:0], labels, options.get("text", ()))
     return dataframe.from_map(
         part, [each.resolve() for each in files], meta=first[:0], enforce_metadata=False
@@ -86,7 +94,7 @@ def _read_part(
 
 
 def read_with_labels(
-    reader: Reader, file: Path, labels: Mapping[str, Any], text: Sequence[str]
+    reader: Reader, file: Path, labels: Mapping[str, Iterable[str]], text: Sequence[str]
 ) -> pd.DataFrame:
     """Keep codes such as 007 as text in the columns that had these `labels` elsewhere.
 
@@ -99,9 +107,9 @@ def read_with_labels(
     return table
 
 
-def _dask(module: str) -> Any:
+def _dask(module: str) -> ModuleType:
     try:
-        return getattr(__import__(f"dask.{module}"), module)
+        return importlib.import_module(f"dask.{module}")
     except ImportError:
         raise ProbregError(
             "Reading several files needs Dask. Install probreg with its `dask` extra."

@@ -1,7 +1,7 @@
 """A table's columns, whatever their storage, as float64 numbers or labelled categories."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from pandas.api import types
 
-from probreg.data.containers import as_column, decoded, to_pandas
+from probreg.data.containers import Foreign, as_column, decoded, to_pandas
 from probreg.data.times import in_zone, moments, zone_of
 from probreg.support.errors import ProbregError, suggestion
 from probreg.support.parallel import thread_map
@@ -63,7 +64,7 @@ class NotNumbers(ProbregError):
         self.column = column
 
 
-def as_frame(table: Any) -> pd.DataFrame:
+def as_frame(table: object) -> pd.DataFrame:
     """A pandas view of a pandas, Polars or Arrow table, or of a dict of columns."""
     if isinstance(table, pd.DataFrame):
         return decoded(table)
@@ -71,12 +72,12 @@ def as_frame(table: Any) -> pd.DataFrame:
         return table.to_frame().T.infer_objects()
     if isinstance(table, Mapping):
         columns = {name: as_column(column) for name, column in table.items()}
-        one_row = all(np.ndim(column) == 0 for column in columns.values())
+        one_row = all(column is None or np.ndim(column) == 0 for column in columns.values())
         try:
             return decoded(pd.DataFrame([columns] if one_row else columns))
         except ValueError as error:
             raise ProbregError(f"The columns don't make a table: {error}.") from None
-    if hasattr(table, "to_pandas"):
+    if isinstance(table, Foreign):
         return to_pandas(table)
     raise ProbregError(
         f"Expected a table (pandas, Polars, Arrow, Dask or a dict of columns), got a "
@@ -110,7 +111,7 @@ class Columns(Mapping[str, pd.Series]):
         return len(self._labels)
 
 
-def no_such_column(name: str, known: Mapping[str, Any]) -> ProbregError:
+def no_such_column(name: str, known: Collection[str]) -> ProbregError:
     hint = suggestion(name, known) if len(known) else "It has no columns at all."
     if any(name in each and not each.replace(".", "_").isidentifier() for each in known):
         hint += " A name with spaces or symbols goes in backticks."
@@ -140,23 +141,26 @@ def refuse_stray_word(column: pd.Series) -> None:
         ) from None
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A level's name: 4, 4.0 and "4" are the same level."""
     if isinstance(value, Decimal):
         value = int(value) if value.is_finite() and value == int(value) else float(value)
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    if whole and abs(value) < 1e18:
+    if (
+        isinstance(value, float | np.floating)
+        and float(value).is_integer()
+        and -1e18 < value < 1e18
+    ):
         return str(int(value))
     return str(value)
 
 
-def level_name(value: Any) -> str:
+def level_name(value: object) -> str:
     """`label`, with a plain date for a midnight."""
     name = label(value)
     return name.removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else name
 
 
-def as_categories(values: Any) -> pd.Categorical:
+def as_categories(values: ArrayLike) -> pd.Categorical:
     """Label the values. Blank text is missing."""
     found = pd.Categorical(values)
     return _named(found.codes, map(label, found.categories))
@@ -218,9 +222,7 @@ def _as_levels(column: pd.Series, kind: Kind, stored: Stored) -> pd.Categorical:
         return _named(codes, ())
     values = pd.Series(distinct).infer_objects()
     # Blank text is missing, and a gap among the values would make floats of them.
-    present = (
-        values.astype("str").str.strip() != "" if kind_of(values) == "text" else values.notna()
-    )
+    present = values.astype(str).str.strip() != "" if kind_of(values) == "text" else values.notna()
     codes = np.append(np.where(present, present.cumsum() - 1, -1), -1)[codes]
     values = _typed(values[present], kind, stored)
     if kind == "date":

@@ -28,7 +28,7 @@ def moments(column: pd.Series, zone: str | None) -> pd.Series:
     if column.dtype.kind == "M":
         zoned = found.notna() & (zone_of(column) is not None)
     else:
-        zoned = column.astype("str").str.contains(_NAMES_A_ZONE)
+        zoned = column.astype(str).str.contains(_NAMES_A_ZONE)
     bare = found.notna() & ~zoned
     if zone is None and zoned.any():
         raise ValueError(f"{column[zoned].iloc[0]} has a time zone, and the fit's times have none")

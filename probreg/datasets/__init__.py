@@ -26,4 +26,5 @@ def load(name: str) -> pd.DataFrame:
     """A fresh copy of a data set."""
     entry = describe(name)
     with (files(__name__) / f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file, index_col=entry.index, parse_dates=list(entry.dates))
+        table = pd.read_csv(file, index_col=entry.index)
+    return table.astype(dict.fromkeys(entry.dates, "datetime64[us]"))

@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from probreg.support.errors import ProbregError
 
+FilePath = str | os.PathLike[str]
 
-def as_path(path: Any) -> Path:
+
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ProbregError(f"`path` must be a file's path, got a {type(path).__name__}.")
     if "\0" in str(path):
@@ -21,7 +22,7 @@ def as_path(path: Any) -> Path:
 
 
 @contextmanager
-def _writing(path: Any) -> Iterator[None]:
+def _writing(path: FilePath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -31,7 +32,7 @@ def _writing(path: Any) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Any) -> Iterator[Path]:
+def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the writing succeeds."""
     with _writing(path):
         target = Path(os.path.realpath(as_path(path)))
@@ -54,7 +55,7 @@ def replacing(path: Any) -> Iterator[Path]:
 
 
 @contextmanager
-def folder_for_writing(path: Any) -> Iterator[None]:
+def folder_for_writing(path: FilePath) -> Iterator[None]:
     """Make a folder and its parents, and remove those that are new if nothing is put in them."""
     folder = as_path(path)
     new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from python_calamine import CalamineWorkbook
 
+from probreg.data.containers import as_text
 from probreg.data.tables.header import SEARCHED_ROWS, Row, find_header, require_header
 from probreg.data.tables.missing import without_missing
 from probreg.data.tables.names import column_names
@@ -45,7 +46,7 @@ def read_typed(path: Path, options: Options) -> pd.DataFrame:
         column = table[name]
         column = decoded(column, variables[position], options) if variables else column
         column = without_missing(_unboxed(column, options), options.missing)
-        table[name] = column.astype("str") if name in options.text else column
+        table[name] = as_text(column) if name in options.text else column
     return table
 
 
@@ -62,11 +63,11 @@ def _unboxed(column: pd.Series, options: Options) -> pd.Series:
     """Parquet's types that pandas leaves as Python objects."""
     match pd.api.types.infer_dtype(column):
         case "date":
-            return pd.to_datetime(column)
+            return column.astype("datetime64[s]")
         case "decimal":
             return column.astype(float)
         case "time" if column.name not in options.text:
-            return pd.to_timedelta(column.astype("str"))
+            return pd.to_timedelta(as_text(column)).dt.as_unit("us")
     return column
 
 
@@ -79,7 +80,7 @@ def read_workbook(path: Path, options: Options) -> pd.DataFrame:
     headers = {name: find_header(_first_rows(sheets[name]), options) for name in sheets}
     chosen = _choose_sheet(headers, options)
     header = require_header(headers[chosen], options)
-    body = sheets[chosen].iloc[header.line :]
+    body = sheets[chosen].iloc[header.line :].copy()
     if path.suffix.lower() != ".ods" and body.eq("").any(axis=None):
         _fill_merged_cells(body, path, chosen)
     body = body.mask(body.eq("")).dropna(how="all")
@@ -97,7 +98,7 @@ def _fill_merged_cells(body: pd.DataFrame, path: Path, sheet: str) -> None:
 
 
 def _first_rows(sheet: pd.DataFrame) -> list[Row]:
-    cells = sheet.head(SEARCHED_ROWS).fillna("").to_numpy()
+    cells = sheet.head(SEARCHED_ROWS).to_numpy(object, copy=True, na_value="")
     return [Row([str(cell) for cell in row], line, line) for line, row in enumerate(cells, 1)]
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from probreg.data.tables.dates import as_dates
-from probreg.data.tables.durations import as_durations
+from probreg.data.columns import EXACT_INTEGERS
+from probreg.data.tables.dates import as_dates, as_durations
 from probreg.data.tables.missing import without_missing
 from probreg.data.tables.names import tidy_text
-from probreg.data.tables.numbers import EXACT_IN_FLOATS, as_numbers, proven_decimal
+from probreg.data.tables.numbers import as_numbers, proven_decimal
 from probreg.data.tables.options import Options
 from probreg.support.errors import ProbregError
 from probreg.support.units import UNITS
@@ -23,19 +23,6 @@ _SAMPLED_CELLS = 200
 def missing_spellings(column: str, options: Options) -> list[str]:
     """What stands for a missing value in this column."""
     return ["", *options.missing, *(() if column in options.text else NOT_GIVEN)]
-
-
-def without_rows(table: pd.DataFrame, empty: pd.Series | np.ndarray) -> pd.DataFrame:
-    """Drop empty rows, and undo their turning whole numbers into floats."""
-    table = table[~empty].reset_index(drop=True)
-    for name in table.select_dtypes("float"):
-        table[name] = _whole_if_possible(table[name])
-    return table
-
-
-def _whole_if_possible(column: pd.Series) -> pd.Series:
-    whole = column.abs().max() < EXACT_IN_FLOATS and column.eq(column.round()).all()
-    return column.astype("int64") if whole else column
 
 
 def convert_columns(
@@ -61,7 +48,7 @@ def _convert(
     # Each distinct cell is looked at once.
     codes, distinct = pd.factorize(column)
     cells = _tidy_cells(pd.Series(distinct))
-    cells = cells[~cells.astype("str").isin(missing_spellings(name, options))]
+    cells = cells[~cells.astype(str).isin(missing_spellings(name, options))]
     values = None
     if name not in options.text:
         try:
@@ -69,20 +56,20 @@ def _convert(
         except ProbregError:
             if options.uses(name):
                 raise
-    values = cells.astype("str") if values is None else values
+    values = cells.astype(str) if values is None else values
     # A code such as -99.9 may have been written -99,9 or -99.90.
     result = without_missing(values, options.missing).reindex(codes).set_axis(column.index)
     if result.dtype == "boolean" and not result.hasnans:
         result = result.astype(bool)
-    elif result.dtype == "float64":
-        result = _whole_if_possible(result)
+    elif result.dtype == "float64" and result.abs().max() < EXACT_INTEGERS:
+        result = result.astype("int64") if result.eq(result.round()).all() else result
     return result, values.attrs.get("unit", "")
 
 
 def _tidy_cells(cells: pd.Series) -> pd.Series:
-    if cells.dtype == "str":
-        untidy = cells[~cells.str.fullmatch(_TIDY_ASCII)]
-        return cells.mask(cells.index.isin(untidy.index), untidy.map(tidy_text))
+    if pd.api.types.infer_dtype(cells) == "string":
+        untidy = ~cells.str.fullmatch(_TIDY_ASCII)
+        return cells.mask(untidy, cells[untidy].map(tidy_text))
     # A workbook's numbers stay numbers, since no decimal mark applies to them.
     tidied = [cell if type(cell) in (int, float) else tidy_text(str(cell)) for cell in cells]
     return pd.Series(tidied, dtype=object)
@@ -93,12 +80,12 @@ def _interpret(
 ) -> pd.Series | None:
     if cells.empty:
         return pd.Series(np.nan, index=cells.index)
-    lower = cells.astype("str").str.lower()
+    lower = cells.astype(str).str.lower()
     if lower.isin(_TRUTH).all():
         return lower.map(_TRUTH).astype("boolean")
     figures = cells[~lower.isin(_MISSING_FIGURES)]
     numbers = as_numbers(name, figures, file_decimal, options)
     if numbers is not None:
         return numbers
-    durations = as_durations(name, figures.astype("str"), options)
-    return as_dates(name, figures.astype("str"), options) if durations is None else durations
+    durations = as_durations(name, figures.astype(str))
+    return as_dates(name, figures.astype(str), options) if durations is None else durations

@@ -1,4 +1,4 @@
-"""Dates as people write them."""
+"""Dates, durations and times of day as people write them."""
 
 import pandas as pd
 
@@ -14,6 +14,31 @@ _YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
 # A short year after unpadded parts and points is more likely a version, such as 1.2.10.
 _YEAR_LAST = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}[-/]\d{1,2}[-/]\d\d|\d\d\.\d\d\.\d\d"
 _NAMED_MONTH = rf"(?:{_DAY}[- ]{_MONTH}|{_MONTH} {_DAY}),?[- ](?:\d{{4}}|\d\d)"
+# Without its seconds, 1:30 could be hours or minutes.
+_DURATION = r"(?:-?\d+ days?,? \+?|1900-01-\d\d |-)?\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?"
+
+
+def as_durations(name: str, cells: pd.Series) -> pd.Series | None:
+    """Distinct cells as timedelta64, or None if most of them are not durations.
+
+    Excel shows 26 hours in a time format as 02:00, and gives it as that time on 1900-01-01.
+    """
+    shaped = cells.str.fullmatch(_DURATION)
+    if 2 * shaped.sum() <= len(cells) or cells[shaped].str.startswith("1900-").all():
+        return None
+    written = cells.where(shaped).str.replace(r"^1900-01-(\d\d)", r"\1 days", regex=True)
+    durations = pd.to_timedelta(written, errors="coerce").dt.round("us").dt.as_unit("us")
+    _refuse_strays(name, cells[durations.isna()], "times (hours:minutes:seconds)")
+    return durations
+
+
+def _refuse_strays(name: str, strays: pd.Series, kind: str) -> None:
+    for value in strays:
+        raise ProbregError(
+            f"Column {name!r} holds {kind}, but {value!r} is not one. Correct it, pass "
+            f"{option('missing', [value])} if it means missing, or {option('text', [name])} if "
+            "the column holds labels."
+        )
 
 
 def as_dates(name: str, cells: pd.Series, options: Options) -> pd.Series | None:
@@ -22,13 +47,7 @@ def as_dates(name: str, cells: pd.Series, options: Options) -> pd.Series | None:
     if 2 * shaped.sum() <= len(cells):
         return None
     dates = _read_in_either_order(name, cells[shaped], options).reindex(cells.index)
-    if dates.hasnans:
-        value = cells[dates.isna()].iloc[0]
-        raise ProbregError(
-            f"Column {name!r} holds dates, but {value!r} is not one. Correct it, pass "
-            f"{option('missing', [value])} if it means missing, or {option('text', [name])} if "
-            "the column holds labels."
-        )
+    _refuse_strays(name, cells[dates.isna()], "dates")
     short_years = cells[~cells.str.contains(r"\d{4}")]
     if len(short_years) and options.uses(name):
         warn(
@@ -76,9 +95,21 @@ def _read(cells: pd.Series, *, dayfirst: bool) -> pd.Series:
     cells = cells.str.replace(day_and_month + r"(69|[7-9]\d)\b", r"\1-\2-19\3", regex=True)
     cells = cells.str.replace(day_and_month + r"(\d\d)\b", r"\1-\2-20\3", regex=True)
     cells = cells.str.replace(day_and_month + r"(\d{4})", order, regex=True)
+    return as_moments(cells.mask(cells.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)")))
+
+
+def as_moments(cells: pd.Series) -> pd.Series:
+    """Text with its year first or its month named, in UTC. NaT where it is no date."""
     dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-    swappable = cells.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)")
-    rest = cells[dates.isna() & ~swappable]
-    if len(rest):
-        dates = dates.fillna(pd.to_datetime(rest, format="mixed", errors="coerce", utc=True))
-    return dates.dt.tz_localize(None)
+    # One by one, which also reaches past the years 1677 to 2262 that pandas 2 parses together.
+    rest = cells[dates.isna()].dropna()
+    others = pd.Series(map(_moment, rest), rest.index, "datetime64[us]")
+    return dates.dt.tz_localize(None).fillna(others)
+
+
+def _moment(cell: str) -> pd.Timestamp | None:
+    try:
+        moment = pd.Timestamp(cell)
+    except ValueError:
+        return None
+    return moment.tz_convert(None) if moment.tz else moment

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from probreg.data.columns import EXACT_INTEGERS
 from probreg.data.tables.options import Options, option
 from probreg.support.errors import ProbregError, warn
 
@@ -18,7 +19,6 @@ _WRITTEN = re.compile(
     rf"(?P<gap> ?)(?:(?P<after>{_CURRENCY})|(?P<unit>[%‰]|(?:°|[^\W\d_])[^\s\d()]{{0,9}}))?"
     r"(?(open)\))"
 )
-EXACT_IN_FLOATS = 2**53
 _WHOLE = re.compile(r"-?[0-9]+")
 _SAMPLED_COLUMNS = 200
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
@@ -67,7 +67,7 @@ def _parse(cell: object) -> _Number | None:
 def too_long_for_floats(table: pd.DataFrame) -> pd.Index:
     """The float columns that may have been 64-bit IDs with gaps, and lost their last digits."""
     largest = table.select_dtypes("float64").max()
-    return largest.index[largest.between(EXACT_IN_FLOATS, 2.0**63)]
+    return largest.index[largest.between(EXACT_INTEGERS, 2.0**63)]
 
 
 def proven_decimal(columns: Iterable[Iterable[object]]) -> str | None:
@@ -107,7 +107,7 @@ def as_numbers(
     values = {cell: number.readings[mark] for cell, number in numbers.items()}
     if len(numbers) == len(cells):
         found = cells.map(values).astype(float)
-        if found.abs().max() >= EXACT_IN_FLOATS and all(map(_WHOLE.fullmatch, map(str, cells))):
+        if found.abs().max() >= EXACT_INTEGERS and all(map(_WHOLE.fullmatch, map(str, cells))):
             if found.abs().max() < 2.0**63:
                 return cells.map(int).astype("Int64")
             if not found.is_unique:  # These are IDs, which no type of number tells apart.
@@ -115,7 +115,7 @@ def as_numbers(
         found.attrs["unit"] = unit
         return found
     plain = {cell: repr(value).removesuffix(".0") for cell, value in values.items()}
-    return cells.map(lambda cell: plain.get(cell, cell)).astype("str")
+    return cells.map(lambda cell: plain.get(cell, cell)).astype(str)
 
 
 def _are_codes(numbers: Iterable[_Number]) -> bool:

@@ -1,23 +1,22 @@
 """`read_table`: choose the format, then tidy what it gives."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
 from probreg.data.tables.binary import TYPED_FORMATS, WORKBOOK_FORMATS, read_typed, read_workbook
-from probreg.data.tables.cells import convert_columns, without_rows
+from probreg.data.tables.cells import convert_columns
 from probreg.data.tables.delimited import read_delimited
 from probreg.data.tables.names import ROW_NAMES, drop_empty_unnamed
 from probreg.data.tables.options import SEPARATOR_NAMES, Options
 from probreg.data.tables.totals import refuse_totals
 from probreg.support.errors import ProbregError, suggestion
-from probreg.support.files import as_path
+from probreg.support.files import FilePath, as_path
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     columns: Iterable[str] | None = None,
     all_columns: bool = False,
@@ -109,11 +108,11 @@ def _read(path: Path, options: Options) -> pd.DataFrame:
 
 
 def _tidy(table: pd.DataFrame, file_decimal: str | None, options: Options) -> pd.DataFrame:
-    first_is_written = table[:1].notna().any(axis=None)
-    table = drop_empty_unnamed(convert_columns(table, file_decimal, options))
     # A rule of dashes under the header is no row of data.
-    if first_is_written and table.shape[1] > 1 and table[:1].isna().all(axis=None):
-        table = without_rows(table, table.index == 0)
+    first = [str(cell).strip() for cell in table[:1].to_numpy(object).flat if pd.notna(cell)]
+    if len(first) > 1 and not "".join(first).strip("-–—"):
+        table = table[1:].reset_index(drop=True)
+    table = drop_empty_unnamed(convert_columns(table, file_decimal, options))
     if options.skip_footer is None:
         refuse_totals(table)
     return table.set_index(ROW_NAMES).rename_axis(None) if ROW_NAMES in table else table

@@ -1,8 +1,8 @@
 """Stata's value labels and dates, which pandas would apply to any number that has them."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,7 @@ from probreg.support.errors import ProbregError, warn
 _EPOCH = np.datetime64("1960", "Y")
 _MONTHS = {"m": 1, "q": 3, "h": 6}
 # Each format's count at the end of 9999, where Stata's calendar stops. A year is its own number.
-_LATEST = {
-    "c": 2.54e14,
-    "C": 2.54e14,
-    "d": 2_936_549,
-    "w": 418_079,
-    "m": 96_479,
-    "q": 32_159,
-    "h": 16_079,
-}
+_LATEST = {"c": 254e12, "C": 254e12, "d": 2936549, "w": 418079, "m": 96479, "q": 32159, "h": 16079}
 # The months that began after a leap second.
 _LEAPS = np.array(
     [f"{year}-01" for year in (*range(1973, 1981), 1988, 1990, 1991, 1996, 1999, 2006, 2009, 2017)]
@@ -32,8 +24,7 @@ _LEAPS = np.array(
 )
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """What the file says about a column's numbers."""
 
     format: str

@@ -1,12 +1,15 @@
 """Rows of totals, which would otherwise be fitted as observations."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
+from probreg.data.containers import text_columns
 from probreg.data.tables.options import option
 from probreg.support.errors import ProbregError
 
-_TOTAL = r"(?i)^(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt)\b|\btotal:?$"
+_TOTAL = r"(?i:^(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt)\b|\btotal:?$)"
 _AVERAGE = r"(?i)(?:mean|average|avg)\W?"
 # With fewer rows, a last value equals the sum of the others too often by chance.
 _FEWEST_ROWS = 4
@@ -17,17 +20,17 @@ def refuse_totals(table: pd.DataFrame) -> None:
     """Raise if a row seems to sum up other rows."""
     if len(table) < 3:
         return
-    numbers, labels = table.select_dtypes("number"), table.select_dtypes("str")
+    numbers = table.select_dtypes("number")
     for name in numbers.select_dtypes("timedelta"):
         numbers[name] = numbers[name].dt.total_seconds()
     last = len(table) - 1
-    for name in labels:
-        column = labels[name]
-        rows = np.flatnonzero(column.str.contains(_TOTAL))
+    for name in text_columns(table):
+        column = table[name]
+        rows = np.flatnonzero(column.str.contains(_TOTAL, na=False))
         if len(rows) and (row := _labelled_total(column.iloc[rows], numbers)) is not None:
             _refuse(f"The row with {column[row]!r} in column {name!r}", row == last)
         if (
-            column.tail(1).str.fullmatch(_AVERAGE).all()
+            re.fullmatch(_AVERAGE, str(column[last]))
             and (column == column[last]).sum() == 1
             and _matches(numbers.iloc[last], numbers.iloc[:last].mean()).any()
         ):
@@ -42,7 +45,7 @@ def _labelled_total(labels: pd.Series, numbers: pd.DataFrame) -> int | None:
     A level can be called "Total knee": it takes the sums, or the bare word at the foot, to be one.
     """
     rows, size = labels.index.to_numpy(), len(numbers)
-    found = (rows == size - 1) & ~labels.duplicated() & labels.str.fullmatch(rf"(?:{_TOTAL})\W?")
+    found = (rows == size - 1) & ~labels.duplicated() & labels.str.fullmatch(rf"{_TOTAL}\W?")
     # A total covers the rows back to the one before it, or on to the next, under any such label
     # or under its own.
     blocks = []
