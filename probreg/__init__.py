@@ -1,7 +1,7 @@
 """Bayesian linear regression: one NumPyro program, fitted by MLE, mode and posterior sampling."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from probreg.support.errors import ProbregError, ProbregWarning
 
@@ -62,7 +62,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _MODULES:
         return importlib.import_module(f"probreg.{name}")
     for home, names in _HOMES.items():

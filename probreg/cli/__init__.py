@@ -14,11 +14,13 @@ from probreg.support.errors import ProbregError, ProbregWarning, printable
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     _keep_compilations()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every console has ² or √
     try:
         from probreg.cli import commands
+        from probreg.support.formatting import SPELT_OUT
 
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors=SPELT_OUT)
         with warnings.catch_warnings():
             warnings.simplefilter("always", ProbregWarning)
             warnings.showwarning = _WarningPrinter()

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import sys
-from typing import Any
 
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -24,12 +23,12 @@ def show(text: str) -> None:
             ) from None
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     """Strict JSON, with null for what isn't finite."""
     return json.dumps(_finite(value), indent=2, allow_nan=False)
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> object:
     if isinstance(value, dict):
         return {key: _finite(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -37,8 +36,8 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def describe(fit: Fit) -> dict[str, Any]:
-    found = {
+def describe(fit: Fit) -> dict[str, object]:
+    found: dict[str, object] = {
         "formula": fit.design.formula.text,
         "family": fit.family.name,
         "method": fit.method,

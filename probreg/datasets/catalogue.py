@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from probreg.support.formatting import for_stdout
+
 
 @dataclass(frozen=True)
 class Description:
@@ -22,7 +24,7 @@ class Description:
         width = max(map(len, self.columns))
         columns = [f"  {name:<{width}}  {meaning}" for name, meaning in self.columns.items()]
         credit = [f"Source: {self.source}", f"Licence: {self.licence}"]
-        return "\n".join([self.title, "", *columns, "", *credit])
+        return for_stdout("\n".join([self.title, "", *columns, "", *credit]))
 
 
 CATALOGUE = {

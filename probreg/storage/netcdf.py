@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import threading
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,7 +15,7 @@ from probreg.storage import hdf5
 from probreg.storage.designs import Arrays
 from probreg.storage.records import from_record, to_record, upgrade_format_1
 from probreg.support.errors import ProbregError
-from probreg.support.files import as_path, replacing
+from probreg.support.files import FilePath, as_path, replacing
 
 FORMAT = 2
 _OURS = "probreg"
@@ -26,7 +25,7 @@ _SEAL = b"probreg_sha256"
 _SEAL_LENGTH = len(_SEAL) + hashlib.sha256().digest_size
 
 
-def save_fit(fit: Fit, path: Any, rows: bool = True) -> None:
+def save_fit(fit: Fit, path: FilePath, rows: bool = True) -> None:
     """Save a fit as one netCDF file. If saving fails, any old file is left whole.
 
     Parameters
@@ -56,7 +55,7 @@ def save_fit(fit: Fit, path: Any, rows: bool = True) -> None:
         file.writelines([content.getbuffer(), seal])
 
 
-def load_fit(path: Any) -> Fit:
+def load_fit(path: FilePath) -> Fit:
     """Open a fit that `save_fit` wrote. Nothing in the file is ever run."""
     source = as_path(path)
     try:

@@ -1,16 +1,61 @@
 """Numbers and tables for people: the digits that the uncertainty supports, and no more."""
 
+import codecs
 import html
 import math
 import re
+import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
 from probreg.support.errors import printable
 
 MISSING = "–"
+SPELT_OUT = "probreg.spelt_out"  # a value for `errors`, wherever text is encoded
+_IN_ASCII = {
+    "√": "sqrt",
+    "∝": "proportional to",
+    "Σ": "sum ",
+    "∞": "inf",
+    "²": "^2",
+    "°": "deg ",
+    "−": "-",
+    "–": "-",
+    "×": "x",
+    "·": "*",
+    "±": "+/-",
+    "≤": "<=",
+    "≥": ">=",
+    "≈": "~",
+    "′": "'",
+    "…": "...",
+    "β": "beta",
+    "λ": "lambda",
+    "μ": "mu",
+    "σ": "sigma",
+    "τ": "tau",
+}
+_ROOT = re.compile(r"√((?:\w|\.\w|(?<=\de)[-+])+)", re.ASCII)
+
+
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    if root := _ROOT.match(error.object, error.start):
+        return f"sqrt({root[1]})", root.end()
+    symbol = error.object[error.start]
+    return _IN_ASCII.get(symbol, ascii(symbol)[1:-1]), error.start + 1
+
+
+codecs.register_error(SPELT_OUT, _spell_out)
+
+
+def for_stdout(text: str) -> str:
+    """Text with ASCII in place of what stdout can't encode, as when Windows redirects it."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, SPELT_OUT).decode(encoding)
 
 
 def number(value: float, sd: float | None = None, digits: int = 4) -> str:
@@ -64,17 +109,17 @@ def _lines(text: str) -> list[str]:
 
 
 def _wrapped(text: str) -> str:
-    lines = _lines(text)
+    lines = _lines(text := for_stdout(text))
     if len(lines) == 1:
         lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
     return "\n".join(map(printable, lines))
 
 
-def _printable_table(table: pd.DataFrame) -> pd.DataFrame:
+def _printable_table(table: pd.DataFrame, spell: Callable[[str], str] = str) -> pd.DataFrame:
     """Escaped before it is laid out, so that the columns line up."""
 
     def shown(value: object) -> object:
-        return printable(value) if isinstance(value, str) else value
+        return spell(printable(value)) if isinstance(value, str) else value
 
     return table.map(shown).rename(index=shown, columns=shown)
 
@@ -95,7 +140,8 @@ class Readable:
         return re.sub("\n{3,}", "\n\n", "\n".join(parts)).strip()
 
     def _text(self, table: pd.DataFrame) -> str:
-        return _printable_table(table).to_string(max_rows=self.MOST_ROWS, index_names=False)
+        shown = _printable_table(table, for_stdout)
+        return shown.to_string(max_rows=self.MOST_ROWS, index_names=False)
 
     def _repr_html_(self) -> str:
         def line(text: str) -> str:

@@ -1,14 +1,13 @@
 """The units that a file wrote beside its numbers, which `read_table` leaves in `attrs`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from probreg.support.errors import ProbregError
 
 UNITS = "probreg_units"
 
 
-def units_of(table: Any) -> dict[str, str]:
+def units_of(table: object) -> dict[str, str]:
     attributes = getattr(table, "attrs", None)
     return dict(attributes.get(UNITS, {})) if isinstance(attributes, dict) else {}
 
