@@ -3,7 +3,7 @@
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import fields, replace
 from functools import partial
@@ -27,7 +27,7 @@ from probreg.support.errors import printable, warn
 from probreg.support.files import folder_for_writing, replacing
 
 
-def _given(arguments: Namespace, names: Any) -> dict[str, Any]:
+def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
@@ -140,7 +140,7 @@ def _finish(
     arguments: Namespace,
     job: ModelFile,
     fits: dict[str, Fit],
-    saves: dict[Any, Fit],
+    saves: dict[Path, Fit],
     text: Callable[[], str],
 ) -> None:
     """Print first, so that a file that can't be written doesn't cost the results."""

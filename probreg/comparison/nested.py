@@ -59,14 +59,16 @@ def _is_nested(small: MLE, large: MLE) -> bool:
     if np.isnan(R).any():
         return False
     # A table with the right column names may yet not be the one that both were fitted to.
-    if not np.allclose(np.sum(R[:, -2:] ** 2, axis=0), [small.sse, large.sse], 1e-6, _noise(small)):
+    if not np.allclose(
+        np.sum(R[:, -2:] ** 2, axis=0), [small.sse, large.sse], 1e-6, _sse_rounding(small)
+    ):
         raise ProbregError(_ONE_TABLE)
     basis, others = R[:, :width], R[:, width:-2]
     outside = np.linalg.norm(others - basis @ np.linalg.lstsq(basis, others)[0], axis=0)
     return bool((outside <= 1e-6 * np.linalg.norm(others, axis=0)).all())
 
 
-def _noise(fit: MLE) -> float:
+def _sse_rounding(fit: MLE) -> float:
     """The error that rounding may leave in a sum of squared residuals."""
     data = fit.design.reduction
     return float(1e4 * data.rounding[-1] * data.length[-1])
@@ -113,9 +115,8 @@ def _compare(small: Fit, large: Fit, ours: Rows, theirs: Rows) -> np.ndarray:
         (block.y - fit.mean_of(block)) * np.sqrt(block.weights)
         for fit, block in ((small, a), (large, b))
     ]
-    R = triangle(
-        np.column_stack([_basis(large, b), _basis(small, a), a.offset - b.offset, *errors])
-    )
+    columns = [_basis(large, b), _basis(small, a), a.offset - b.offset, *errors]
+    R = triangle(np.column_stack(columns))
     same = np.allclose(a.y, b.y, rtol=1e-12, atol=0) and np.array_equal(a.weights, b.weights)
     return R if same else R * np.nan
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probreg.data import columns
 from probreg.data.columns import Columns
@@ -14,37 +15,41 @@ from probreg.data.times import SEVERAL_ZONES
 from probreg.design.design import Design
 from probreg.design.learning import learn_states
 from probreg.design.scan import Scan, finish
-from probreg.design.sources import InMemory, Partitioned, Source, is_dask
-from probreg.formula.constants import TableGrammar
+from probreg.design.sources import InMemory, NoUsableRows, Partitioned, Source, is_dask
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula, parse
+from probreg.formula.grammar import Grammar
 from probreg.formula.stored import how_stored
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.units import units_of
+
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame as DaskFrame
 
 _WEIGHTS = "(weights)"
 
 Parsed = tuple[Formula, dict[str, columns.Stored]]
 
 
-def build_design(formula: str, table: Any, weights: Any = None) -> Design:
+def build_design(formula: str, table: object, weights: ArrayLike | None = None) -> Design:
     """Apply the formula. `weights` names a column, or holds one number per row."""
     frame = table if is_dask(table) else columns.as_frame(table)
     if weights is not None and not isinstance(weights, str):
         frame, weights = _with_weights(frame, weights), _WEIGHTS
     source: Source
     if is_dask(frame):
-        parsed, stored = _parse(
-            formula, Columns(frame._meta_nonempty), _kind_on_dask(frame), weights
-        )
+        meta = Columns(frame._meta_nonempty)
+        parsed, stored = _parse(formula, meta, _kind_on_dask(frame), weights)
         stored |= _unread_categories(frame, parsed)
         source = Partitioned(frame, parsed, stored)
     else:
         parsed, stored = _parse_in_memory(formula, Columns(frame), weights)
         source = InMemory(columns.screen(frame, parsed.used, weights, stored, copy=True))
 
-    states = learn_states(parsed, source)
-    encoder = Encoder(parsed, states or {})
+    try:
+        encoder = Encoder(parsed, learn_states(parsed, source))
+    except NoUsableRows:  # the scan below finds the reasons
+        encoder = Encoder(parsed, {})
     found = source.survey(partial(Scan.of, encoder), Scan.merge)
     reasons = listing(f"{count:,} with {reason}" for reason, count in found.reasons.items())
     if found.partial is None:
@@ -63,11 +68,11 @@ def build_design(formula: str, table: Any, weights: Any = None) -> Design:
 def _parse(
     formula: str, table: Columns, kind_of: Callable[[pd.Series], columns.Kind], weights: str | None
 ) -> Parsed:
-    parsed = parse(formula, table, kind_of, weights, TableGrammar())
+    read = partial(parse, formula, table, lambda name: kind_of(table[name]), weights)
+    parsed = read(Grammar())
     stored = how_stored(parsed, table)
     if zones := {each.zone for each in stored.values() if each.zone}:
-        grammar = TableGrammar(zones.pop() if len(zones) == 1 else SEVERAL_ZONES)
-        parsed = parse(formula, table, kind_of, weights, grammar)
+        parsed = read(Grammar(zones.pop() if len(zones) == 1 else SEVERAL_ZONES))
     return parsed, stored
 
 
@@ -80,7 +85,7 @@ def _parse_in_memory(formula: str, table: Columns, weights: str | None) -> Parse
         raise
 
 
-def _with_weights(frame: Any, weights: Any) -> pd.DataFrame:
+def _with_weights(frame: pd.DataFrame, weights: ArrayLike) -> pd.DataFrame:
     if is_dask(frame) or np.shape(weights) != (len(frame),):
         raise ProbregError("`weights` must name a column, or hold one number for each row.")
     if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
@@ -88,7 +93,7 @@ def _with_weights(frame: Any, weights: Any) -> pd.DataFrame:
     return frame.assign(**{_WEIGHTS: pd.array(as_column(weights))})
 
 
-def _unread_categories(frame: Any, formula: Formula) -> dict[str, columns.Stored]:
+def _unread_categories(frame: "DaskFrame", formula: Formula) -> dict[str, columns.Stored]:
     """Dask can't say what these hold until it reads them."""
     from dask.dataframe.utils import UNKNOWN_CATEGORIES
 
@@ -100,13 +105,12 @@ def _unread_categories(frame: Any, formula: Formula) -> dict[str, columns.Stored
     }
 
 
-def _kind_on_dask(frame: Any) -> Callable[[pd.Series], columns.Kind]:
+def _kind_on_dask(frame: "DaskFrame") -> Callable[[pd.Series], columns.Kind]:
     """Dask reads the keys that partition a folder as categories, whatever they were."""
     from dask.dataframe.dask_expr.io.parquet import ReadParquet
 
-    read = [
-        each for reader in frame.expr.find_operations(ReadParquet) for each in reader._meta.dtypes
-    ]
+    readers = frame.expr.find_operations(ReadParquet)
+    read = [dtype for reader in readers for dtype in reader._meta.dtypes]
 
     def kind_of(example: pd.Series) -> columns.Kind:
         kind = columns.kind_of(example)

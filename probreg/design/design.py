@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import NamedTuple, TypeVar
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import PLAIN, Rows, Screened, Stored, Values, convert
-from probreg.design.scan import finish, reduce_rows
-from probreg.design.sources import InMemory, Partitioned, Source, merge_present
+from probreg.data.columns import PLAIN, Rows, Stored, Values, convert
+from probreg.design.scan import finish, merge_partials, reduce_rows
+from probreg.design.sources import InMemory, Merge, Partitioned, Result, Source, over_rows
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
 from probreg.linalg.rank import Rank, find_rank
@@ -18,8 +18,6 @@ from probreg.linalg.reduction import Partial, Reduction, row_blocks
 from probreg.support import limits
 from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
-
-Result = TypeVar("Result")
 
 
 class Block(NamedTuple):
@@ -32,7 +30,8 @@ class Block(NamedTuple):
     labels: pd.Index
 
     def take(self, which: slice | np.ndarray) -> "Block":
-        return Block(*(each[which] for each in self))  # type: ignore[index]
+        X, y, offset, weights, labels = self
+        return Block(X[which], y[which], offset[which], weights[which], labels[which])
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,42 +116,39 @@ class Design:
 
     def map_blocks(self, work: Callable[[Block], Result], width: int = 0) -> Iterator[Result]:
         """Apply `work` to `rows`, block by block. `width` is the numbers it holds per row."""
-        rows = self.rows
-        slices = row_blocks(len(rows), len(self.names) + width)
-        return thread_map(lambda each: work(self.block(rows.take(each))), slices)
+        return _map_rows(lambda rows: work(self.block(rows)), self.rows, len(self.names) + width)
 
-    def reduce_blocks(
-        self, work: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
-        """Merge `work` over all the rows used, wherever they are."""
-        bare = replace(self, source=None)
+    def reduce(self, work: Callable[[Rows], Result], merge: Merge[Result], width: int) -> Result:
+        """Merge `work` over every block of the rows used, in order, wherever they are."""
+        return over_rows(
+            self._source, lambda rows: reduce(merge, _map_rows(work, rows, width)), merge
+        )
 
-        def summarise(part: Screened) -> Result | None:
-            here = replace(bare, source=InMemory(part))
-            return reduce(merge, here.map_blocks(work)) if len(part.rows) else None
-
-        return self._source.survey(summarise, merge)
+    def reduce_blocks(self, work: Callable[[Block], Result], merge: Merge[Result]) -> Result:
+        """`reduce`, for `work` that takes the rows as arrays."""
+        bare = replace(self, source=None)  # the rows mustn't be sent with each of Dask's tasks
+        return self.reduce(lambda rows: work(bare.block(rows)), merge, len(self.names))
 
     def splits(self, folds: int, seed: int) -> list[tuple[Reduction, Reduction]]:
         """The training and test reductions of a random split into folds."""
         self.require_every_row("Cross-validation")
-        encoder, merge = self.encoder, partial(merge_present, Partial.merge)
+        encoder = self.encoder
 
-        def by_fold(part: Screened) -> list[Partial | None]:
-            fold = np.random.default_rng(seed).permutation(len(part.rows)) % folds
-            return [reduce_rows(encoder, part.rows.take(fold == each)) for each in range(folds)]
+        def by_fold(rows: Rows) -> list[Partial | None]:
+            fold = np.random.default_rng(seed).permutation(len(rows)) % folds
+            return [reduce_rows(encoder, rows.take(fold == each)) for each in range(folds)]
 
-        merged = self._source.survey(by_fold, lambda a, b: list(map(merge, a, b)))
+        merged = over_rows(self._source, by_fold, lambda a, b: list(map(merge_partials, a, b)))
         tests = [each for each in merged if each is not None]
+        trains = (merge_partials(*tests[:at], *tests[at + 1 :]) for at in range(len(tests)))
         return [
-            (finish(encoder, merge(*tests[:at], *tests[at + 1 :])), finish(encoder, test))
-            for at, test in enumerate(tests)
+            (finish(encoder, a), finish(encoder, b)) for a, b in zip(trains, tests, strict=True)
         ]
 
     def subset(self, positions: np.ndarray) -> "Design":
         """The design of some of the rows, which may repeat, with the encoding of all of them."""
         rows = self.rows.take(positions)
-        reduction = finish(self.encoder, reduce_rows(self.encoder, rows))  # type: ignore[arg-type]
+        reduction = finish(self.encoder, reduce_rows(self.encoder, rows))
         return replace(self, reduction=reduction, source=InMemory.of(rows))
 
     def require_every_row(self, purpose: str) -> None:
@@ -176,3 +172,7 @@ class Design:
         way_out = f"{purpose} holds them all in memory. Use a sample of the rows."
         limits.require(self.n * len(self.names), limits.DENSE_CELLS, "rows × columns", way_out)
         return self.block(self.rows)
+
+
+def _map_rows(work: Callable[[Rows], Result], rows: Rows, width: int) -> Iterator[Result]:
+    return thread_map(lambda at: work(rows.take(at)), row_blocks(len(rows), width))

@@ -2,16 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
-from typing import TypeVar
 
-from probreg.data.columns import Rows, Screened
+from probreg.data.columns import Rows
 from probreg.design.design import Design
-from probreg.design.sources import InMemory, Partitioned
-from probreg.linalg.reduction import row_blocks
-from probreg.support.parallel import thread_map
-
-Result = TypeVar("Result")
+from probreg.design.sources import InMemory, Merge, Partitioned, Result
 
 
 def lacks_rows(design: Design) -> bool:
@@ -22,7 +16,7 @@ def lacks_rows(design: Design) -> bool:
 
 
 def on_sample(design: Design) -> Design:
-    """The design as if the rows at hand were all of them. Only `n` of its reduction follows."""
+    """The design as if the rows at hand were all of them. Of its reduction, only `n` changes."""
     reduction = replace(design.reduction, n=len(design.rows))
     return replace(design, reduction=reduction, source=InMemory.of(design.rows))
 
@@ -31,12 +25,12 @@ def reduce_over(
     design: Design,
     purpose: str,
     work: Callable[[Rows], Result],
-    merge: Callable[[Result, Result], Result],
+    merge: Merge[Result],
     width: int = 1,
 ) -> Result:
     """Merge `work` over every block of rows, in order. `width` is the numbers it holds per row."""
     design.require_every_row(purpose)
-    return design._source.survey(partial(_in_blocks, work, merge, width), merge)
+    return design.reduce(work, merge, width)
 
 
 def collect(
@@ -44,14 +38,3 @@ def collect(
 ) -> list[Result]:
     """The result of `work` for every block of rows, in order."""
     return reduce_over(design, purpose, lambda rows: [work(rows)], list.__add__, width)
-
-
-def _in_blocks(
-    work: Callable[[Rows], Result],
-    merge: Callable[[Result, Result], Result],
-    width: int,
-    part: Screened,
-) -> Result | None:
-    slices = row_blocks(len(part.rows), width)
-    results = thread_map(lambda at: work(part.rows.take(at)), slices)
-    return reduce(merge, results) if slices else None

@@ -1,7 +1,6 @@
 """Leave a few rows out of a table that isn't in memory, by reducing the rest of it once."""
 
 from dataclasses import dataclass, fields, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,8 @@ import pandas as pd
 from probreg.data.columns import Rows
 from probreg.design.design import Design
 from probreg.design.passes import reduce_over
-from probreg.design.scan import finish, reduce_rows
-from probreg.design.sources import merge_present
-from probreg.formula.encoding import Encoder
+from probreg.design.scan import finish, merge_partials, reduce_rows
 from probreg.linalg.reduction import Partial
-
-_merge = partial(merge_present, Partial.merge)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,7 +18,7 @@ class _Remainder(Design):
     rest: Partial | None
 
     def subset(self, positions: np.ndarray) -> Design:
-        merged = _merge(self.rest, reduce_rows(self.encoder, self.few.take(positions)))
+        merged = merge_partials(self.rest, reduce_rows(self.encoder, self.few.take(positions)))
         return replace(Design(**_fields(self)), reduction=finish(self.encoder, merged))
 
 
@@ -32,8 +27,12 @@ def with_only(design: Design, few: Rows) -> Design:
 
     Rows are known by their values, so `few` must hold every copy of a row that repeats.
     """
-    work = partial(_reduce_others, design.encoder, _keys(few))
-    rest = reduce_over(design, "Refitting", work, _merge, len(design.names))
+    encoder, keys = design.encoder, _keys(few)
+
+    def reduce_others(rows: Rows) -> Partial | None:
+        return reduce_rows(encoder, rows.take(~np.isin(_keys(rows), keys)))
+
+    rest = reduce_over(design, "Refitting", reduce_others, merge_partials, len(design.names))
     return _Remainder(**_fields(design), few=few, rest=rest)
 
 
@@ -43,7 +42,3 @@ def _fields(design: Design) -> dict:
 
 def _keys(rows: Rows) -> np.ndarray:
     return pd.util.hash_pandas_object(rows.to_frame(), index=False).to_numpy()
-
-
-def _reduce_others(encoder: Encoder, keys: np.ndarray, rows: Rows) -> Partial | None:
-    return reduce_rows(encoder, rows.take(~np.isin(_keys(rows), keys)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probreg.data.columns import LABELLED, Rows, Screened, as_numbers
-from probreg.design.sources import merge_present
+from probreg.design.sources import NoUsableRows, merge_present
 from probreg.formula.encoding import CodedTerm, Encoder
 from probreg.formula.formula import is_factor
 from probreg.linalg.reduction import Partial, Reduction, reduction_blocks
@@ -40,17 +40,19 @@ class Scan(NamedTuple):
         ranges = self.ranges | other.ranges
         for name, (low, high) in self.ranges.items():
             ranges[name] = min(low, ranges[name][0]), max(high, ranges[name][1])
-        merged = merge_present(Partial.merge, self.partial, other.partial)
+        merged = merge_partials(self.partial, other.partial)
         return Scan(merged, ranges, self.reasons + other.reasons, self.rows + other.rows)
+
+
+def merge_partials(*partials: Partial | None) -> Partial | None:
+    return merge_present(Partial.merge, *partials)
 
 
 def large_factor(encoder: Encoder) -> CodedTerm | None:
     """The main effect of the largest factor, if it is worth centring within its levels."""
-    main = [
-        each for each in encoder.terms if len(each.variables) == 1 and is_factor(each.variables[0])
-    ]
-    largest = max(main, key=lambda term: term.width, default=None)
-    return largest if largest and largest.width >= _LARGE_FACTOR else None
+    main = (term for term in encoder.terms if len(term.variables) == 1)
+    large = (term for term in main if is_factor(*term.variables) and term.width >= _LARGE_FACTOR)
+    return max(large, key=lambda term: term.width, default=None)
 
 
 def reduce_rows(encoder: Encoder, rows: Rows) -> Partial | None:
@@ -76,14 +78,14 @@ def reduce_rows(encoder: Encoder, rows: Rows) -> Partial | None:
         return reduce(Partial.merge, thread_map(reduce_block, reduction_blocks(len(rows), width)))
 
 
-def finish(encoder: Encoder, partial: Partial) -> Reduction:
+def finish(encoder: Encoder, partial: Partial | None) -> Reduction:
+    if partial is None:
+        raise NoUsableRows("No rows are left to fit. Use more rows, or fewer folds.")
     _require_room(encoder, partial.n)
     formula, group = encoder.formula, large_factor(encoder)
     first = int(formula.intercept)
-    dummies = (
-        slice(group.columns.start - first, group.columns.stop - first) if group else slice(0, 0)
-    )
-    reduction = partial.finish(formula.intercept, dummies)
+    start, width = (group.columns.start - first, group.width) if group else (0, 0)
+    reduction = partial.finish(formula.intercept, slice(start, start + width))
     _require_sane_magnitudes(reduction, [*encoder.names[first:], formula.outcome.label])
     return replace(reduction, R=reduction.R * ~reduction.constant)
 

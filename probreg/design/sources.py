@@ -4,30 +4,30 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from probreg.data.columns import Rows, Screened, Stored, screen
 from probreg.formula.formula import Formula
+from probreg.support.errors import ProbregError
 from probreg.support.progress import progress_bar
+
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame as DaskFrame
+    from dask.delayed import Delayed
 
 SAMPLE_ROWS = 20_000
 _FAN_IN = 8
 
+Result = TypeVar("Result")
+Merge = Callable[[Result, Result], Result]
 Screen = Callable[[pd.DataFrame], Screened]
-Summarise = Callable[[Screened], Any]
-Merge = Callable[[Any, Any], Any]
 
 
-class Source(Protocol):
-    def survey(self, summarise: Summarise, merge: Merge) -> Any:
-        """One pass: merge the summaries of all partitions. A summary of None is passed over."""
-
-    @property
-    def rows(self) -> Rows:
-        """The rows used, or a random sample of them if they aren't in memory."""
+class NoUsableRows(ProbregError):
+    """Every row is incomplete or has zero weight."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class InMemory:
     def of(cls, rows: Rows) -> "InMemory":
         return cls(Screened(rows, np.ones(len(rows), dtype=bool), Counter()))
 
-    def survey(self, summarise: Summarise, merge: Merge) -> Any:
+    def survey(self, summarise: Callable[[Screened], Result], merge: Merge[Result]) -> Result:
         return summarise(self.screened)
 
     @property
@@ -46,22 +46,22 @@ class InMemory:
         return self.screened.rows
 
 
-def is_dask(table: Any) -> bool:
+def is_dask(table: object) -> TypeGuard["DaskFrame"]:
     return type(table).__module__.startswith("dask") and hasattr(table, "columns")
 
 
 @dataclass(frozen=True, eq=False)
 class Partitioned:
-    frame: Any
+    frame: "DaskFrame"
     formula: Formula
     stored: dict[str, Stored]
 
     @property
-    def _used(self) -> Any:
+    def _used(self) -> "DaskFrame":
         return self.frame[[name for name in self.frame.columns if str(name) in self.formula.used]]
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Only the columns used, as a finished graph: a selection holds on to its whole table."""
+    def __getstate__(self) -> dict[str, object]:
+        """Pickle the optimised graph of the columns used, so that no other column is included."""
         from dask.core import get_dependencies
         from dask.dataframe import from_graph
 
@@ -80,10 +80,12 @@ class Partitioned:
         formula = self.formula
         return partial(screen, kinds=formula.used, weights=formula.weights, stored=self.stored)
 
-    def survey(self, summarise: Summarise, merge: Merge) -> Any:
+    def survey(self, summarise: Callable[[Screened], Result], merge: Merge[Result]) -> Result:
+        """One pass: merge the summaries of all the partitions."""
         from dask import delayed
 
-        task = delayed(partial(_summarise, summarise, self._screen))
+        read = self._screen
+        task = delayed(lambda frame: summarise(read(frame)))
         return _merge_as_tree([task(each) for each in self._used.to_delayed()], merge)
 
     @cached_property
@@ -97,16 +99,27 @@ class Partitioned:
         return Rows.from_frame(frame)
 
 
-def _summarise(summarise: Summarise, read: Screen, frame: pd.DataFrame) -> Any:
-    return summarise(read(frame))
+Source = InMemory | Partitioned
 
 
-def merge_present(merge: Merge, *summaries: Any) -> Any:
+def merge_present(merge: Merge[Result], *summaries: Result | None) -> Result | None:
     present = [summary for summary in summaries if summary is not None]
     return reduce(merge, present) if present else None
 
 
-def _merge_as_tree(tasks: list[Any], merge: Merge) -> Any:
+def over_rows(source: Source, work: Callable[[Rows], Result], merge: Merge[Result]) -> Result:
+    """Merge `work` over the partitions that have usable rows."""
+    # A result is wrapped in a list, because None may be a result too.
+    found: list[Result] = source.survey(
+        lambda part: [work(part.rows)] if len(part.rows) else [],
+        lambda a, b: [merge(*a, *b)] if a and b else a or b,
+    )
+    if not found:
+        raise NoUsableRows("The table has no usable rows.")
+    return found[0]
+
+
+def _merge_as_tree(tasks: list["Delayed"], merge: Merge[Result]) -> Result:
     from dask import delayed
     from dask.callbacks import Callback
 

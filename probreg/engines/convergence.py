@@ -12,7 +12,7 @@ from probreg.support.parallel import thread_map
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
 LEAST_DRAWS = 8  # per chain, for the statistics to exist
-_SUSPECTS = 2
+_CANDIDATES = 2
 _BATCH = 20
 
 
@@ -88,29 +88,27 @@ class Worst(NamedTuple):
 
 
 def worst(values: np.ndarray) -> Worst:
-    """ArviZ's verdict on the parameters that a vectorised screen finds most suspect.
+    """ArviZ's diagnostics, on only the parameters that `screen` ranks worst.
 
     ArviZ takes 2 ms a parameter, which on all of them would often outlast the sampling.
     """
     if values.shape[2] < LEAST_DRAWS:
         return Worst(np.nan, 0, np.nan, 0)
-    disagreement, slowness = screen(values)
-    count = _SUSPECTS + len(values) // 100
+    disagreement, autocorrelation = screen(values)
+    count = _CANDIDATES + len(values) // 100
     r_hat = _worst_of(values, "r_hat", disagreement, count)
-    ess = _worst_of(values, "ess_bulk", slowness, count)
+    ess = _worst_of(values, "ess_bulk", autocorrelation, count)
     if ess[0] < 2 * LEAST_ESS:  # close enough to the limit that the screen's own noise matters
-        ess = _worst_of(values, "ess_bulk", slowness, count + 30)
+        ess = _worst_of(values, "ess_bulk", autocorrelation, count + 30)
     return Worst(*r_hat, *ess)
 
 
-def _worst_of(
-    values: np.ndarray, name: str, suspicion: np.ndarray, count: int
-) -> tuple[float, int]:
-    """The worst value of a statistic among the most suspect parameters, and whose it is."""
-    suspects, sign = np.argsort(-suspicion)[:count], 1 if name == "r_hat" else -1
-    exact = np.nan_to_num(statistics(values[suspects], [name])[name], nan=np.inf * sign)
+def _worst_of(values: np.ndarray, name: str, screened: np.ndarray, count: int) -> tuple[float, int]:
+    """The worst value of a statistic among the `count` ranked worst, and that one's position."""
+    candidates, sign = np.argsort(-screened)[:count], 1 if name == "r_hat" else -1
+    exact = np.nan_to_num(statistics(values[candidates], [name])[name], nan=np.inf * sign)
     at = (sign * exact).argmax()
-    return float(exact[at]), int(suspects[at])
+    return float(exact[at]), int(candidates[at])
 
 
 def screen(values: np.ndarray) -> np.ndarray:

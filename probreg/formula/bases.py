@@ -1,17 +1,22 @@
 """Polynomial and spline bases, equal to R's `poly`, `bs` and `ns`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from probreg.formula.surveys import MOMENTS, Learner, Survey, quantiles
+from probreg.formula.surveys import MOMENTS, Learner, State, Survey, quantiles
 from probreg.support import limits
 from probreg.support.errors import ProbregError
 
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
-def _count(name: str, value: Any, least: int, most: int) -> int:
+_Knots = tuple[float, ...] | None
+
+
+def _count(name: str, value: object, least: int, most: int) -> int:
     if not isinstance(value, float | int) or not least <= value <= most or value % 1:
         raise ProbregError(f"{name} must be a whole number from {least} to {most}, got {value}")
     return int(value)
@@ -28,7 +33,7 @@ def _spread() -> Learner[tuple[float, float]]:
     return moments.low, moments.high
 
 
-def learn_poly(degree: int = 1, raw: bool = False) -> Learner[dict]:
+def learn_poly(degree: int = 1, raw: bool = False) -> Learner[State]:
     degree = _count("degree", degree, 1, limits.POLYNOMIAL_DEGREE)
     if raw:
         return {"degree": degree}
@@ -43,19 +48,21 @@ def learn_poly(degree: int = 1, raw: bool = False) -> Learner[dict]:
     return {"degree": degree, "bounds": [low, high], "mixing": mixing.tolist()}
 
 
-def poly(x: np.ndarray, degree: int, bounds: Sequence[float] = (), mixing: Any = None) -> Any:
-    if mixing is None:
+def poly(
+    x: np.ndarray, degree: int, bounds: Sequence[float] = (), mixing: Sequence = ()
+) -> np.ndarray:
+    if not mixing:
         return x[:, None] ** np.arange(1, degree + 1)
     return _chebyshev(x, degree, *bounds) @ np.array(mixing)
 
 
-def _learn_knots(df: Any, knots: Any, bounds: Any, fewest_columns: int) -> Learner[dict]:
+def _learn_knots(
+    df: int | None, knots: _Knots, bounds: _Knots, fewest_columns: int
+) -> Learner[State]:
     inner = [] if knots is None else sorted(map(float, np.atleast_1d(knots)))
-    count = (
-        0
-        if df is None or inner
-        else _count("df", df, fewest_columns, limits.BASIS_COLUMNS) - fewest_columns
-    )
+    count = 0
+    if df is not None and not inner:
+        count = _count("df", df, fewest_columns, limits.BASIS_COLUMNS) - fewest_columns
     probabilities = np.linspace(0, 1, count + 2).tolist()
     if bounds is not None:
         if np.shape(bounds) != (2,):
@@ -76,17 +83,19 @@ def _learn_knots(df: Any, knots: Any, bounds: Any, fewest_columns: int) -> Learn
 
 
 def learn_bs(
-    df: Any = None, knots: Any = None, degree: int = 3, boundary_knots: Any = None
-) -> Learner[dict]:
+    df: int | None = None, knots: _Knots = None, degree: int = 3, boundary_knots: _Knots = None
+) -> Learner[State]:
     degree = _count("degree", degree, 1, 10)
     return {"degree": degree, **(yield from _learn_knots(df, knots, boundary_knots, degree))}
 
 
-def learn_ns(df: Any = None, knots: Any = None, boundary_knots: Any = None) -> Learner[dict]:
+def learn_ns(
+    df: int | None = None, knots: _Knots = None, boundary_knots: _Knots = None
+) -> Learner[State]:
     return (yield from _learn_knots(df, knots, boundary_knots, 1))
 
 
-def _splines(knots: Sequence[float], bounds: Sequence[float], degree: int) -> Any:
+def _splines(knots: Sequence[float], bounds: Sequence[float], degree: int) -> "BSpline":
     """All B-splines but the first, whose place the intercept takes."""
     from scipy.interpolate import BSpline
 

@@ -127,7 +127,7 @@ class _Reader:
             self.columns.add(part.name)
             return Chain()
         if isinstance(part, Constant):
-            if part.kind != "number" or isinstance(part.value, tuple):
+            if isinstance(part.value, bool | str | tuple):
                 raise NotInvertible("it isn't arithmetic")
             return float(part.value)
         if part.function in STATISTICS:

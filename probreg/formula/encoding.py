@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from probreg.data.columns import Rows
-from probreg.formula.calls import is_basis
-from probreg.formula.expressions import Call, Variable
+from probreg.formula.expressions import Variable, is_call
 from probreg.formula.formula import Formula, Term, is_factor
-from probreg.formula.functions import CALLABLE
+from probreg.formula.functions import BASES, CALLABLE
+from probreg.formula.surveys import State
 from probreg.support import limits
 from probreg.support.errors import ProbregError
 
@@ -48,7 +48,7 @@ class Encoder:
     """A formula with its levels, centres, scales and knots. `states` is plain JSON data."""
 
     formula: Formula
-    states: dict[str, dict]
+    states: dict[str, State]
 
     def levels(self, variable: Variable) -> list[str]:
         """A factor's levels, the reference first."""
@@ -81,8 +81,7 @@ class Encoder:
         if is_factor(variable):
             levels = self.levels(variable)[contrasted:]
             return [f"{variable.label}[{'T.' * contrasted}{level}]" for level in levels]
-        basis = variable.expression
-        if isinstance(basis, Call) and is_basis(basis):
+        if is_call(basis := variable.expression, *BASES):
             width = CALLABLE[basis.function].apply(np.zeros(1), **self.states[basis.key]).shape[1]
             return [f"{variable.label}[{number + 1}]" for number in range(width)]
         return [variable.label]

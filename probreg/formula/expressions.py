@@ -4,21 +4,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
 
 from probreg.data.columns import Kind, NotNumbers, Rows, Values, as_numbers
 from probreg.formula.functions import CALLABLE
+from probreg.formula.surveys import State
 from probreg.support.errors import ProbregError
 
-States = Mapping[str, dict]
+Value = bool | float | str | tuple
+States = Mapping[str, State]
 
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    value: Any
+    value: Value
 
     @property
     def kind(self) -> Kind:
@@ -48,7 +50,7 @@ class Call:
     function: str
     arguments: tuple["Expression", ...]
     kind: Kind
-    options: Mapping[str, Any]
+    options: Mapping[str, Value]
 
     @cached_property
     def key(self) -> str:
@@ -73,12 +75,13 @@ def column_of(expression: Expression) -> str | None:
     return expression.name if isinstance(expression, Column) else None
 
 
-def learning_calls(expression: Expression) -> list[Call]:
-    return [
-        part
-        for part in walk(expression)
-        if isinstance(part, Call) and CALLABLE[part.function].learn
-    ]
+def is_call(expression: Expression, *functions: str) -> TypeGuard[Call]:
+    return isinstance(expression, Call) and expression.function in functions
+
+
+def inside_factors(expression: Expression) -> Expression:
+    """The expression without the calls of `factor` around it."""
+    return inside_factors(expression.arguments[0]) if is_call(expression, "factor") else expression
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +104,7 @@ class Variable:
 
     def is_column_as_factor(self, name: str) -> bool:
         """Whether its levels are this column's own values."""
-        inner = self.expression
-        while isinstance(inner, Call) and inner.function == "factor":
-            inner = inner.arguments[0]
-        return isinstance(inner, Column) and inner.name == name
+        return column_of(inside_factors(self.expression)) == name
 
     def values(self, rows: Rows, states: States) -> Values:
         """Its values in each row, all of them defined."""
@@ -146,7 +146,7 @@ class Variable:
 
 @contextmanager
 def blaming(label: str) -> Iterator[None]:
-    """Put whatever goes wrong in a formula's function down to the term that called it."""
+    """Report an error in a formula's function as an error in the term that called it."""
     try:
         with np.errstate(all="ignore"):
             yield

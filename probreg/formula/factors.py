@@ -5,25 +5,26 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probreg.data.columns import Kind, Values, as_categories, convert, label, level_name
 from probreg.data.levels import agreed_order, name_of_days, value_of
-from probreg.formula.surveys import Learner, Survey
+from probreg.formula.surveys import Learner, State, Survey
 from probreg.support import limits
 from probreg.support.errors import ProbregError, listing
 
+_Given = str | float  # a level, as a formula writes it
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+−]?[$€£]?\s?\d*[\d.,][\d.,' ]*([eE][-+]?\d+)?\s?[%€]?\s*")
 _DATE_AS_TEXT = re.compile(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
 _MOST_CODES = 20
 _FLAGS = {"0": "False", "1": "True", "false": "False", "true": "True"}
 
 
-class Source(NamedTuple):
-    """What a factor is made of, and whether the formula asked for a factor in so many words."""
+class FactorInput(NamedTuple):
+    """The kind of a factor's values, and whether the formula itself calls `factor` on them."""
 
     kind: Kind
     explicit: bool
@@ -36,20 +37,17 @@ class _Seen(NamedTuple):
     orders: frozenset[tuple[str, ...]]
 
 
-def _labelled(values: Values, kind: Kind | None) -> pd.Categorical:
+def _labelled(values: Values, kind: Kind) -> pd.Categorical:
     found = as_categories(values)
     if isinstance(values, pd.Categorical) or kind not in ("logical", "date", "duration"):
         return found
-    names = found.categories.map(
-        lambda name: (
-            _FLAGS.get(name, name) if kind == "logical" else name_of_days(float(name), kind)
-        )
-    )
-    return (
-        as_categories(names[found.codes])
-        if names.has_duplicates
-        else found.rename_categories(names)
-    )
+    if kind == "logical":
+        names = found.categories.map(lambda name: _FLAGS.get(name, name))
+    else:
+        names = found.categories.map(lambda name: name_of_days(float(name), kind))
+    if names.has_duplicates:
+        return as_categories(names[found.codes])
+    return found.rename_categories(names)
 
 
 def _see(kind: Kind, values: Values) -> _Seen:
@@ -72,7 +70,9 @@ def _require_few(levels: int) -> None:
     limits.require(levels, limits.FACTOR_LEVELS, "levels", way_out)
 
 
-def learn_factor(levels: Any = None, ref: Any = None, *, source: Source) -> Learner[dict]:
+def learn_factor(
+    levels: _Given | tuple | None = None, ref: _Given | None = None, *, source: FactorInput
+) -> Learner[State]:
     kind = source.kind
     if kind == "logical":
         found = ["False", "True"]
@@ -98,7 +98,7 @@ def learn_factor(levels: Any = None, ref: Any = None, *, source: Source) -> Lear
     return {"levels": found, "kind": kind}
 
 
-def _level_meant(given: Any, found: list[str], kind: Kind) -> str:
+def _level_meant(given: _Given, found: list[str], kind: Kind) -> str:
     """The name of the level that a constant in the formula stands for."""
     name = label(given)
     if kind == "logical":
@@ -120,9 +120,13 @@ def _level_meant(given: Any, found: list[str], kind: Kind) -> str:
     return meant[0] if len(meant) == 1 else level_name(value)
 
 
-def _in_given_order(found: list[str], levels: Any, kind: Kind) -> list[str]:
-    listed = levels if isinstance(levels, tuple) else [levels]
-    given = dict.fromkeys(_level_meant(each, found, kind) for each in listed)
+def as_tuple(constant: _Given | tuple) -> tuple:
+    """As in R, a single constant is a list of one."""
+    return constant if isinstance(constant, tuple) else (constant,)
+
+
+def _in_given_order(found: list[str], levels: _Given | tuple, kind: Kind) -> list[str]:
+    given = dict.fromkeys(_level_meant(each, found, kind) for each in as_tuple(levels))
     if unlisted := [level for level in found if level not in given]:
         raise ProbregError(f"`levels` leaves out {listing(map(repr, unlisted))}. List every level")
     return [level for level in given if level in found]

@@ -1,27 +1,19 @@
 """A formula's outcome, terms and offsets."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from probreg.data.columns import LABELLED, Kind, NotNumbers, no_such_column
-from probreg.formula.calls import CallReader, Grammar, is_basis
-from probreg.formula.expressions import (
-    Call,
-    Column,
-    Constant,
-    Expression,
-    Variable,
-    blaming,
-    column_of,
-)
+from probreg.formula.calls import CallReader
+from probreg.formula.expressions import Column, Constant, Variable, blaming, column_of, is_call
+from probreg.formula.functions import BASES
+from probreg.formula.grammar import Grammar, as_factor
 from probreg.formula.tokens import Token, nesting, tokenise
 from probreg.support.errors import ProbregError
 
 Term = tuple[Variable, ...]
 _ALGEBRA = {*"+-*/:^()", "**", "%in%"}
-_AS_IN_R = Grammar()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +32,10 @@ class Formula:
     def predictors(self) -> tuple[Variable, ...]:
         """The distinct variables of the terms."""
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self.outcome, *self.predictors, *self.offsets)
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
@@ -60,10 +56,10 @@ def is_factor(variable: Variable) -> bool:
 
 def parse(
     text: str,
-    columns: Mapping[str, Any],
-    kind_of: Callable[[Any], Kind],
+    columns: Collection[str],
+    kind_of: Callable[[str], Kind],
     weights: str | None,
-    grammar: Grammar = _AS_IN_R,
+    grammar: Grammar,
 ) -> Formula:
     """Parse `text` against a table's columns. `kind_of` sees only those that it mentions."""
     tokens = tokenise(text)
@@ -73,16 +69,16 @@ def parse(
             f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
         )
     reader = _Reader(text, columns, kind_of, grammar)
-    outcome = reader.outcome(tokens[: tildes[0]])
+    outcome = _numeric(reader.variable(tokens[: tildes[0]]), "outcome")
     if weights is not None and reader.column(weights).kind not in ("number", "logical"):
         raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
     algebra = list(reader.algebra(tokens[tildes[0] + 1 :]))
 
     others = []
     if any(token.text == "." for token in algebra):
-        spoken_for = {weights, *outcome.columns}
-        spoken_for.update(name for each in reader.offsets.values() for name in each.columns)
-        others = [reader.other(name) for name in columns if name not in spoken_for]
+        excluded = {weights, *outcome.columns}
+        excluded.update(name for each in reader.offsets.values() for name in each.columns)
+        others = [reader.other(name) for name in columns if name not in excluded]
     with blaming(text):
         expanded, intercept = grammar.expand(algebra, others)
 
@@ -105,14 +101,13 @@ def parse(
 
 
 class _Reader:
-    """Replaces each name or call by a placeholder, and remembers what it stood for."""
+    """Replaces each name or call by its key, as a placeholder, and remembers its variable."""
 
     def __init__(
-        self, text: str, columns: Mapping[str, Any], kind_of: Callable, grammar: Grammar
+        self, text: str, columns: Collection[str], kind_of: Callable[[str], Kind], grammar: Grammar
     ) -> None:
         self._text, self._columns, self._kind_of = text, columns, kind_of
-        self._grammar, self._calls = grammar, CallReader(columns, self.column, grammar)
-        self._placeholders: dict[str, str] = {}
+        self._calls = CallReader(columns, self.column, grammar)
         self._variables: dict[str, Variable | str] = {}
         self._predictors: dict[str, Variable] = {}
         self.kinds: dict[str, Kind] = {}
@@ -120,26 +115,26 @@ class _Reader:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            raise no_such_column(name, self._columns)
+            raise no_such_column(name, dict.fromkeys(self._columns))
         if name not in self.kinds:
-            self.kinds[name] = self._kind_of(self._columns[name])
+            self.kinds[name] = self._kind_of(name)
         return Column(name, self.kinds[name])
 
-    def outcome(self, tokens: list[Token]) -> Variable:
-        return _numeric(self._variable(tokens), "outcome")
-
     def other(self, name: str) -> str:
-        """A column's placeholder. It is looked at only if it stays among the terms."""
+        """A column's placeholder. Its kind is read only if it stays among the terms."""
         return self._placeholder(f"`{name}`", name)
 
     def predictor(self, placeholder: str) -> Variable:
+        """The variable that a placeholder stands for. Text and logical predictors are factors."""
         if placeholder not in self._predictors:
             found = self._variables[placeholder]
             if isinstance(found, str):
-                found = Variable(
-                    "`Intercept`" if found == "Intercept" else found, self.column(found)
-                )
-            self._predictors[placeholder] = Variable(found.label, self._encoded(found.expression))
+                label = "`Intercept`" if found == "Intercept" else found
+                found = Variable(label, self.column(found))
+            expression = found.expression
+            if expression.kind in (*LABELLED, "logical") and not is_call(expression, "factor"):
+                expression = as_factor(expression, explicit=False)
+            self._predictors[placeholder] = Variable(found.label, expression)
         return self._predictors[placeholder]
 
     def algebra(self, tokens: list[Token]) -> Iterator[Token]:
@@ -156,13 +151,6 @@ class _Reader:
                 yield token._replace(kind="variable", text=self.other(token.name))
             position = end
 
-    def _encoded(self, expression: Expression) -> Expression:
-        """Text and logical predictors are factors."""
-        already = isinstance(expression, Call) and expression.function == "factor"
-        if expression.kind in (*LABELLED, "logical") and not already:
-            return self._grammar.call("factor", expression, asked=False)
-        return expression
-
     def _operator(self, token: Token) -> Token:
         if token.text == ".":
             return token._replace(kind="variable")
@@ -177,14 +165,14 @@ class _Reader:
 
     def _call(self, tokens: list[Token]) -> str:
         if tokens[0].text != "offset":
-            variable = self._variable(tokens)
+            variable = self.variable(tokens)
             return self._placeholder(variable.expression.key, variable)
-        variable = _numeric(self._variable(tokens, skip=1), "offset")
+        variable = _numeric(self.variable(tokens, skip=1), "offset")
         placeholder = self._placeholder(f"offset({variable.expression.key})", variable)
         self.offsets[placeholder] = variable
         return placeholder
 
-    def _variable(self, tokens: list[Token], skip: int = 0) -> Variable:
+    def variable(self, tokens: list[Token], skip: int = 0) -> Variable:
         if len(tokens) == 1 and tokens[0].name:
             return Variable(tokens[0].name, self.column(tokens[0].name))
         label = self._text[tokens[0].start : tokens[-1].end]
@@ -195,13 +183,12 @@ class _Reader:
         return Variable(label, expression)
 
     def _placeholder(self, key: str, variable: Variable | str) -> str:
-        placeholder = self._placeholders.setdefault(key, f"v{len(self._placeholders)}")
-        self._variables.setdefault(placeholder, variable)
-        return placeholder
+        self._variables.setdefault(key, variable)
+        return key
 
 
 def _numeric(variable: Variable, role: str) -> Variable:
-    if variable.expression.kind in LABELLED or is_basis(variable.expression):
+    if variable.expression.kind in LABELLED or is_call(variable.expression, *BASES):
         raise NotNumbers(
             f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
             f"as.numeric({variable.label}) converts it or names the value that isn't a number.",

@@ -1,15 +1,15 @@
 """The functions and operators that a formula may use. Nothing else can be called."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probreg.data.columns import Kind, Values, as_categories, convert, label
 from probreg.formula import bases, factors
-from probreg.formula.surveys import MOMENTS, Learner, quantiles
+from probreg.formula.surveys import MOMENTS, Learner, State, quantiles
 from probreg.support.errors import ProbregError
 
 
@@ -22,39 +22,39 @@ class Function:
     that the last two arguments share.
     """
 
-    apply: Callable[..., Any]
-    learn: Callable[..., Learner[dict]] | None = None
+    apply: Callable[..., Values]
+    learn: Callable[..., Learner[State]] | None = None
     returns: Kind | None = "number"
     takes_text: bool = False
 
 
-def _unary(ufunc: Callable[..., Any]) -> Function:
+def _unary(ufunc: np.ufunc) -> Function:
     # A ufunc's own second argument is its output array.
     return Function(lambda x: ufunc(x))
 
 
-def _binary(ufunc: Callable[..., Any]) -> Function:
+def _binary(ufunc: np.ufunc) -> Function:
     return Function(lambda x, y: ufunc(x, y))
 
 
-def _is_text(value: Any) -> bool:
+def _is_text(value: object) -> bool:
     return isinstance(value, str | pd.Categorical)
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: Values) -> Values:
     return label(value) if np.ndim(value) == 0 else np.asarray(as_categories(value))
 
 
-def _spellings(constant: Any) -> list[str]:
+def _spellings(constant: str | float) -> list[str]:
     """The text that equals a constant. R writes TRUE where Python writes True."""
     name = label(constant)
     return [name, name.upper()] if isinstance(constant, bool) else [name]
 
 
-def _truth(test: Callable[[Any, Any], Any], takes_text: bool = False) -> Function:
+def _comparison(test: Callable[[Values, Values], Values], takes_text: bool = False) -> Function:
     """A test as 0 or 1, undefined where either side is."""
 
-    def apply(x: Any, y: Any) -> Any:
+    def apply(x: Values, y: Values) -> Values:
         if _is_text(x) or _is_text(y):
             if any(isinstance(side, np.ndarray) for side in (x, y)):
                 raise ProbregError("it compares numbers with text. For a date, use as.Date(...)")
@@ -70,7 +70,7 @@ def _truth(test: Callable[[Any, Any], Any], takes_text: bool = False) -> Functio
 def _logic(decisive: bool) -> Function:
     """R's & and |: one `decisive` side settles the answer, even if the other is undefined."""
 
-    def apply(x: Any, y: Any) -> Any:
+    def apply(x: Values, y: Values) -> Values:
         settled = (np.sign(abs(x)) == decisive) | (np.sign(abs(y)) == decisive)
         unsettled = np.where(np.isnan(x) | np.isnan(y), np.nan, not decisive)
         return np.where(settled, decisive, unsettled)
@@ -78,8 +78,8 @@ def _logic(decisive: bool) -> Function:
     return Function(apply, returns="logical")
 
 
-def _is_in(x: Values, choices: Any) -> np.ndarray:
-    choices = choices if isinstance(choices, tuple) else (choices,)
+def _is_in(x: Values, choices: str | float | tuple) -> np.ndarray:
+    choices = factors.as_tuple(choices)
     if _is_text(x):
         found = np.isin(_as_text(x), [name for each in choices for name in _spellings(each)])
     else:
@@ -97,7 +97,7 @@ def _as_number(choice: float | str) -> float:
         ) from None
 
 
-def _round(x: Any, digits: float = 0) -> Any:
+def _round(x: Values, digits: float = 0) -> Values:
     """R's rule: the nearer neighbour as stored, or the even one. NumPy rounds 0.15 up to 0.2."""
     unit = 10.0 ** np.floor(digits + 0.5)
     below = np.floor(x * unit)
@@ -105,7 +105,7 @@ def _round(x: Any, digits: float = 0) -> Any:
     return np.where((x - down < up - x) | ((x - down == up - x) & (below % 2 == 0)), down, up)
 
 
-def _ifelse(test: Any, yes: Any, no: Any) -> Values:
+def _ifelse(test: Values, yes: Values, no: Values) -> Values:
     if _is_text(yes) != _is_text(no):
         raise ProbregError("its two results must both be numbers or both be text")
     if _is_text(no):
@@ -113,7 +113,7 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Values:
     return np.where(np.isnan(test), np.nan, np.where(test, yes, no))
 
 
-def _as_numeric(x: Any) -> Any:
+def _as_numeric(x: Values) -> Values:
     if not _is_text(x):
         return x
     numbers = pd.to_numeric(np.asarray(x), errors="coerce")
@@ -126,7 +126,7 @@ def _as_numeric(x: Any) -> Any:
     return numbers.astype(np.float64)
 
 
-def _as_date(x: Any) -> Any:
+def _as_date(x: Values) -> Values:
     if not _is_text(x):
         return x
     days = convert(pd.Series(x, name="as.Date"), "date")
@@ -141,11 +141,11 @@ def _relabel(change: Callable[[str], str]) -> Function:
     return Function(apply, returns="text", takes_text=True)
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Values, base: Values = None) -> Values:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _learn_scale(center: Any = True, scale: Any = True) -> Learner[dict]:
+def _learn_scale(center: float = True, scale: float = True) -> Learner[State]:
     found = yield MOMENTS
     shift = found.mean if center is True else float(center)
     if scale is True:
@@ -165,13 +165,13 @@ def _constant(x: np.ndarray, value: float) -> np.ndarray:
 
 
 def _statistic(name: str) -> Function:
-    def learn() -> Learner[dict]:
+    def learn() -> Learner[State]:
         return {"value": getattr((yield MOMENTS), name)}
 
     return Function(_constant, learn)
 
 
-def _learn_median() -> Learner[dict]:
+def _learn_median() -> Learner[State]:
     return {"value": (yield from quantiles([0.5]))[0]}
 
 
@@ -221,12 +221,12 @@ OPERATORS: dict[str, Function] = {
     "*": _binary(np.multiply),
     "/": _binary(np.divide),
     "^": _binary(np.power),
-    "==": _truth(lambda x, y: x == y, takes_text=True),
-    "!=": _truth(lambda x, y: x != y, takes_text=True),
-    "<": _truth(np.less),
-    "<=": _truth(np.less_equal),
-    ">": _truth(np.greater),
-    ">=": _truth(np.greater_equal),
+    "==": _comparison(operator.eq, takes_text=True),
+    "!=": _comparison(operator.ne, takes_text=True),
+    "<": _comparison(np.less),
+    "<=": _comparison(np.less_equal),
+    ">": _comparison(np.greater),
+    ">=": _comparison(np.greater_equal),
     "&": _logic(decisive=False),
     "|": _logic(decisive=True),
     "!": Function(lambda x: np.where(np.isnan(x), np.nan, x == 0), returns="logical"),

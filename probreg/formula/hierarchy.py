@@ -118,7 +118,9 @@ def _powers(expression: Expression, column: int = 0) -> Powers:
                 return inner[0]
             case "poly", _:
                 return _raised(inner[0], column + 1)
-            case "^", (_, Constant(value=power)) if power >= 1 and float(power).is_integer():
+            case "^", (_, Constant(value=int() | float() as power)) if (
+                power >= 1 and power % 1 == 0
+            ):
                 return _raised(inner[0], int(power))
             case "*", _:
                 return inner[0] + inner[1]
@@ -134,7 +136,7 @@ def _raised(powers: Powers, power: int) -> Powers:
 
 
 def _cells(encoder: Encoder, term: CodedTerm) -> sparse.csr_array:
-    """But for lower-order terms, a reference level's column is minus the sum of the others."""
+    """Up to lower-order terms, a reference level's column is minus the sum of the others."""
     cells = _ONE_CELL
     for variable, contrasted in zip(term.variables, term.contrasted, strict=True):
         if is_factor(variable):

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
 from probreg.data.columns import Rows
 from probreg.formula.encoding import Encoder
-from probreg.formula.expressions import Call, Column, Constant, Expression
+from probreg.formula.expressions import Call, Column, Constant, Expression, is_call
 
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
@@ -38,17 +40,16 @@ def as_logarithm(expression: Expression) -> Logarithm | None:
     match expression:
         case Call(function="I", arguments=(inner,)):
             return as_logarithm(inner)
-        case Call(function="log", arguments=(inner, Constant(value=base))) if base > 1:
+        case Call(function="log", arguments=(inner, Constant(value=float(base)))) if base > 1:
             rate, shift = math.log(base), 0.0
         case Call(function=name, arguments=(inner,)) if name in _LOG_BASES:
             rate, shift = math.log(_LOG_BASES[name]), float(name == "log1p")
         case _:
             return None
-    match inner:
-        case Call(
-            function="+", arguments=(rest, Constant(value=added)) | (Constant(value=added), rest)
-        ):
-            return Logarithm(rest, rate, shift + added)
+    if is_call(inner, "+"):
+        for rest, added in permutations(inner.arguments):
+            if isinstance(added, Constant) and isinstance(added.value, int | float):
+                return Logarithm(rest, rate, shift + added.value)
     return Logarithm(inner, rate, shift)
 
 
@@ -59,11 +60,7 @@ def outcome_slope(encoder: Encoder, spread: float, rows: Rows) -> np.ndarray:
     y = rows.columns[name]
     step = np.maximum(1e-6 * np.minimum(np.abs(y), spread), 4 * np.spacing(np.abs(y)))
     step[y == 0] = 1e-9 * spread
+    above, below = (replace(rows, columns={name: each}) for each in (y + step, y - step))
+    evaluate = partial(outcome.evaluate, outcome.expression, states=encoder.states)
     with np.errstate(all="ignore"):
-        above, below = (
-            outcome.evaluate(
-                outcome.expression, replace(rows, columns={name: each}), encoder.states
-            )
-            for each in (y + step, y - step)
-        )
-        return (above - below) / ((y + step) - (y - step))
+        return (evaluate(above) - evaluate(below)) / ((y + step) - (y - step))

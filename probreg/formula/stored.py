@@ -1,23 +1,19 @@
 """What a fit must remember of how each column was stored, to read new values the same way."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
 from probreg.data.columns import LABELLED, Columns, Stored, is_single, kind_of
 from probreg.data.times import zone_of
-from probreg.formula.expressions import Call, Column, walk
+from probreg.formula.expressions import Call, column_of, walk
 from probreg.formula.formula import Formula
 
 
 def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
     """By column, for those that need more than their kind."""
-    factors, tested = set(), set()
-    for name, call in _direct_uses(formula):
-        if call.function == "factor":
-            factors.add(name)
-        elif call.kind == "logical":
-            tested.add(name)
+    parts = [part for variable in formula.variables for part in walk(variable.expression)]
+    calls = [part for part in parts if isinstance(part, Call)]
+    factors = {column_of(x) for call in calls if call.function == "factor" for x in call.arguments}
+    tested = {column_of(x) for call in calls if call.kind == "logical" for x in call.arguments}
     # These are read as numbers without going through the formula's expressions.
     factors -= {formula.weights, *formula.outcome.columns}
     found = {}
@@ -37,12 +33,3 @@ def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
             whole=pd.api.types.infer_dtype(column) == "integer",
         )
     return found
-
-
-def _direct_uses(formula: Formula) -> Iterator[tuple[str, Call]]:
-    """Each column with each call that takes it as an argument."""
-    for variable in (formula.outcome, *formula.predictors, *formula.offsets):
-        for part in walk(variable.expression):
-            for argument in part.arguments if isinstance(part, Call) else ():
-                if isinstance(part, Call) and isinstance(argument, Column):
-                    yield argument.name, part

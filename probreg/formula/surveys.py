@@ -5,22 +5,26 @@ shares with the other learners; it is sent the merged result, and finally return
 """
 
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from probreg.data.columns import Values
 from probreg.support.errors import ProbregError
 
-State = TypeVar("State")
+Summary = TypeVar("Summary")
+Result = TypeVar("Result")
+State = dict[str, Any]  # JSON data, whose keys are the keywords of the function that applies it
 _SKETCH_POINTS = 2000
 
 
-class Survey(NamedTuple):
-    summarise: Callable[[Any], Any]
-    merge: Callable[[Any, Any], Any]
+class Survey(NamedTuple, Generic[Summary]):
+    summarise: Callable[[Values], Summary]
+    merge: Callable[[Summary, Summary], Summary]
 
 
-Learner = Generator[Survey, Any, State]
+Learner = Generator[Survey, Any, Result]  # each survey is answered with its own type of summary
 
 
 class Moments(NamedTuple):
@@ -48,51 +52,57 @@ def _merge_moments(a: Moments, b: Moments) -> Moments:
 MOMENTS = Survey(_moments, _merge_moments)
 
 
-def _sketch(x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Evenly spaced order statistics, and how many values each stands for."""
-    if not len(x):
-        return []
+class _Tally(NamedTuple):
+    """Values, and how many rows each stands for."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+
+def _sketch(x: np.ndarray) -> list[_Tally]:
+    """Evenly spaced order statistics."""
     ranks = np.unique(np.linspace(0, len(x) - 1, _SKETCH_POINTS).astype(int))
-    return [(np.sort(x)[ranks], np.diff(ranks, prepend=-1))]
+    return [_Tally(np.sort(x)[ranks], np.diff(ranks, prepend=-1))] if len(x) else []
+
+
+def _clipped(x: np.ndarray, low: float, high: float) -> _Tally:
+    """The tally of `x.clip(low, high)`, whose order statistics within that range are those of x."""
+    values, counts = np.unique(x[(low < x) & (x < high)], return_counts=True)
+    below = np.count_nonzero(x <= low)
+    return _Tally(np.r_[low, values, high], np.r_[below, counts, len(x) - below - counts.sum()])
+
+
+def _order_statistics(tallies: Sequence[_Tally], ranks: ArrayLike) -> np.ndarray:
+    """The pooled values at these ranks, which count from zero."""
+    values, counts = map(np.concatenate, zip(*tallies, strict=True))
+    shares = (np.clip(ranks, 0, counts.sum() - 1) + 0.5) / counts.sum()
+    return np.quantile(values, shares, weights=counts, method="inverted_cdf")
 
 
 def quantiles(
-    probabilities: Sequence[float], between: tuple[float, float] | None = None
+    probabilities: Sequence[float], between: tuple[float, float] = (-np.inf, np.inf)
 ) -> Learner[list[float]]:
-    """Exact quantiles (R's type 7): a sketch brackets each, then a second pass looks inside.
+    """Exact quantiles (R's type 7) of the values in the closed range `between`.
 
-    With `between`, only the values in that closed range count.
+    A sketch brackets each quantile, then a second pass tallies the values inside the brackets.
     """
 
     def counted(x: np.ndarray) -> np.ndarray:
-        return x if between is None else x[(between[0] <= x) & (x <= between[1])]
+        return x[(between[0] <= x) & (x <= between[1])]
 
     sketches = yield Survey(lambda x: _sketch(counted(x)), list.__add__)
-    if between and not sketches:
+    if not sketches:
         raise ProbregError(f"no value is from {between[0]:g} to {between[1]:g}. Widen that range")
-    points, counts = map(np.concatenate, zip(*sketches, strict=True))
-    order = points.argsort()
-    points, at_least = points[order], counts[order].cumsum()
-    slack = sum(each.max() for _, each in sketches)
-    ranks = np.asarray(probabilities) * (at_least[-1] - 1)
-    edges = np.searchsorted(at_least, [ranks - slack - 1, ranks + 2])
-    brackets = points[edges.clip(max=len(points) - 1)].T
+    ranks = np.asarray(probabilities) * (sum(each.counts.sum() for each in sketches) - 1)
+    slack = sum(each.counts.max() for each in sketches)
+    brackets = _order_statistics(sketches, [np.floor(ranks) - slack - 1, np.ceil(ranks)]).T
 
-    def look_inside(x: np.ndarray) -> list[list[tuple]]:
-        return [
-            [
-                ((x < low).sum(), *np.unique(x[(low <= x) & (x <= high)], return_counts=True))
-                for low, high in brackets
-            ]
-        ]
+    def tally(x: np.ndarray) -> list[_Tally]:
+        return [_clipped(x, low, high) for low, high in brackets]
 
-    partitions = yield Survey(lambda x: look_inside(counted(x)), list.__add__)
+    partitions = yield Survey(lambda x: [tally(counted(x))], list.__add__)
     found = []
-    for rank, pieces in zip(ranks, zip(*partitions, strict=True), strict=True):
-        below, values, repeats = zip(*pieces, strict=True)
-        inside = np.concatenate(values)
-        order = inside.argsort()
-        reached = sum(below) + np.concatenate(repeats)[order].cumsum()
-        left, right = inside[order][np.searchsorted(reached, [rank // 1, np.ceil(rank)], "right")]
+    for rank, tallies in zip(ranks, zip(*partitions, strict=True), strict=True):
+        left, right = _order_statistics(tallies, [np.floor(rank), np.ceil(rank)])
         found.append(float(left + (right - left) * (rank % 1)))
     return found

@@ -38,7 +38,7 @@ class Rank:
 
     @property
     def residual_df(self) -> int:
-        return self.full.df - len(self.kept)
+        return self.full.total_df - len(self.kept)
 
     @property
     def kept_coefficients(self) -> np.ndarray:
@@ -110,14 +110,14 @@ def find_rank(data: Reduction) -> Rank:
     kept = np.flatnonzero(~data.constant[:-1])
     T = data.select(kept).X
     while True:
-        size = min(len(kept), len(T), data.df)
+        size = min(len(kept), len(T), data.total_df)
         small = np.abs(T.diagonal()[:size]) <= TOLERANCE * data.length[kept[:size]]
         if not small.any():
             inverse = _invert(T[:size, :size])
             small = data.rounding[kept[:size]] @ np.abs(inverse) > 1 / _ROUNDINGS
             if not small.any():
                 break
-        # Only the first is certain: a null column's reflection is noise to the later ones.
+        # Drop only the first: its Householder vector is rounding error, which spoils later pivots.
         first = int(small.argmax())
         kept = np.delete(kept, first)
         T = linalg.qr_delete(np.eye(len(T)), T, first, which="col", check_finite=False)[1]
@@ -144,8 +144,10 @@ def exact_repeats(data: Reduction) -> int:
     U, d, _ = np.linalg.svd(triangle(X.T).T, full_matrices=False)
     U = U[:, d > TOLERANCE]
     rank, residual = U.shape[1], np.linalg.norm(data.y - U @ (data.y @ U))
-    is_wide = data.p > rank and (data.p >= data.df or 2 * rank > data.df)
-    return max(data.df - rank, 0) if is_wide and residual <= TOLERANCE * data.length[-1] else 0
+    is_wide = data.p > rank and (data.p >= data.total_df or 2 * rank > data.total_df)
+    return (
+        max(data.total_df - rank, 0) if is_wide and residual <= TOLERANCE * data.length[-1] else 0
+    )
 
 
 def _invert(T: np.ndarray) -> np.ndarray:

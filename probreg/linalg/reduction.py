@@ -1,4 +1,4 @@
-"""The QR reduction: all that Gaussian noise lets the rows say about the coefficients.
+"""The QR reduction: a sufficient statistic for the coefficients under Gaussian noise.
 
 Blocks of rows are centred and factored, and their factors merge by stacking and factoring again.
 XᵀX, which would square the condition number, is never formed.
@@ -35,7 +35,7 @@ def row_blocks(rows: int, columns: int, cells: int = 2**20) -> list[slice]:
 
 
 def reduction_blocks(rows: int, columns: int) -> list[slice]:
-    # A block shorter than it is wide would be no smaller for being factored.
+    # Factoring shrinks a block only if it has more rows than columns.
     return row_blocks(rows, columns, max(2**20, 2 * columns**2))
 
 
@@ -65,9 +65,11 @@ class Reduction:
         return self.R.shape[1] - 1
 
     @property
-    def df(self) -> int:
-        """The degrees of freedom left to the slopes and the noise."""
+    def total_df(self) -> int:
+        """The degrees of freedom of the total sum of squares, for the slopes and the noise."""
         return self.n - self.intercept
+
+    df = total_df
 
     @property
     def X(self) -> np.ndarray:
@@ -93,7 +95,7 @@ class Reduction:
     @cached_property
     def sd(self) -> np.ndarray:
         """Weighted standard deviations; root mean squares without an intercept."""
-        return self.length * (self.n / self.weight / max(self.df, 1)) ** 0.5
+        return self.length * (self.n / self.weight / max(self.total_df, 1)) ** 0.5
 
     @property
     def noise_scale(self) -> float:
@@ -103,9 +105,9 @@ class Reduction:
     @property
     def rough_sigma(self) -> float:
         """A value to start from: least squares' estimate, if there are rows to spare."""
-        if self.df <= self.p or len(self.R) <= self.p:
+        if self.total_df <= self.p or len(self.R) <= self.p:
             return self.noise_scale / 2
-        return float(max(abs(self.R[-1, -1]), self.rounding[-1]) / (self.df - self.p) ** 0.5)
+        return float(max(abs(self.R[-1, -1]), self.rounding[-1]) / (self.total_df - self.p) ** 0.5)
 
     def select(self, slopes: np.ndarray) -> "Reduction":
         """The reduction of the slopes at these positions, in this order."""

@@ -1,7 +1,6 @@
 """A design as plain JSON data and arrays, and back. The keys here are the file format."""
 
 import io
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +11,14 @@ from probreg.design.sources import InMemory
 from probreg.formula.encoding import Encoder
 from probreg.linalg.reduction import Reduction
 from probreg.storage import formulas
+from probreg.storage.formulas import Record
 
 Arrays = dict[str, np.ndarray]
 
 
-def to_record(design: Design, rows: bool) -> tuple[dict[str, Any], Arrays]:
+def to_record(design: Design, rows: bool) -> tuple[Record, Arrays]:
     formula, data = design.formula, design.reduction
-    record: dict[str, Any] = {
+    record = {
         **formulas.to_record(formula),
         "states": design.encoder.states,
         "names": design.names,
@@ -36,17 +36,15 @@ def to_record(design: Design, rows: bool) -> tuple[dict[str, Any], Arrays]:
     return record, arrays
 
 
-def from_record(record: dict[str, Any], arrays: Arrays) -> Design:
+def from_record(record: Record, arrays: Arrays) -> Design:
     formula = formulas.from_record(record)
     encoder = Encoder(formula, record["states"])
     if encoder.names != record["names"]:
         raise ValueError("the formula no longer gives the saved coefficients")
     source = None
     if "rows" in arrays:
-        frame = pd.read_parquet(io.BytesIO(arrays["rows"].tobytes())).set_axis(
-            list(formula.used), axis=1
-        )
-        source = InMemory.of(Rows.from_frame(frame))
+        frame = pd.read_parquet(io.BytesIO(arrays["rows"].tobytes()))
+        source = InMemory.of(Rows.from_frame(frame.set_axis(list(formula.used), axis=1)))
     n, weight, log_weight = record["totals"]
     reduction = Reduction(arrays["R"], arrays["mean"], n, weight, log_weight, formula.intercept)
     ranges = {name: (low, high) for name, (low, high) in record["ranges"].items()}
@@ -55,7 +53,7 @@ def from_record(record: dict[str, Any], arrays: Arrays) -> Design:
     return Design(encoder, reduction, ranges, *dropped, source, record.get("units", {}), stored)
 
 
-def upgrade_format_1(record: dict[str, Any], arrays: Arrays) -> None:
+def upgrade_format_1(record: Record, arrays: Arrays) -> None:
     formulas.upgrade_format_1(record)
     # Format 1 read every time in UTC, and named a level by its value in float64.
     record["stored"] = {}

@@ -1,4 +1,4 @@
-"""What a formula meant in format 1, which saved only its text, said in today's expressions.
+"""What a formula meant in format 1, which saved only its text, as current expressions.
 
 There `%in%` bound as loosely as a comparison and matched labels, 1 was a term like any other,
 `round` was NumPy's, and `ifelse` had the kind of its last argument.
@@ -11,9 +11,10 @@ from itertools import groupby
 
 from probreg.data.columns import LABELLED, Kind
 from probreg.formula.algebra import Algebra, Product, Terms, distinct, left_to_right
-from probreg.formula.calls import Grammar, Value, call
-from probreg.formula.expressions import Call, Constant, Expression
+from probreg.formula.expressions import Call, Constant, Expression, States, Value
+from probreg.formula.factors import as_tuple
 from probreg.formula.formula import Formula, parse
+from probreg.formula.grammar import Grammar, call
 from probreg.formula.syntax import PRECEDENCE, Node, read_tree
 from probreg.formula.tokens import Token
 
@@ -22,11 +23,11 @@ _PLUS, _MINUS = (Token("symbol", sign, 0, 0) for sign in "+-")
 
 
 def read(
-    text: str, columns: dict[str, Kind], weights: str | None, states: dict[str, dict]
-) -> tuple[Formula, dict[str, dict]]:
+    text: str, columns: dict[str, Kind], weights: str | None, states: States
+) -> tuple[Formula, States]:
     """The formula, and its states under the keys that its calls now have."""
-    formula = parse(text, columns, lambda kind: kind, weights, _FirstGrammar())
-    renamed: dict[str, dict] = {}
+    formula = parse(text, columns, columns.__getitem__, weights, _FirstGrammar())
+    renamed = {}
 
     def translate(written: Expression) -> Expression:
         if not isinstance(written, Call):
@@ -36,8 +37,7 @@ def read(
             renamed[meant.key] = states[written.key]
         return meant
 
-    variables = (formula.outcome, *formula.predictors, *formula.offsets)
-    now = {each: replace(each, expression=translate(each.expression)) for each in variables}
+    now = {each: replace(each, expression=translate(each.expression)) for each in formula.variables}
     terms = tuple(tuple(now[each] for each in term) for term in formula.terms)
     offsets = tuple(now[each] for each in formula.offsets)
     return replace(formula, outcome=now[formula.outcome], terms=terms, offsets=offsets), renamed
@@ -62,16 +62,13 @@ class _FirstGrammar(Grammar):
         terms = dict.fromkeys(tuple(name for name in each if name != "1") for each in products)
         return list(filter(None, terms)), () in terms
 
-    def call(
-        self,
-        name: str,
-        *arguments: Expression,
-        named: dict[str, Expression] | None = None,
-        asked: bool = True,
-    ) -> Expression:
+    def number(self, text: str) -> float:
+        return float(text)
+
+    def call(self, name: str, /, *arguments: Expression, **named: Expression) -> Expression:
         if name == "!":
             name, arguments = "==", (*arguments, Constant(0.0))
-        found = call(name, *arguments, named=named, asked=asked)
+        found = call(name, arguments, named)
         if name == "ifelse" and isinstance(found, Call):
             last = found.arguments[-1]
             return replace(found, kind="number" if _is_flag(last) else last.kind)
@@ -103,7 +100,7 @@ def _meaning(written: Call) -> Call:
         case "==" | "!=", sides if any(each.kind in LABELLED for each in sides):
             labels = (Constant(each.key) if _is_flag(each) else each for each in sides)
             return replace(written, arguments=tuple(labels))
-        case "round", (x, Constant(value=digits)):
+        case "round", (x, Constant(value=int() | float() as digits)):
             there, back = "*/" if digits >= 0 else "/*"
             unit = Constant(10.0 ** abs(int(digits)))
             whole = Call("round", (Call(there, (x, unit), "number", {}),), "number", {})
@@ -122,7 +119,7 @@ def _matchable(choices: Expression, text: bool) -> Constant:
     """
     given = choices.value if isinstance(choices, Constant) else ()
     found: list[str | float] = []
-    for each in given if isinstance(given, tuple) else (given,):
+    for each in as_tuple(given):
         if isinstance(each, float):
             found.append(each)
         elif text:

@@ -5,8 +5,8 @@ The parsed structure is saved, so that a change to the grammar can't alter a sav
 
 from typing import Any
 
-from probreg.formula.expressions import Call, Column, Constant, Expression, Variable
-from probreg.formula.factors import Source
+from probreg.formula.expressions import Call, Column, Constant, Expression, Value, Variable
+from probreg.formula.factors import FactorInput
 from probreg.formula.formula import Formula
 from probreg.storage import first_grammar
 
@@ -75,12 +75,12 @@ def _expression(record: Record) -> Expression:
     if "column" in record:
         return Column(record["column"], record["kind"])
     options = {
-        name: Source(*value) if name == "source" else _with_tuples(value)
+        name: FactorInput(*value) if name == "source" else _with_tuples(value)
         for name, value in record["options"].items()
     }
     arguments = tuple(map(_expression, record["arguments"]))
     return Call(record["function"], arguments, record["kind"], options)
 
 
-def _with_tuples(value: Any) -> Any:
+def _with_tuples(value: Value | list) -> Value:
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from probreg.design.design import Design
-from probreg.engines.robust.mode_search import Level
+from probreg.engines.robust.mode_search import RowGroup
 from probreg.formula.expressions import Variable
 
 
-def levels(design: Design, root_weights: np.ndarray) -> Iterator[Level]:
+def levels(design: Design, root_weights: np.ndarray) -> Iterator[RowGroup]:
     """Every level of a factor or of a column with two values, and every cell of an interaction."""
     discrete: dict[Variable, pd.Categorical] = {}
     numeric: dict[Variable, np.ndarray] = {}
@@ -48,4 +48,4 @@ def levels(design: Design, root_weights: np.ndarray) -> Iterator[Level]:
         own = np.column_stack([np.ones(design.n), *columns]) * root_weights[:, None]
         for rows in map(np.asarray, grouped.indices.values()):
             name = " and ".join(f"{each.label} = {discrete[each][rows[0]]}" for each in variables)
-            yield Level(f"{name} ({len(rows):,} rows)", rows, own[rows])
+            yield RowGroup(f"{name} ({len(rows):,} rows)", rows, own[rows])

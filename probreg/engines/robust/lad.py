@@ -7,9 +7,9 @@ from probreg.linalg.reduction import EPSILON, row_blocks
 from probreg.support.errors import ProbregError
 
 _MAD_TO_SD = 1.4826
-_NARROWING = 0.4
-_SAMPLE = 5000  # rows that give a typical size
-_TILT = 1e-6  # far above the simplex's tolerance, and far below any row's pull
+_BANDWIDTH_FACTOR = 0.4
+_SAMPLE = 5000  # rows from which a median is estimated
+_PERTURBATION = 1e-6  # breaks ties: far above the simplex's tolerance, far below a row's score
 _MOST_REPEATS = 4
 
 
@@ -21,14 +21,18 @@ def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return gram
 
 
+def leverages(Q: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", Q, Q)
+
+
 def fitted_exactly(residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Which residuals are only rounding error, even where most of the outcome is zero."""
     sample = y[:: 1 + len(y) // _SAMPLE]
-    size, spread = (_typical(each) for each in (sample, sample - np.median(sample)))
+    size, spread = (_median_size(each) for each in (sample, sample - np.median(sample)))
     return np.abs(residuals) <= 1e3 * EPSILON * (np.abs(y) + size) + 1e-10 * spread
 
 
-def _typical(values: np.ndarray) -> float:
+def _median_size(values: np.ndarray) -> float:
     return float(np.median(np.abs(values[values != 0]))) if values.any() else 0.0
 
 
@@ -43,14 +47,14 @@ def signatures(Q: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     `y` is measured from its median. Rows tie only if least squares can't tell them apart.
     """
-    fitted, leverage = Q @ (y @ Q), np.einsum("ij,ij->i", Q, Q)
-    mixed = np.arcsinh((y - fitted / np.pi) / (_typical(y) or 1.0)) + leverage / leverage.mean()
+    fitted, leverage = Q @ (y @ Q), leverages(Q)
+    mixed = np.arcsinh((y - fitted / np.pi) / (_median_size(y) or 1.0)) + leverage / leverage.mean()
     return 2 + np.sin(mixed)
 
 
 def approximate(Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
     """Reweighted least squares from `b`, until it moves less than `tolerance` standard errors."""
-    # Without a floor, the weights of tied rows would grow until no other row counted.
+    # Without a floor, the weights of tied rows would grow until they dominated the fit.
     floor = 1e-4 * robust_sd(y - Q @ b, y)
     for _ in range(100 if floor else 0):
         residuals = y - Q @ b
@@ -65,11 +69,12 @@ def approximate(Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float) -
 
 
 def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarray) -> np.ndarray:
-    """An optimal corner of the linear programme.
+    """An optimal vertex of the linear programme.
 
-    Each row asks for a quantile a hair below the median, by its signature. That leaves one optimum
-    where there were many. Rows far from an approximate fit are assumed to stay on their side of it,
-    which leaves a small programme; the assumption is then checked (Portnoy and Koenker, 1997).
+    Each row's quantile is lowered from 0.5 by a tiny amount, proportional to its signature, which
+    makes the optimum unique. Rows far from an approximate fit are assumed to keep the signs of
+    their residuals, which leaves a small programme; the assumption is then checked (Portnoy and
+    Koenker, 1997).
     """
     from scipy.optimize import linprog
 
@@ -78,17 +83,16 @@ def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarra
     unit = robust_sd(residuals, y)
     if not unit:
         return b
-    reach = np.sqrt(np.einsum("ij,ij->i", Q, Q)) + 1e-300
-    nearest = np.argsort(np.abs(residuals) / reach)
+    nearest = np.argsort(np.abs(residuals) / (np.sqrt(leverages(Q)) + 1e-300))
     signs, near = np.where(residuals < 0, -1.0, 1.0), np.zeros(n, dtype=bool)
-    count, tilt = int(0.7 * (n * k) ** 0.5) + 4 * k, _TILT * signatures @ Q
+    count, perturbation = int(0.7 * (n * k) ** 0.5) + 4 * k, _PERTURBATION * signatures @ Q
     while True:
         near[nearest[:count]] = True
-        # The dual: maximise r·d subject to Qᵀd = tilt and |d| ≤ 1. Its multipliers are the step.
+        # The dual: max r·d such that Qᵀd = perturbation, |d| ≤ 1. Its multipliers are the step.
         result = linprog(
             -(residuals[near] / unit).clip(-1e9, 1e9),
             A_eq=Q[near].T * n**0.5,
-            b_eq=tilt - (signs * ~near) @ Q * n**0.5,
+            b_eq=perturbation - (signs * ~near) @ Q * n**0.5,
             bounds=(-1, 1),
             method="highs-ds",
             options={
@@ -126,10 +130,10 @@ def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray) -> np.nda
     forced = exact * k / max(exact.sum(), k)
     # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.
     share = min(0.9716 * (n - k) ** (-1 / 3), 0.45)
-    width = _NARROWING * spread * special.ndtri(0.5 + share)
+    width = _BANDWIDTH_FACTOR * spread * special.ndtri(0.5 + share)
     density = np.exp(-0.5 * (residuals / width).clip(-30, 30) ** 2) / (width * (2 * np.pi) ** 0.5)
     typical = np.average(density, weights=1 - forced)
-    # Those rows would have lain near zero even if left out, so the estimate gives them half credit.
-    credit = density @ (1 - forced / 2) / (n - k) / typical
-    density = credit * (density + forced * (typical - density))
+    # Their residuals would be small even if they were left out, so they get half weight overall.
+    correction = density @ (1 - forced / 2) / (n - k) / typical
+    density = correction * (density + forced * (typical - density))
     return 0.5 * np.linalg.inv(weighted_gram(Q, density))

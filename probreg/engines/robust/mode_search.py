@@ -1,7 +1,8 @@
 """Find the modes of the Student-t likelihood, on a design `Q` with orthonormal columns.
 
-High-breakdown starts find those that change the whole fit. A level whose rows disagree has modes of
-its own, in any combination with other levels', so each level is searched alone.
+High-breakdown starts find the modes that change the whole fit. A factor's level whose rows form
+several clusters has modes of its own, which combine freely with other levels', so each level is
+searched separately. Here `df` is always the Student-t distribution's parameter.
 """
 
 from dataclasses import dataclass
@@ -11,17 +12,17 @@ import numpy as np
 from scipy.linalg import block_diag, orth
 
 from probreg.engines.robust import lad, starts, student_t
-from probreg.engines.robust.modes import Mixture
+from probreg.engines.robust.modes import ModeSet
 from probreg.engines.robust.student_t import Optimum
 
 _SAMPLE, _ROWS_PER_COLUMN, _LEVEL_SAMPLE = 500, 8, 200  # rows that the first, rough steps use
-_OWNED = 0.5  # the share of a direction that a level must decide, for it to have modes there
+_LEAST_LEVERAGE = 0.5  # that a group must have along a direction, to have modes there
 _LEVEL_STARTS, _MOST_MODES = 24, 8
 _TIE, _NEAR_MISS, _FAR_BEHIND = 1e-6, 3.0, 50.0  # in log likelihood
 _SAME = 0.1  # in sigmas
 
 
-class Level(NamedTuple):
+class RowGroup(NamedTuple):
     """Some rows, and the weighted columns that may have coefficients for those rows alone."""
 
     label: str
@@ -31,7 +32,7 @@ class Level(NamedTuple):
 
 class Found(NamedTuple):
     best: Optimum
-    mixtures: tuple[Mixture, ...]
+    mixtures: tuple[ModeSet, ...]
 
 
 class _Subspace(NamedTuple):
@@ -51,39 +52,39 @@ def search(
     start: np.ndarray,
     df: float | None,
     signatures: np.ndarray,
-    levels: list[Level],
+    levels: list[RowGroup],
 ) -> Found:
     """The highest maximum, and a mixture for each subspace that has others."""
-    (n, k), leverage = Q.shape, np.einsum("ij,ij->i", Q, Q)
+    (n, k), leverage = Q.shape, lad.leverages(Q)
     median = lad.approximate(Q, y, start, tolerance=0.2)
-    first, bounds = _first(Q, y, median, df)
+    first, bounds = _first_maximum(Q, y, median, df)
 
-    # Each row's turn to be sampled. It follows the row, and the few with most leverage go first.
-    turn = np.empty(n)
-    turn[np.argsort(signatures)] = np.random.default_rng(0).random(n)
-    turn -= leverage > np.partition(leverage, -k)[-k] * (1 + 1e-6)
-    lone = [Level("", np.array([at]), np.ones((1, 1))) for at in np.flatnonzero(leverage > _OWNED)]
-    subspaces = [each for level in (*levels, *lone) if (each := _subspace(Q, level, turn))]
-    surface = _Surface(Q, y, bounds, signatures @ Q, subspaces)
+    # The order of sampling: random, independent of the table's order, highest leverages first.
+    priority = np.empty(n)
+    priority[np.argsort(signatures)] = np.random.default_rng(0).random(n)
+    priority -= leverage > np.partition(leverage, -k)[-k] * (1 + 1e-6)
+    rows_alone = np.flatnonzero(leverage > _LEAST_LEVERAGE)[:, None]
+    groups = [*levels, *(RowGroup("", row, np.ones((1, 1))) for row in rows_alone)]
+    subspaces = [each for group in groups if (each := _subspace(Q, group, priority))]
+    likelihood = _Likelihood(Q, y, bounds, signatures @ Q, subspaces)
 
-    rows, residuals = np.argsort(turn)[: max(_SAMPLE, _ROWS_PER_COLUMN * k)], y - Q @ median
+    rows, residuals = np.argsort(priority)[: max(_SAMPLE, _ROWS_PER_COLUMN * k)], y - Q @ median
     steps = starts.high_breakdown(Q[rows], residuals[rows], bounds[0], lad.robust_sd(residuals, y))
-    climbed = (surface.climb(median + step, bounds[0]) for step in steps)
-    optima = surface.ranked([first, *filter(None, climbed)])
-    polished = [
-        surface.polish(each) for each in optima if each.loglik > optima[0].loglik - _FAR_BEHIND
-    ]
-    optima = surface.ranked([*(each.best for each in polished), *optima])
-    best = min(polished, key=lambda each: np.linalg.norm(each.best.b - optima[0].b))
+    climbed = (likelihood.climb(median + step, bounds[0]) for step in steps)
+    optima = likelihood.ranked([first, *filter(None, climbed)])
+    leading = (each for each in optima if each.loglik > optima[0].loglik - _FAR_BEHIND)
+    searched = list(map(likelihood.search_subspaces, leading))
+    optima = likelihood.ranked([*(each.best for each in searched), *optima])
+    best = min(searched, key=lambda each: np.linalg.norm(each.best.b - optima[0].b))
     others = [each for each in optima[1:] if not _is_combination(each, best)]
-    whole = (_whole([best.best, *others], n, df is None),) if others else ()
+    whole = (_in_whole_space([best.best, *others], n, df is None),) if others else ()
     return Found(best.best, (*whole, *best.mixtures))
 
 
-def _first(
+def _first_maximum(
     Q: np.ndarray, y: np.ndarray, b: np.ndarray, df: float | None
 ) -> tuple[Optimum, tuple[float, float]]:
-    """A maximum, and df's bounds. The least rises if a few rows happen to line up exactly."""
+    """A maximum, and df's bounds. The lower bound is raised if a few rows can be fitted exactly."""
     n, k = Q.shape
     bounds = student_t.df_bounds(n, k, df)
     while True:
@@ -97,31 +98,31 @@ def _first(
             bounds = raised
 
 
-def _subspace(Q: np.ndarray, level: Level, turn: np.ndarray) -> _Subspace | None:
-    columns = orth(level.columns / np.linalg.norm(level.columns, axis=0).clip(1e-300), 1e-10)
-    directions, reach, _ = np.linalg.svd(Q[level.rows].T @ columns, full_matrices=False)
-    basis = directions[:, reach**2 > _OWNED + 1e-9]
-    if not basis.size or len(level.rows) == len(Q):
+def _subspace(Q: np.ndarray, group: RowGroup, priority: np.ndarray) -> _Subspace | None:
+    columns = orth(group.columns / np.linalg.norm(group.columns, axis=0).clip(1e-300), 1e-10)
+    directions, cosines, _ = np.linalg.svd(Q[group.rows].T @ columns, full_matrices=False)
+    basis = directions[:, cosines**2 > _LEAST_LEVERAGE + 1e-9]
+    if not basis.size or len(group.rows) == len(Q):
         return None
     Z = Q @ basis
     is_own = np.zeros(len(Q), dtype=bool)
-    is_own[level.rows] = True
-    moved = np.flatnonzero(is_own | (np.einsum("ij,ij->i", Z, Z) > 1e-16))
+    is_own[group.rows] = True
+    moved = np.flatnonzero(is_own | (lad.leverages(Z) > 1e-16))
     if len(moved) <= basis.shape[1]:
         return None
     own = np.flatnonzero(is_own[moved])
-    own = own[np.argsort(turn[moved[own]])[:_LEVEL_SAMPLE]]
-    return _Subspace(level.label, basis, moved, Z[moved], own, ~is_own[moved])
+    own = own[np.argsort(priority[moved[own]])[:_LEVEL_SAMPLE]]
+    return _Subspace(group.label, basis, moved, Z[moved], own, ~is_own[moved])
 
 
 @dataclass(frozen=True, eq=False)
-class _Surface:
-    """The likelihood. Of modes that are equally high, the one lowest along `tilt` is the best."""
+class _Likelihood:
+    """Of modes that are equally high, the best has the least `b @ tie_break`."""
 
     Q: np.ndarray
     y: np.ndarray
     bounds: tuple[float, float]
-    tilt: np.ndarray
+    tie_break: np.ndarray
     subspaces: list[_Subspace]
 
     def climb(self, b: np.ndarray, df: float) -> Optimum | None:
@@ -134,7 +135,7 @@ class _Surface:
             return None
 
     def _order(self, loglik: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.lexsort([b @ self.tilt, (loglik.max() - loglik).clip(_TIE)])
+        return np.lexsort([b @ self.tie_break, (loglik.max() - loglik).clip(_TIE)])
 
     def ranked(self, optima: list[Optimum]) -> list[Optimum]:
         """The distinct ones, the best first."""
@@ -143,15 +144,15 @@ class _Surface:
         places = np.column_stack([b, sigma])[order]
         return [optima[order[at]] for at in starts.distinct(places, _SAME * sigma[order])]
 
-    def polish(self, optimum: Optimum) -> Found:
-        """Move levels to other modes for as long as that gains."""
+    def search_subspaces(self, optimum: Optimum) -> Found:
+        """Move each subspace to its best mode, and repeat while the likelihood rises."""
         while True:
             b, mixtures = optimum.b, []
             for subspace in self.subspaces:
-                if mixture := self._along(subspace, optimum._replace(b=b)):
+                if mixture := self._modes_in(subspace, optimum._replace(b=b)):
                     b = b + subspace.basis @ (mixture.centres[0] - b @ subspace.basis)
                     mixtures.append(mixture)
-            # A mode that is a little lower may win once sigma and the other coefficients follow.
+            # A mode that is a little lower may be the best once the other parameters are refitted.
             misses = [
                 (gap, b + each.basis[:-2] @ (centre - each.centres[0]))
                 for each in mixtures
@@ -167,8 +168,8 @@ class _Surface:
                 return Found(optimum, tuple(mixtures))
             optimum = best
 
-    def _along(self, subspace: _Subspace, at: Optimum) -> Mixture | None:
-        """The modes in a subspace, with everything else held, if there are several."""
+    def _modes_in(self, subspace: _Subspace, at: Optimum) -> ModeSet | None:
+        """The modes in a subspace, with the other parameters held fixed, if there are several."""
         label, basis, moved, Z, own, others = subspace
         z, size = (self.y - self.Q @ at.b)[moved] / at.sigma, basis.shape[1]
         if size == 1:  # rows from the lowest to the highest
@@ -178,12 +179,12 @@ class _Surface:
             draws = np.random.default_rng(0).random((_LEVEL_STARTS * size, len(own)))
             elemental = starts.smallest(draws, size)
         present, through = np.zeros((1, size)), starts.refit(Z[own], z[own], elemental)
-        steps = _settle(Z[own], z[own], np.vstack([present, through]), at.df, 1e-2)[1:]
-        if others.any():  # they may disagree with the level as a whole
+        steps = _em_maxima(Z[own], z[own], np.vstack([present, through]), at.df, 1e-2)[1:]
+        if others.any():  # also start from a fit to the rows outside the group
             steps = np.vstack([steps, through[:1], starts.refit(Z, z, 1.0 * others[None])])
         if not len(steps):
             return None
-        steps = _settle(Z, z, np.vstack([present, steps]), at.df, 1e-6)
+        steps = _em_maxima(Z, z, np.vstack([present, steps]), at.df, 1e-6)
         if len(steps) == 1:
             return None
 
@@ -191,7 +192,7 @@ class _Surface:
         loglik = -(at.df + 1) / 2 * np.log1p(squares / at.df).sum(axis=1)
         order = self._order(loglik, steps @ basis.T)[:_MOST_MODES]
         weights = (at.df + 1) ** 2 / (at.df + 3) / (at.df + squares[order])
-        return Mixture(
+        return ModeSet(
             label,
             np.vstack([basis, np.zeros((2, size))]),
             at.b @ basis + steps[order] * at.sigma,
@@ -200,7 +201,9 @@ class _Surface:
         )
 
 
-def _settle(Z: np.ndarray, z: np.ndarray, t: np.ndarray, df: float, tolerance: float) -> np.ndarray:
+def _em_maxima(
+    Z: np.ndarray, z: np.ndarray, t: np.ndarray, df: float, tolerance: float
+) -> np.ndarray:
     """The distinct maxima that EM reaches from the rows of `t`, when sigma is 1."""
     for _ in range(200):
         residuals = z - t @ Z.T
@@ -221,12 +224,12 @@ def _is_combination(optimum: Optimum, found: Found) -> bool:
     return bool(found.mixtures) and moved < 1 and abs(np.log(optimum.sigma / best.sigma)) < 0.03
 
 
-def _whole(optima: list[Optimum], n: int, learns_df: bool) -> Mixture:
+def _in_whole_space(optima: list[Optimum], n: int, learns_df: bool) -> ModeSet:
     size = len(optima[0].b) + 1 + learns_df
     scales = np.diag([1 / n**0.5, min(0.7, 6 / n**0.5)])
     centres = [[*each.b, *np.log([each.sigma, np.clip(each.df - 1, 0.3, 30)])] for each in optima]
     roots = [block_diag(_inverse_root(each.information), scales) for each in optima]
-    return Mixture(
+    return ModeSet(
         "",
         np.eye(len(centres[0]), size),
         np.array(centres)[:, :size],

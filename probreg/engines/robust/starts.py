@@ -2,19 +2,18 @@
 
 import numpy as np
 
-_ELEMENTAL, _VIEWPOINTS, _PROJECTED, _FINALISTS, _MOST_STARTS = 100, 100, 30, 16, 6
+_ELEMENTAL, _DIRECTIONS, _PROJECTED, _FINALISTS, _MOST_STARTS = 100, 100, 30, 16, 6
 _WORK = 3e7  # multiplications in one step of all the candidates
 _GAP = 50.0  # in log likelihood
 _APART = 2.0  # in sigmas, of some row's fitted value
 
 
 def refit(Q: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Least squares for each row of weights. What the weighted rows leave open stays at zero."""
+    """Least squares for each row of weights. Unidentified directions stay at zero."""
     gram = (Q.T * weights[:, None]) @ Q
     ridge = 1e-11 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-300
-    return np.linalg.solve(gram + ridge * np.eye(Q.shape[1]), ((weights * y) @ Q)[..., None])[
-        ..., 0
-    ]
+    moments = ((weights * y) @ Q)[..., None]
+    return np.linalg.solve(gram + ridge * np.eye(Q.shape[1]), moments)[..., 0]
 
 
 def smallest(values: np.ndarray, count: int) -> np.ndarray:
@@ -36,17 +35,18 @@ def high_breakdown(Q: np.ndarray, y: np.ndarray, df: float, unit: float) -> np.n
     """Coefficients near the highest modes, the best first. `y` holds a robust fit's residuals.
 
     Elemental subsets are improved by concentration steps (Rousseeuw and Van Driessen, 2006). With
-    many columns few of them are clean, so others start from the rows that are central as seen from
-    one row, which sets that row's cluster apart. The rows must be in a canonical order.
+    many columns few of them are free of outliers, so other starts project the rows onto one row's
+    direction and take the half nearest the median, which separates that row's cluster. The rows
+    must be in a canonical order. `df` is the Student-t distribution's parameter.
     """
     (n, k), rng = Q.shape, np.random.default_rng(0)
     share = float(np.clip(_WORK / (_ELEMENTAL * n * k * k), 0.1, 1))
     half, y = (n + k + 1) // 2, y / unit
     rows = np.column_stack([Q, y.clip(-5, 5) * np.linalg.norm(Q) / (n * k) ** 0.5])
-    seen = rows[:_VIEWPOINTS] @ rows.T
-    seen = np.abs(seen - np.median(seen, axis=1, keepdims=True))
-    compact = np.median(seen, axis=1) / (seen.mean(axis=1) + 1e-300)
-    central = smallest(seen[np.argsort(compact)[: int(_PROJECTED * share**0.5)]], half)
+    distance = rows[:_DIRECTIONS] @ rows.T
+    distance = np.abs(distance - np.median(distance, axis=1, keepdims=True))
+    compact = np.median(distance, axis=1) / (distance.mean(axis=1) + 1e-300)
+    central = smallest(distance[np.argsort(compact)[: int(_PROJECTED * share**0.5)]], half)
     elemental = smallest(rng.random((int(_ELEMENTAL * share), n)), k)
     b = refit(Q, y, np.vstack([central, elemental]))
     for _ in range(2):
