@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from probreg.fits.uncertainty import row_norms
+from probreg.fits.uncertainty import Inputs
 from probreg.linalg.reduction import row_blocks
 from probreg.model import Model
 from probreg.support.errors import warn
@@ -75,18 +75,22 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         X = validate_data(self, _unmasked(X), dtype=np.float64, reset=False)
         fit = self.posterior_
         mean, variance = X @ self.coef_ + self.intercept_, np.zeros(len(X))
-        drops_columns = len(fit.kept) < len(fit.design.names)
-        for at in row_blocks(*X.shape) if return_std or drops_columns else ():
+        drops_columns, unknown = len(fit.kept) < len(fit.design.names), 0
+        for at in (
+            row_blocks(*X.shape)
+            if return_std or drops_columns or not fit.family.is_additive
+            else ()
+        ):
             block = np.pad(X[at], ((0, 0), (int(self.fit_intercept), 0)), constant_values=1)
-            variance[at] = row_norms(block[:, fit.kept], fit.root) ** 2
+            ones = np.ones(len(block))
+            predictive = fit.predictive(Inputs(block[:, fit.kept], 0 * ones, ones))
+            mean[at] = predictive.mean()
+            variance[at] = predictive.sd() ** 2 if return_std else 0
             if drops_columns and not (known := fit.design.rank.identifies(block)).all():
-                variance[at][~known] = np.inf
-        if unknown := int(np.isinf(variance).sum()):
+                variance[at][~known], unknown = np.inf, unknown + int((~known).sum())
+        if unknown:
             warn(
                 f"{unknown:,} rows break a pattern that held in all the training rows, so their "
                 "predictions treat the aliased columns as having no effect. Use prior=Ridge()."
             )
-        if not return_std:
-            return mean
-        draws = fit.plausible
-        return mean, np.sqrt(variance + np.mean(draws.sigma**2 * fit.family.variance(draws.df)))
+        return (mean, np.sqrt(variance)) if return_std else mean

@@ -127,7 +127,7 @@ def test_an_unreliable_row_is_refitted(monkeypatch):
     assert found.pareto_k[0] > scoring.MOST_PARETO_K
     assert found.refitted == 1
     draws = pr.Model("y ~ x0", data[1:], prior=pr.Ridge()).sample(10_000, seed=1).plausible
-    log_density = stats.norm.logpdf(5, draws.beta @ [1, 12], draws.sigma)
+    log_density = stats.norm.logpdf(5, draws.beta @ [1, 12], draws.parameters["sigma"])
     error = stats.variation(np.exp(log_density)) / 1000**0.5  # a refit takes 1,000 draws
     assert found.pointwise[0] == pytest.approx(logsumexp(log_density, b=1 / 40_000), abs=4 * error)
 
@@ -146,7 +146,7 @@ def test_bayesian_and_left_out_r2(kids):
     fit = pr.Model("kid_score ~ mom_iq", kids).sample(seed=0)
     fitted = fit.plausible.beta[:, 1] ** 2 * kids.mom_iq.var()
     assert pr.bayes_r2(fit)["estimate"] == pytest.approx(
-        np.mean(fitted / (fitted + fit.plausible.sigma**2))
+        np.mean(fitted / (fitted + fit.plausible.parameters["sigma"] ** 2))
     )
     press = smf.ols("kid_score ~ mom_iq", kids).fit().get_influence().resid_press
     assert pr.loo(fit).r2 == pytest.approx(1 - np.mean(press**2) / kids.kid_score.var(ddof=0))

@@ -72,8 +72,8 @@ def test_a_gross_outlier_moves_neither_the_fit_nor_the_prior(family):
         pr.Model("y ~ .", data, family=family)
         for data in (clean, clean.assign(y=clean.y.mask(clean.index == 7, 1e12)))
     ]
-    before, after = (model.program.prior for model in models)
-    assert after.level.scale == pytest.approx(before.level.scale, rel=0.1)
+    before, after = (model.plain_program.fixed.prior for model in models)
+    assert after.intercept.scale == pytest.approx(before.intercept.scale, rel=0.1)
     assert after.sigma.high == pytest.approx(before.sigma.high, rel=0.1)
     assert_allclose(models[1].mle().coef, models[0].mle().coef, atol=0.15)
     if family == "student_t":
@@ -157,7 +157,7 @@ def test_ties_do_not_collapse_the_prior_or_the_standard_errors(share, at):
         fit = model.mle()
     assert fit.sigma == pytest.approx((data["y"] - at).abs().mean())
     assert (fit.summary()["sd"] > 0.01).all()
-    assert model.program.prior.sigma.high > fit.sigma
+    assert model.plain_program.fixed.prior.sigma.high > fit.sigma
     assert "independence" not in pr.diagnose(fit).warnings
 
 

@@ -13,8 +13,8 @@ from support import ignoring_warnings, simulated
 
 import probreg as pr
 from probreg.engines.run import Request
-from probreg.model.sampling import posterior
-from probreg.priors.sigma import Reciprocal
+from probreg.model.fitting import posterior
+from probreg.priors.scalar import Reciprocal
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -110,18 +110,18 @@ def test_scores_on_wide_data_are_those_of_refitting_under_the_same_prior(prior):
     data, weights = simulated(20, 40).assign(g=list("abcd") * 5), np.linspace(1, 2, 20)
     model = pr.Model("y ~ .", data, prior=prior, weights=weights)
     found = pr.loo(model.sample(seed=0))
-    X, joint = model.design.dense("").X, model.program.prior
+    X, joint = model.design.dense("").X, model.plain_program.fixed.prior
     # The outcome is normal given the scales, so a grid over them gives each row's exact score.
     sigma, tau = np.exp(np.mgrid[-7:2:45j, -7:7:70j]).reshape(2, -1, 1, 1)
-    centred = X[:, 1:] - joint.level.predictor_means
+    centred = X[:, 1:] - joint.intercept.predictor_means
     if isinstance(prior, pr.Ridge):
-        Z, mean, level = centred @ joint.slopes.coding.matrix, 0, joint.level.scale
+        Z, mean, level = centred @ joint.slopes.coding.matrix, 0, joint.intercept.scale
         spread, log_prior = sigma * tau, joint.slopes.log_tau_density(tau)
     else:
         Z, mean, level = centred * np.append(1, [0.3] * 42), centred[:, 0], 1e3
         spread, log_prior = 1, 0
     precision = np.linalg.inv(spread**2 * (Z @ Z.T) + level**2 + sigma**2 * np.diag(1 / weights))
-    y = data.y.to_numpy() - mean - joint.level.center
+    y = data.y.to_numpy() - mean - joint.intercept.center
     pull, diagonal = precision @ y, np.diagonal(precision, axis1=1, axis2=2)
     height = (log_prior + joint.sigma.log_density(sigma) + np.log(sigma)).ravel()
     height += (np.linalg.slogdet(precision)[1] - pull @ y) / 2
@@ -140,7 +140,7 @@ def test_scores_given_the_local_scales_are_those_of_plain_weights(prior, monkeyp
     model = pr.Model("y ~ x0 + x1 + g", data, prior=prior, weights=np.linspace(1, 2, 40))
     fit = model.sample(2000, seed=0)
     plain = pr.loo(fit).pointwise
-    monkeypatch.setattr("probreg.scoring.integrated._ROWS_PER_SLOPE", 100)
+    monkeypatch.setattr("probreg.fits.left_out._ROWS_PER_SLOPE", 100)
     error = fit.idata["log_likelihood"]["y"].std(["chain", "draw"]).to_numpy() / 1000**0.5
     assert (np.abs(pr.loo(model.sample(2000, seed=1)).pointwise - plain) < 4.5 * error).all()
 
@@ -177,7 +177,9 @@ def test_format_1_keeps_the_priors_that_it_was_fitted_under(tmp_path):
     learned, given = (pr.load_fit(FIXTURES / f"format1_{k}_ridge.nc") for k in ("learned", "given"))
     for _ in range(2):
         assert learned.prior == pr.Ridge(standardize=True)
-        assert learned.sigma_prior.describe() == "sigma ~ Exponential(mean 6.027)"
+        assert (
+            learned.parameter_priors["sigma"].describe("sigma") == "sigma ~ Exponential(mean 6.027)"
+        )
         assert_allclose(pr.diagnose(learned).rows["leverage"].sum(), 4.199220572239197)
         assert pr.loo(given).elpd == pytest.approx(-22.003117, abs=1e-3)  # printed to four digits
         for name, fit in {"learned": learned, "given": given}.items():

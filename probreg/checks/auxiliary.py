@@ -7,8 +7,8 @@ import numpy as np
 
 from probreg.checks.residuals import Residuals, residuals_of
 from probreg.fits import Fit
-from probreg.scoring.leverage import least_squares_hat
-from probreg.scoring.memo import once_per_fit
+from probreg.fits.base import once_per_fit
+from probreg.fits.leverage import least_squares_hat
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,7 @@ class Auxiliary:
         """The log likelihood gained by modelling the outcome's log; -inf if that can't be done."""
         block, formula = self.residuals.block, self.residuals.fit.design.formula
         plain = formula.outcome.label in formula.outcome.columns and not formula.offsets
+        plain &= self.residuals.fit.family.is_additive
         if not plain or block.y.min() <= 0 or self.df < 3:
             return -np.inf
         both = np.column_stack([block.y, np.log(block.y)]) * np.sqrt(block.weights)[:, None]

@@ -6,11 +6,8 @@ from scipy import special
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF
 from probreg.engines import convergence as chains
-from probreg.families import Gaussian
 from probreg.fits import Posterior
 from probreg.model import Model
-from probreg.priors.penalties import Penalty
-from probreg.priors.sigma import is_users_own
 from probreg.scoring.leave_one_out import loo_pit
 from probreg.support.errors import ProbregError, quietly
 
@@ -19,20 +16,15 @@ LEAST_MISCALIBRATION = 0.05  # the largest gap between nominal and actual probab
 
 def convergence(fit: Posterior) -> Finding:
     worst = chains.worst(fit.by_parameter()[1])
-    if fit.run.problems:
-        return Finding.warning(worst.r_hat, chains.MOST_R_HAT, *_halves(fit.run.problems))
+    if fit.run.troubles:
+        each = (" ".join(dict.fromkeys(parts)) for parts in zip(*fit.run.troubles, strict=True))
+        return Finding.warning(worst.r_hat, chains.MOST_R_HAT, *each)
     verdict = "The draws are exact and independent" if fit.method == "exact" else "The chains agree"
     evidence = (
         f"largest R-hat {worst.r_hat:.3f}, limit {chains.MOST_R_HAT}; "
         f"smallest bulk ESS {worst.ess:,.0f}, limit {chains.LEAST_ESS}"
     )
     return Finding.ok(worst.r_hat, chains.MOST_R_HAT, f"{verdict} ({evidence}).")
-
-
-def _halves(problems: tuple[str, ...]) -> tuple[str, str]:
-    """Each problem's last sentence is its advice."""
-    evidence, _, advice = zip(*(each.rpartition(". ") for each in problems), strict=True)
-    return ". ".join(evidence) + ".", " ".join(dict.fromkeys(advice))
 
 
 def calibration(fit: Posterior) -> Finding:
@@ -52,9 +44,10 @@ def calibration(fit: Posterior) -> Finding:
     )
     if gap <= threshold:
         return Finding.ok(gap, threshold, f"Predictions are calibrated: {evidence}.")
-    family = '`family="student_t"`' if isinstance(fit.family, Gaussian) else "another family"
-    repair = f"Mend any other finding first; then try {family} or a log outcome."
-    if isinstance(fit.prior, Penalty) and fit.prior.lam:
+    family = '`family="student_t"`' if fit.family.reduces else "another family"
+    repair = f"Mend any other finding first; then try {family}"
+    repair += " or a log outcome." if fit.family.is_additive else "."
+    if fit.prior.given_lam:
         repair += f" If `lam` was a guess, learn it with `{type(fit.prior).__name__}()`."
     return Finding.warning(gap, threshold, f"Predictions are miscalibrated: {evidence}.", repair)
 
@@ -91,7 +84,7 @@ def prior_conflict(fit: Posterior) -> Finding:
         joint = np.sum(np.linalg.lstsq(mle.root, beta - mle.beta)[0] ** 2) / len(gaps)
         tail = max(special.fdtrc(len(gaps), df, joint), 1e-300)
         gaps["the coefficients together"] = max(-special.stdtrit(df, tail), 0)
-    if is_users_own(fit.sigma_prior) and isinstance(fit.family, Gaussian):
+    if fit.has_own_prior("sigma") and fit.family.reduces:
         gaps["sigma"] = np.log(fit.sigma / mle.sigma) * (2 * df) ** 0.5
     slopes_first = sorted(
         gaps, key=lambda name: -abs(gaps[name]) * (0.5 if name == "Intercept" else 1)
@@ -109,7 +102,7 @@ def prior_conflict(fit: Posterior) -> Finding:
             f"The prior agrees with the data: at most, the posterior moves {evidence}.",
         )
     repair = "Widen the prior, and check that it is in the data's units."
-    if isinstance(fit.prior, Penalty) and fit.prior.lam:
+    if fit.prior.given_lam:
         repair = f"Lower `lam`, or learn it with `{type(fit.prior).__name__}()`."
     return Finding.warning(
         size, threshold, f"The prior overrides the data: it moves {evidence}.", repair

@@ -6,14 +6,20 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from probreg.checks import bayesian as posterior
-from probreg.checks import collinearity, independence, influence, linearity, normality, variance
-from probreg.checks.finding import Finding
+from probreg.checks import (
+    bayesian,
+    collinearity,
+    independence,
+    influence,
+    linearity,
+    normality,
+    variance,
+)
+from probreg.checks.finding import Check, Finding
 from probreg.checks.residuals import Residuals, residuals_of
 from probreg.design.passes import lacks_rows
-from probreg.fits import Fit, Posterior
-from probreg.fits.base import require_fit
-from probreg.scoring.memo import once_per_fit
+from probreg.fits import Fit
+from probreg.fits.base import once_per_fit, require_fit
 from probreg.support.formatting import Readable
 
 
@@ -29,17 +35,21 @@ def _on_residuals(
     return run
 
 
-CHECKS: dict[str, tuple[type[Fit], Callable]] = {
-    "linearity": (Fit, _on_residuals(linearity.check)),
-    "constant_variance": (Fit, _on_residuals(variance.check)),
-    "normality": (Fit, _on_residuals(normality.check)),
-    "independence": (Fit, _on_residuals(independence.check, every_row=True)),
-    "influence": (Fit, _on_residuals(influence.check, every_row=True)),
-    "collinearity": (Fit, collinearity.check),
-    "convergence": (Posterior, posterior.convergence),
-    "calibration": (Posterior, posterior.calibration),
-    "prior_conflict": (Posterior, posterior.prior_conflict),
-}
+def _has_draws(fit: Fit) -> bool:
+    return fit.is_posterior
+
+
+CHECKS = (
+    Check("linearity", _on_residuals(linearity.check)),
+    Check("constant_variance", _on_residuals(variance.check)),
+    Check("normality", _on_residuals(normality.check)),
+    Check("independence", _on_residuals(independence.check, every_row=True)),
+    Check("influence", _on_residuals(influence.check, every_row=True)),
+    Check("collinearity", collinearity.check),
+    Check("convergence", bayesian.convergence, _has_draws),
+    Check("calibration", bayesian.calibration, _has_draws),
+    Check("prior_conflict", bayesian.prior_conflict, _has_draws),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,7 +118,7 @@ class Diagnosis(Readable):
 
 @once_per_fit
 def _findings(fit: Fit) -> dict[str, Finding]:
-    return {name: check(fit) for name, (kind, check) in CHECKS.items() if isinstance(fit, kind)}
+    return {check.name: check.find(fit) for check in CHECKS if check.applies(fit)}
 
 
 def diagnose(fit: Fit) -> Diagnosis:

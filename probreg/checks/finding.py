@@ -1,7 +1,9 @@
-"""The result of one check."""
+"""A check, and its result."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+from probreg.fits import Fit
 from probreg.support.formatting import p_value
 
 # The chance that each test raises a false alarm. Together they stay near 5%.
@@ -32,6 +34,14 @@ class Finding(NamedTuple):
     @classmethod
     def warning(cls, value: float, threshold: float, evidence: str, repair: str) -> "Finding":
         return cls("warning", float(value), float(threshold), evidence, repair)
+
+
+class Check(NamedTuple):
+    """`find` is called with the fits to which it `applies`."""
+
+    name: str
+    find: Callable[..., Finding]
+    applies: Callable[[Fit], bool] = lambda fit: True
 
 
 def p_clause(p: float) -> str:

@@ -5,7 +5,6 @@ from scipy import special
 
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import Residuals
-from probreg.families import Laplace
 
 LEAST_CORRELATION = 0.1
 
@@ -13,13 +12,15 @@ LEAST_CORRELATION = 0.1
 def check(residuals: Residuals) -> Finding:
     steps, data = np.diff(residuals.block.y), residuals.fit.design.reduction
     # A steady trend in time is sorted too, but then the model explains nearly all of it.
-    unexplained = residuals.fit.sigma > 0.3 * data.noise_scale
+    fit = residuals.fit
+    noise = fit.sigma if fit.family.is_additive else residuals.table["residual"].std()
+    unexplained = noise > 0.3 * data.noise_scale
     if unexplained and ((steps >= 0).all() or (steps <= 0).all()):
         return Finding.skipped("The rows are sorted by the outcome, so their order shows nothing.")
     serial = residuals.serial
     df = residuals.df * serial.rows / data.n
     # With ties at the median, the signs of the other residuals needn't balance.
-    lopsided = serial.total**2 / serial.rows if isinstance(residuals.fit.family, Laplace) else 0
+    lopsided = serial.total**2 / serial.rows if residuals.fit.family.interpolates else 0
     statistic, expected = (
         serial.steps / max(serial.squares - lopsided, 1e-300),
         serial.expected_steps / df,

@@ -7,7 +7,6 @@ from scipy import special
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import Residuals
 from probreg.engines.robust.lad import robust_sd
-from probreg.families import Gaussian
 from probreg.support.errors import listing
 
 LEAST_COOKS = 0.5
@@ -29,7 +28,7 @@ def influential(residuals: Residuals) -> pd.DataFrame:
     """The rows that raise the alarm, the most influential first."""
     rows = residuals.extremes
     flagged = rows["cooks_distance"].to_numpy() > cooks_threshold(residuals)
-    if isinstance(residuals.fit.family, Gaussian):
+    if residuals.fit.family.reduces or not residuals.fit.family.is_additive:
         z = rows["standardised"].to_numpy()
         beyond_chance = np.abs(residuals.normal_scores(z)) > -special.ndtri(
             ALPHA / 4 / residuals.fit.nobs
@@ -60,11 +59,11 @@ def check(residuals: Residuals) -> Finding:
         if len(far := discounted(residuals)):
             message += f" The fit discounts {_rows(far)}."
         return Finding.ok(largest, threshold, message)
-    remedy = (
-        'use `family="student_t"`'
-        if isinstance(residuals.fit.family, Gaussian)
-        else "transform the predictor that sets it apart"
-    )
+    remedy = "transform the predictor that sets it apart"
+    if residuals.fit.family.reduces:
+        remedy = 'use `family="student_t"`'
+    elif not residuals.fit.family.is_additive:
+        remedy = "use a family with heavier tails"
     residual = f"{rows['standardised'].abs().max():.1f} times the noise"
     if largest > threshold:
         evidence = f"The fit leans on {_rows(rows)}: Cook's distance reaches {largest:.3g}"

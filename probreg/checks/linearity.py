@@ -10,7 +10,6 @@ from scipy import special
 from probreg.checks.auxiliary import Auxiliary, auxiliary_of
 from probreg.checks.finding import ALPHA, Finding, p_clause
 from probreg.checks.residuals import LEAST_DF, Residuals
-from probreg.families import Gaussian
 from probreg.formula.expressions import Variable, spell
 from probreg.formula.formula import is_factor
 
@@ -26,14 +25,11 @@ class _Test(NamedTuple):
 
 
 def check(residuals: Residuals) -> Finding:
-    fit, auxiliary = residuals.fit, auxiliary_of(residuals.fit)
+    auxiliary = auxiliary_of(residuals.fit)
     if auxiliary.df < LEAST_DF:
         return Finding.skipped("The model has too few rows per coefficient to test another term.")
     root_weights = np.sqrt(residuals.block.weights)
-    errors = residuals.table["residual"].to_numpy() * root_weights
-    if not isinstance(fit.family, Gaussian):
-        errors = fit.family.pull(errors / fit.sigma, fit.df)
-    errors = auxiliary.unexplained(errors)
+    errors = auxiliary.unexplained(residuals.pulls)
 
     tests = []
     for candidates in (_curves(auxiliary), _interactions(auxiliary)):

@@ -6,7 +6,6 @@ from scipy import special
 from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF, Residuals
-from probreg.families import Gaussian, StudentT
 
 CLOSE_ENOUGH = 0.99
 
@@ -34,7 +33,9 @@ def check(residuals: Residuals) -> Finding:
     z = (scores - scores.mean()) / scores.std()
     skew, kurtosis = np.mean(z**3), np.mean(z**4) - 3
     robust = (
-        '`family="student_t"`' if family != StudentT() else "checking the extreme rows for errors"
+        '`family="student_t"`'
+        if "df" not in family.parameters
+        else "checking the extreme rows for errors"
     )
     if abs(skew) > 0.3 and 4 * skew**2 > abs(kurtosis):
         fault = f"skewed to the {'right' if skew > 0 else 'left'}"
@@ -43,9 +44,8 @@ def check(residuals: Residuals) -> Finding:
         fault, repair = "heavy-tailed", robust
     else:
         fault = "light-tailed"
-        repair = (
-            "a missing group or term" if isinstance(family, Gaussian) else '`family="gaussian"`'
-        )
+        repair = "a missing group or term" if family.reduces else '`family="gaussian"`'
+    repair = repair if family.is_additive else "a missing term, another link or another family"
     message = (
         f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"
         " rows may be off."

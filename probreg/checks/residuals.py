@@ -4,7 +4,7 @@ One pass over all the rows finds the extreme ones and the serial correlation. Ev
 works on the rows themselves or, past 20,000, on a random sample of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ from scipy import special
 from probreg.data.columns import Rows, Values
 from probreg.design.design import Block
 from probreg.design.sources import SAMPLE_ROWS
-from probreg.families import Gaussian, Laplace
 from probreg.fits import Fit
+from probreg.fits.base import once_per_fit
+from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
+from probreg.fits.uncertainty import Draws, Inputs
 from probreg.formula.expressions import Variable
-from probreg.scoring.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
-from probreg.scoring.memo import once_per_fit
 
 LEAST_DF = 6  # below which residuals show nothing
 _MOST_CELLS = 2e7
@@ -43,16 +43,18 @@ class _Scorer:
     fit: Fit
     hat: Hat
     parameters: float
-    sigma: float
+    point: Draws
 
-    def table(self, block: Block, leverage: np.ndarray) -> pd.DataFrame:
-        fit, family = self.fit, self.fit.family
-        fitted = fit.mean_of(block)
-        raw = (block.y - fitted) * np.sqrt(block.weights) / self.sigma
+    def standardised(self, block: Block) -> np.ndarray:
+        """Residuals with one distribution in all rows, before any allowance for leverage."""
+        at = self.point.at(Inputs.of(block, self.fit.kept))
+        return self.point.outcomes.standardised(block.y[:, None], *at)[:, 0]
+
+    def table(self, block: Block, raw: np.ndarray, leverage: np.ndarray) -> pd.DataFrame:
+        fitted, outcomes = self.fit.mean_of(block), self.point.outcomes
         left = np.where(leverage < ALONE, 1 - leverage, np.nan)
-        z = raw / np.sqrt(left) if isinstance(family, Gaussian) else raw + 0 * left
-        weight = family.row_weight(z, fit.df)
-        pull = z if isinstance(family, Gaussian) else family.pull(z, fit.df) / np.sqrt(left)
+        z = raw / np.sqrt(left) if self.fit.family.reduces else raw + 0 * left
+        weight, pull = outcomes.row_weight(z), outcomes.pull(raw) / np.sqrt(left)
         columns = {"observed": block.y, "fitted": fitted, "residual": block.y - fitted}
         cooks = pull**2 * leverage / (max(self.parameters, 1) * left)
         measures = {
@@ -64,14 +66,12 @@ class _Scorer:
         return pd.DataFrame(columns | measures, block.labels, copy=False)
 
     def scan(self, block: Block) -> tuple[pd.DataFrame, Serial]:
-        Q = self.hat.Q(block)
-        table = self.table(block, leverage_of(Q))
-        z = table["residual"].to_numpy() * np.sqrt(block.weights) / self.sigma
-        scores = self.fit.family.pull(z, self.fit.df)
+        Q, raw = self.hat.Q(block), self.standardised(block)
+        table, scores = self.table(block, raw, leverage_of(Q)), self.point.outcomes.pull(raw)
         # The last term is the trace of the differenced hat matrix.
         absorbed = np.vdot(Q[1:], Q[1:]) + np.vdot(Q[:-1], Q[:-1]) - 2 * np.vdot(Q[1:], Q[:-1])
-        steps, expected = np.sum(np.diff(scores) ** 2), 2 * (len(z) - 1) - absorbed
-        serial = Serial(len(z), scores.sum(), scores @ scores, steps, expected)
+        steps, expected = np.sum(np.diff(scores) ** 2), 2 * (len(raw) - 1) - absorbed
+        serial = Serial(len(raw), scores.sum(), scores @ scores, steps, expected)
         return _extremes(table), serial
 
 
@@ -110,19 +110,21 @@ class Residuals:
                 f"The fit uses about {self.parameters:,.0f} of the {fit.nobs:,} rows' degrees of "
                 "freedom, which leaves too few to judge its residuals."
             )
-        rounding = fit.design.reduction.rounding[-1] if isinstance(fit.family, Gaussian) else 0
-        if fit.sigma * self.df**0.5 <= 1e4 * rounding:
+        rounding = fit.design.reduction.rounding[-1] if fit.family.reduces else 0
+        if fit.family.is_additive and fit.sigma * self.df**0.5 <= 1e4 * rounding:
             return "The fit is exact, so its residuals are only rounding error."
         return None
 
     @cached_property
     def _scorer(self) -> _Scorer:
-        fit, sigma = self.fit, self.fit.sigma
-        if isinstance(fit.family, Gaussian) and self.df >= 1:
+        fit, sigma, point = self.fit, self.fit.sigma, self.fit.point
+        if fit.family.reduces and self.df >= 1:
             beta = np.zeros(len(fit.design.names))
             beta[fit.kept] = fit.beta
             sigma = (fit.design.reduction.with_intercept_column().sse(beta) / self.df) ** 0.5
-        return _Scorer(fit.portable(), hat_of(fit), self.parameters, sigma or 1.0)
+        if fit.family.is_additive:
+            point = replace(point, parameters={**point.parameters, "sigma": np.array([sigma or 1])})
+        return _Scorer(fit.portable(), hat_of(fit), self.parameters, point)
 
     @cached_property
     def _scanned(self) -> tuple[pd.DataFrame, Serial]:
@@ -161,25 +163,33 @@ class Residuals:
     @cached_property
     def table(self) -> pd.DataFrame:
         """`rows` with their fitted value, residual, leverage, Cook's distance and weight."""
-        return self._scorer.table(self.block, leverage_of(self._scorer.hat.Q(self.block)))
+        return self._scorer.table(
+            self.block, self._raw, leverage_of(self._scorer.hat.Q(self.block))
+        )
+
+    @cached_property
+    def _raw(self) -> np.ndarray:
+        return self._scorer.standardised(self.block)
+
+    @property
+    def pulls(self) -> np.ndarray:
+        """Each of `rows`' pull on the coefficients."""
+        return self._scorer.point.outcomes.pull(self._raw)
 
     def normal_scores(self, z: np.ndarray) -> np.ndarray:
         """Standardised residuals, mapped to be standard normal if the family is right."""
-        family, size = self.fit.family, np.abs(z)
-        if isinstance(family, Gaussian):
-            df = max(self.df, 2)
-            deleted = size * np.sqrt((df - 1) / np.maximum(df - size**2, 1e-12))
-            tail = special.stdtr(df - 1, -deleted)
-        else:
-            tail = family.cdf(-size, self.fit.df)
-        return -np.sign(z) * special.ndtri(np.maximum(tail, 1e-300))
+        if not self.fit.family.reduces:
+            return self._scorer.point.outcomes.normal_scores(z)
+        df = max(self.df, 2)
+        deleted = np.abs(z) * np.sqrt((df - 1) / np.maximum(df - z**2, 1e-12))
+        return -np.sign(z) * special.ndtri(np.maximum(special.stdtr(df - 1, -deleted), 1e-300))
 
     @cached_property
     def scores(self) -> np.ndarray:
         """The normal scores of `rows`. NaN for a row that the fit is bound to pass through."""
         z = self.table["standardised"].to_numpy()
         scores = self.normal_scores(z)
-        if isinstance(self.fit.family, Laplace):
+        if self.fit.family.interpolates:
             fitted_exactly = round(self.parameters * len(z) / self.fit.nobs)
             scores[np.argsort(np.abs(z))[:fitted_exactly]] = np.nan
         return scores

@@ -10,7 +10,6 @@ from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding, p_clause
 from probreg.checks.residuals import Residuals
 from probreg.data.columns import Values
-from probreg.families import Gaussian
 
 LEAST_RATIO = 1.3  # of the noise's sizes
 _MOST_VARIABLES, _MOST_GROUPS, _LEAST_GROUP = 50, 10, 8
@@ -52,7 +51,9 @@ def check(residuals: Residuals) -> Finding:
         auxiliary_of(residuals.fit).log_repair(),
         "`weights` that are low where the noise is large",
     ]
-    if isinstance(residuals.fit.family, Gaussian):
+    if not residuals.fit.family.is_additive:
+        repairs = ["a family whose spread changes with its mean as these residuals' does"]
+    if residuals.fit.family.reduces:
         repairs.append('`mle().summary(cov="HC3")` for standard errors that allow for it')
     message = f"The noise is uneven, so intervals are too narrow in places: it is {evidence}."
     return Finding.warning(

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from probreg.cli.interrupts import keeping_interrupts
 from probreg.cli.parser import build_parser
 from probreg.support.errors import ProbregError, ProbregWarning, printable
 
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors=SPELT_OUT)
-        with warnings.catch_warnings():
+        with keeping_interrupts(), warnings.catch_warnings():
             warnings.simplefilter("always", ProbregWarning)
             warnings.showwarning = _WarningPrinter()
             getattr(commands, arguments.command)(arguments)
@@ -32,7 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             "Out of memory. Use fewer rows, columns or draws, or a folder of Parquet files."
         )
     except KeyboardInterrupt:
-        return _fail("Interrupted.", 130)
+        status = _fail("Interrupted.", 130)
+        if argv is None:  # run as a program
+            # XLA may still be compiling in a thread, and would crash while Python shuts down.
+            os._exit(status)
+        return status
     except Exception as error:  # such as a fault in the user's own prior function
         return _fail(f"{type(error).__name__}: {error}")
     return 0

@@ -17,12 +17,11 @@ from probreg.cli import inputs
 from probreg.cli.model_file import ModelFile, read_model_file
 from probreg.cli.output import as_json, describe, show
 from probreg.cli.parser import READ_OPTIONS
-from probreg.cli.recipe import Recipe
+from probreg.cli.recipe import Recipe, family_named
 from probreg.design.build import build_design
 from probreg.design.design import Design
 from probreg.fits import Fit
 from probreg.formula.tokens import column_names, uses_every_column
-from probreg.priors.penalties import Penalty
 from probreg.support.errors import printable, warn
 from probreg.support.files import folder_for_writing, replacing
 
@@ -33,6 +32,8 @@ def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 def fit(arguments: Namespace) -> None:
     recipe = Recipe(**_given(arguments, [field.name for field in fields(Recipe)]))
+    if pairs := arguments.parameter_prior:
+        recipe = replace(recipe, parameter_priors=dict(each.partition("=")[::2] for each in pairs))
     recipes = {
         "mle": replace(recipe, method="mle"),
         "map": replace(recipe, method="map"),
@@ -40,7 +41,7 @@ def fit(arguments: Namespace) -> None:
     }
     job = ModelFile(Path(), recipes, _given(arguments, READ_OPTIONS), data=arguments.data)
     options = recipe.options(job.folder)
-    if not isinstance(options["prior"], Penalty) or options["family"].name != "gaussian":
+    if not getattr(options["prior"], "is_penalty", False) or not options["family"].reduces:
         del recipes["map"]
     inputs.require_folders(arguments.report, arguments.save)
     inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
@@ -91,7 +92,8 @@ def run(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     inputs.require_safe_outputs([arguments.output], [Path(arguments.fit), Path(arguments.new)])
-    saved, options = pr.load_fit(arguments.fit), _given(arguments, READ_OPTIONS)
+    family = arguments.family and family_named(arguments.family, Path())
+    saved, options = pr.load_fit(arguments.fit, family), _given(arguments, READ_OPTIONS)
     encoder, columns = saved.design.encoder, saved.design.formula.inputs
     levels = [level for state in encoder.states.values() for level in state.get("levels", ())]
     labels = {name: levels for name, kind in columns.items() if kind == "text"}
@@ -112,8 +114,8 @@ def predict(arguments: Namespace) -> None:
 
 
 def _files(job: ModelFile) -> list[Path]:
-    priors = filter(None, (recipe.prior_file(job.folder) for recipe in job.recipes.values()))
-    return [*priors, *(inputs.files_of(job.folder / job.data) if job.data else ())]
+    code = (file for recipe in job.recipes.values() for file in recipe.files(job.folder))
+    return [*code, *(inputs.files_of(job.folder / job.data) if job.data else ())]
 
 
 def _designs(job: ModelFile) -> dict[str, Design]:

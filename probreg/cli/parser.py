@@ -78,6 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
         default="model",
         help="original undoes a transformed outcome",
     )
+    predict.add_argument("--family", metavar="FILE.py:NAME", help="if the fit's is your own code")
     predict.add_argument("--output", metavar="FILE", help="write there instead of printing")
     predict.add_argument("--json", action="store_true", help="give JSON instead of CSV")
     _add_read_options(predict)
@@ -104,7 +105,8 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--expected-nonzero", type=float, metavar="N", help="for the horseshoe")
     add("--sigma-prior", metavar="DISTRIBUTION", help='such as "HalfNormal(5)"')
-    add("--family", help="gaussian (the default), laplace or student_t")
+    add("--parameter-prior", action="append", metavar="LABEL=DISTRIBUTION", help="repeatable")
+    add("--family", help="gaussian (the default), laplace, student_t or FILE.py:NAME")
     add("--df", type=float, help="Student-t degrees of freedom (default: learned)")
     add("--weights", metavar="COLUMN", help="precision weights")
     add("--draws", type=int, help="per chain (default: 1000)")

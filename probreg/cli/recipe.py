@@ -2,16 +2,17 @@
 
 import ast
 import runpy
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from probreg.design.design import Design
-from probreg.families import Family, StudentT, as_family
+from probreg.families import Family, StudentT, as_family, distributions
 from probreg.fits import Fit
 from probreg.model import Model
-from probreg.priors import NAMED, distributions
+from probreg.priors import NAMED
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, suggestion
 
@@ -29,6 +30,7 @@ class Recipe:
     standardize: bool | str | None = None
     expected_nonzero: float | None = None
     sigma_prior: str | None = None
+    parameter_priors: dict[str, str] | None = None
     family: str = "gaussian"
     df: float | None = None
     draws: int | None = None
@@ -54,14 +56,26 @@ class Recipe:
             return bool(kind) and key in {each.name for each in fields(kind)}  # type: ignore[arg-type]
         return key != "df" or self.family == StudentT.name
 
-    def prior_file(self, folder: Path) -> Path | None:
-        file = str(self.prior).rpartition(":")[0]
-        return folder / file if isinstance(self.prior, str) and file.endswith(".py") else None
+    def files(self, folder: Path) -> list[Path]:
+        """The Python files that its prior and its family come from."""
+        return list(filter(None, (_file_of(each, folder) for each in (self.prior, self.family))))
 
     def options(self, folder: Path) -> dict[str, Any]:
-        """The arguments of `Model`. A prior's file is looked for in `folder`."""
-        sigma_prior = None if self.sigma_prior is None else _distribution(self.sigma_prior)
-        return {"prior": self._prior(folder), "sigma_prior": sigma_prior, "family": self._family()}
+        """The arguments of `Model`. A prior's or a family's file is looked for in `folder`."""
+        if self.df is not None and not self.can_use("df"):
+            raise ProbregError(
+                f"`df` is for the student_t family, and the family is {self.family}."
+            )
+        if not isinstance(self.parameter_priors, dict | None):
+            raise ProbregError('`parameter_priors` must be a table, as in { df = "Gamma(2, 1)" }.')
+        return {
+            "prior": self._prior(folder),
+            "family": family_named(self.family, folder) if self.df is None else StudentT(self.df),
+            "sigma_prior": self.sigma_prior and _distribution(self.sigma_prior),
+            "parameter_priors": {
+                k: _distribution(v) for k, v in (self.parameter_priors or {}).items()
+            },
+        }
 
     def make(self, design: Design, options: dict[str, Any]) -> Fit:
         model = Model.from_design(design, **options)
@@ -70,14 +84,6 @@ class Recipe:
                 seed=self.seed, method=self.engine, **self._given(_SAMPLING_OPTIONS)
             )
         return model.mle() if self.method == "mle" else model.map()
-
-    def _family(self) -> Family:
-        family = as_family(self.family)
-        if self.df is not None and not self.can_use("df"):
-            raise ProbregError(
-                f"`df` is for the student_t family, and the family is {self.family}."
-            )
-        return family if self.df is None else StudentT(self.df)
 
     def _prior(self, folder: Path) -> Any:
         options = self._given(_PRIOR_OPTIONS)
@@ -89,8 +95,8 @@ class Recipe:
             return kind(**options)
         if isinstance(self.prior, dict):
             return {name: _distribution(each) for name, each in self.prior.items()}
-        if file := self.prior_file(folder):
-            return _function(file, self.prior.rpartition(":")[2])
+        if file := _file_of(self.prior, folder):
+            return _defined(file, self.prior, "prior function", Callable)  # type: ignore[arg-type]
         if "(" not in str(self.prior):
             raise ProbregError(f"There is no prior {self.prior!r}. {suggestion(self.prior, NAMED)}")
         return _distribution(self.prior)
@@ -98,6 +104,8 @@ class Recipe:
 
 def _distribution(text: Any) -> Any:
     """A call with literal arguments, such as "Normal(0, 1)" or "Lasso(lam=5)". It is never run."""
+    if text == "default":
+        return NAMED[text]()
     try:
         call: Any = ast.parse(text.strip(), mode="eval").body
         name = call.func.id
@@ -112,14 +120,25 @@ def _distribution(text: Any) -> Any:
         ) from None
 
 
-def _function(file: Path, name: str) -> Any:
+def family_named(text: str, folder: Path) -> Family:
+    file = _file_of(text, folder)
+    return _defined(file, text, "family", Family) if file else as_family(text)
+
+
+def _file_of(text: object, folder: Path) -> Path | None:
+    file = str(text).rpartition(":")[0]
+    return folder / file if isinstance(text, str) and file.endswith(".py") else None
+
+
+def _defined(file: Path, text: str, what: str, kind: type) -> Any:
+    """What FILE.py:NAME names."""
     try:
         defined = runpy.run_path(str(file))
     except Exception as error:  # the user's own code can raise anything
         raise ProbregError(
-            f"Can't load the prior from {file}: {type(error).__name__}: {error}"
+            f"Can't load the {what} from {file}: {type(error).__name__}: {error}"
         ) from None
-    functions = [each for each, value in defined.items() if callable(value)]
-    if name not in functions:
-        raise ProbregError(f"{file} has no function {name!r}. {suggestion(name, functions)}")
+    name, fitting = text.rpartition(":")[2], [k for k, v in defined.items() if isinstance(v, kind)]
+    if name not in fitting:
+        raise ProbregError(f"{file} has no {what} {name!r}. {suggestion(name, fitting)}")
     return defined[name]

@@ -11,7 +11,6 @@ from probreg.comparison import gaps, ranking
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
-from probreg.priors.penalties import Lasso
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, listing
 from probreg.support.formatting import MISSING, Readable, number
@@ -72,16 +71,27 @@ class Comparison(Readable):
         equal = "No fit predicts clearly worse than the best, so the order and weights mean little."
         return [equal] * (len(ranked) > 1)
 
+    @property
+    def scales(self) -> list[str]:
+        """The parameters shown below the coefficients: sigma, or those of the user's own family."""
+        families = (fit.family for fit in self.fits.values())
+        own = (("sigma",) if each.is_additive else each.parameters for each in families)
+        return list(dict.fromkeys(name for each in own for name in each))
+
     def coefficient_text(self) -> pd.DataFrame:
         """Each estimate with its standard error or posterior sd in brackets, then sigma."""
         table, shown = self.coefficients, {}
+        scales = self.scales
         finest = table.xs("sd", axis=1, level=1).min(axis=1)
         for name, fit in self.fits.items():
             present = set(fit.design.names)
             rows = zip(table.index, table[name, "estimate"], table[name, "sd"], finest, strict=True)
             shown[name] = [_cell(*numbers) if row in present else "" for row, *numbers in rows]
-            shown[name].append(number(fit.sigma, fit.sigma / (2 * fit.nobs) ** 0.5))
-        return pd.DataFrame(shown, [*table.index, "sigma"])
+            values = (fit.estimates.get(each) for each in scales)
+            shown[name] += [
+                "" if v is None else number(v, abs(v) / (2 * fit.nobs) ** 0.5) for v in values
+            ]
+        return pd.DataFrame(shown, [*table.index, *scales])
 
     def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
         """The ranking as text, if there is one, and what it says."""
@@ -104,7 +114,7 @@ class Comparison(Readable):
         lassos = [
             fit
             for fit in self.fits.values()
-            if isinstance(fit, BayesianFit) and isinstance(fit.prior, Lasso)
+            if isinstance(fit, BayesianFit) and fit.prior.has_corner
         ]
         if any(isinstance(fit, Posterior) for fit in lassos) and any(
             isinstance(fit, Mode) for fit in lassos
@@ -136,7 +146,9 @@ class Comparison(Readable):
             if removed := [term for term in theirs if term not in ours]:
                 changes.append(f"leaves out {listing(removed, 4)}")
             if fit.family != first.family:
-                changes.append(f"assumes {fit.family.label} noise, {fit.family.effect}")
+                noise = f"assumes {fit.family.label} noise, {fit.family.effect}"
+                own = f"has the distribution {fit.family.describe('X beta', None)}"
+                changes.append(noise if fit.family.effect else own)
             if changes:
                 lines.append(f"Unlike {first_name}, {name} {'; '.join(changes)}.")
         return lines

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy import special
 
 from probreg.engines.convergence import statistics
-from probreg.families import Gaussian
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 
@@ -44,7 +43,7 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
                 table["gap"].abs() <= -special.ndtri(0.005 / max(len(table), 1)) * table["mc_error"]
             )
             # Under robust noise a posterior's mean differs from its peak, whatever the prior.
-            other = PRIOR if fit.prior.shrinks or isinstance(fit.family, Gaussian) else SKEW
+            other = PRIOR if fit.prior.shrinks or fit.family.reduces else SKEW
             tables[name] = table.assign(cause=np.where(chance, CHANCE, other), mle=reference)
     if not tables:
         index = pd.MultiIndex.from_arrays([[], []], names=["fit", "coef"])

@@ -10,6 +10,7 @@ import pandas as pd
 from probreg.comparison.same_rows import require_same_rows
 from probreg.design.passes import collect
 from probreg.fits import Fit
+from probreg.fits.uncertainty import Inputs
 from probreg.formula.expressions import Column
 from probreg.formula.outcome import outcome_slope
 from probreg.scoring.leave_one_out import quiet_loo, total
@@ -33,6 +34,12 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
             "A mode has no predictive distribution to rank. Use `sample()` or `mle()`."
         )
     require_same_rows(scored, "Ranking")
+    atoms = {name: _has_atoms(fit) for name, fit in scored.items()}
+    if len(set(atoms.values())) > 1:
+        raise ProbregError(
+            f"{listing(name for name in atoms if atoms[name])} gives some outcomes a probability "
+            "where the others give a density, so they can't be ranked. Compare fits of one kind."
+        )
     notes = []
     if modes := [name for name in fits if name not in scored]:
         notes.append(f"Not ranked, since a mode has no predictive distribution: {listing(modes)}.")
@@ -71,6 +78,15 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
     table = pd.DataFrame(np.nan, names, ["elpd", "se", "elpd_diff", "diff_se", "weight"])
     table.loc[ranked] = np.column_stack([sums, stacking_weights(pointwise)])
     return Ranking(table.sort_values("elpd", ascending=False, kind="stable"), notes, left_out)
+
+
+def _has_atoms(fit: Fit) -> bool:
+    if fit.family.is_additive:
+        return False
+    block, point = fit.design.dense("Ranking"), fit.point
+    return bool(
+        point.outcomes.is_atom(block.y[:, None], *point.at(Inputs.of(block, fit.kept))).any()
+    )
 
 
 def _log_jacobian(name: str, fit: Fit) -> np.ndarray | float:

@@ -10,7 +10,7 @@ from probreg.data.columns import Rows
 from probreg.design.passes import reduce_over
 from probreg.design.sources import Partitioned
 from probreg.fits import Fit
-from probreg.scoring.memo import once_per_fit
+from probreg.fits.base import once_per_fit
 from probreg.support.errors import ProbregError
 
 # The number of rows, the sum of their hashes, and that of each hash times its position.

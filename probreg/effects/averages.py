@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import Rows
+from probreg.data.columns import Rows, Values
 from probreg.design.design import Design
 from probreg.design.passes import lacks_rows, reduce_over
 from probreg.effects.inputs import has_slope
@@ -95,14 +95,14 @@ class Averager:
         self, name: str, settings: Sequence[Setting], per_log: bool = False
     ) -> np.ndarray:
         """`derivative` for each setting, in one pass."""
-        slope, terms = self._slope(name, per_log), self._reading([name])
+        slope, terms = self.slope(name, per_log), self._reading([name])
         return self._assemble([self._products(terms, each, slope) for each in settings])
 
     def prepare(
         self, settings: Sequence[Setting], name: str | None = None, per_log: bool = False
     ) -> None:
         """Find in one pass what these rows, or their derivatives in `name`, will need."""
-        slope = None if name is None else self._slope(name, per_log)
+        slope = None if name is None else self.slope(name, per_log)
         terms = self._terms if name is None else self._reading([name])
         self._fetch([self._products(terms, each, slope) for each in settings])
 
@@ -138,7 +138,7 @@ class Averager:
         mean = np.append(1, design.reduction.mean)
         return {term[:2]: mean[term.columns] for term in design.encoder.terms}
 
-    def _slope(self, name: str, per_log: bool) -> _Slope:
+    def slope(self, name: str, per_log: bool) -> _Slope:
         if not has_slope(self.design, name):
             raise ProbregError(
                 f"The model reads {name!r} only in steps, so it has no slope. Use `contrast` "
@@ -245,8 +245,7 @@ def _add(first: list[Total], second: list[Total]) -> list[Total]:
 
 def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
     term = CodedTerm(factor.variables, factor.contrasted, slice(0, prod(factor.widths)))
-    given = {name: _repeated(value, len(data)) for name, value in factor.setting}
-    rows = Rows({name: data.columns[name] for name in factor.free} | given, data.index)
+    rows = with_setting(data, factor.free, dict(factor.setting))
 
     def encode(rows: Rows) -> np.ndarray:
         out = np.empty((len(rows), term.width), order="F")
@@ -254,18 +253,23 @@ def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
         return out
 
     try:
-        return (_derivative(factor.slope, encode, rows) if factor.slope else encode(rows)).sum(0)
+        return (differentiate(factor.slope, encode, rows) if factor.slope else encode(rows)).sum(0)
     except ProbregError as error:
         return error.with_traceback(None)
 
 
-def _repeated(value: Any, count: int) -> Any:
+def with_setting(data: Rows, free: Sequence[str], setting: Setting) -> Rows:
+    given = {name: _repeated(value, len(data)) for name, value in setting.items()}
+    return Rows({name: data.columns[name] for name in free} | given, data.index)
+
+
+def _repeated(value: str | float, count: int) -> Values:
     if isinstance(value, str):
         return pd.Categorical.from_codes(np.zeros(count, dtype=np.int8), pd.Index([value], object))
     return np.full(count, float(value))
 
 
-def _derivative(slope: _Slope, encode: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+def differentiate(slope: _Slope, encode: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
     name, per_log, sizes = slope
     x = rows.columns[name]
     step, here = 1e-5 * np.abs(x).clip(*sizes), encode(rows)

@@ -9,9 +9,10 @@ import pandas as pd
 
 from probreg.design.design import Design
 from probreg.effects import scenarios
+from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, levels_of, require_input
 from probreg.effects.relative import Relative
-from probreg.effects.scenarios import Averager, Setting, converted, estimate
+from probreg.effects.scenarios import Averager, Setting, averager_for, converted, estimate
 from probreg.effects.steps import Stepper
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
@@ -42,7 +43,7 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)
-    given, averager = scenarios.combinations(at), Stepper(design)
+    given, averager = scenarios.combinations(at), averager_for(fit)
     if not is_continuous(design, var):
         if var in given[0]:
             raise ProbregError(
@@ -58,7 +59,8 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
     settings = converted(design, given)
     rows = averager.derivatives(var, settings)
     table = estimate(fit, rows, level)
-    if relative := Relative.of(fit, level, partial(averager.rows, settings)):
+    relative = Relative.of(fit, level, partial(averager.rows, settings))
+    if relative and isinstance(averager, Stepper):
         steps = averager.steps(var, settings)
         defined = np.isfinite(steps).all(axis=1, keepdims=True)
         percent = relative.percent(np.where(defined, steps, 0))
@@ -84,12 +86,12 @@ def contrast(fit: Fit, before: Any, after: Any, level: float = 0.95) -> pd.DataF
             "`before` and `after` need values for some input, in lists of one length."
         )
     old, new = (converted(design, _by_position(side, max(lengths))) for side in sides)
-    return _changes(fit, Averager(design), old, new, {*sides[0], *sides[1]}, level)
+    return _changes(fit, averager_for(fit), old, new, {*sides[0], *sides[1]}, level)
 
 
 def _changes(
     fit: Fit,
-    averager: Averager,
+    averager: Averager | ByDraws,
     old: list[Setting],
     new: list[Setting],
     changed: set[str],

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from probreg.data.columns import label
 from probreg.effects import wording
 from probreg.effects.changes import slope
-from probreg.effects.inputs import is_smooth
+from probreg.effects.inputs import is_continuous, is_smooth, levels_of
 from probreg.effects.intercept import describe_intercept, far_from_zero
 from probreg.effects.roles import Roles
 from probreg.effects.varying import VaryingSlope
@@ -48,7 +49,32 @@ def explain(fit: Fit, level: float = 0.95) -> Explanation:
         if len(fit.design.formula.inputs) > 1
         else ""
     )
+    if not fit.family.is_additive:
+        caveat = f"These are associations in the data{others}, and averages over its rows."
+        return Explanation(tuple(_on_average(fit, level)), caveat)
     return Explanation(tuple(writer.sentences()), f"These are associations in the data{others}.")
+
+
+def _on_average(fit: Fit, level: float) -> Iterator[str]:
+    """Where a coefficient isn't a change in the mean: each input's slope, or its levels'."""
+    design = fit.design
+    for name in list(design.formula.inputs)[:MOST_TERMS]:
+        try:
+            with quietly():
+                table = slope(fit, name, level=level)
+        except ProbregError as error:
+            yield f"{name}: {error}"
+            continue
+        steps = [f"{wording.unit_step(design, name)}, at the margin,"]
+        if not is_continuous(design, name):
+            reference, *others = map(label, levels_of(design, name))
+            steps = [f"{name} = {each} rather than {reference}" for each in others]
+        for step, values in zip(steps[:MOST_LEVELS], table[INTERVAL].to_numpy(), strict=False):
+            change = "a change that can't be estimated"
+            change = change if np.isnan(values[0]) else wording.difference(design, values, level)
+            yield f"{wording.subject(step)} is associated with {change}."
+    if (hidden := len(design.formula.inputs) - MOST_TERMS) > 0:
+        yield f"{hidden:,} more inputs are not described."
 
 
 @dataclass(frozen=True, eq=False)

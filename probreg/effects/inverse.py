@@ -10,8 +10,9 @@ import pandas as pd
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned
 from probreg.effects import scenarios
+from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, require_input
-from probreg.effects.scenarios import Averager, Setting, estimate
+from probreg.effects.scenarios import Averager, Setting, averager_for, estimate
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.new_rows import extrapolation
@@ -59,14 +60,15 @@ def solve(
             f"{design.formula.outcome.label!r}; got {target!r}."
         )
 
-    averager, settings = Averager(design), scenarios.converted(design, given)
+    averager, settings = averager_for(fit), scenarios.converted(design, given)
     # This refuses a bad setting aloud.
     averager.rows([setting | {var: design.ranges[var][1]} for setting in settings])
     search = partial(_search, fit, _grid(*design.ranges[var]), goal, level)
     found = []
     labels = []
     for label, setting in zip(given, settings, strict=True):
-        if isinstance(design.source, Partitioned) and not averager.is_separable(var, setting):
+        on_dask = isinstance(design.source, Partitioned)
+        if on_dask and isinstance(averager, Averager) and not averager.is_separable(var, setting):
             solutions, x, outcome = _through_sample(search, averager, var, setting)
         else:
             solutions, x, outcome = search(_or_nan(averager, var, setting))
@@ -89,14 +91,14 @@ def _grid(low: float, high: float) -> np.ndarray:
     )
 
 
-def _or_nan(averager: Averager, var: str, setting: Setting) -> Along:
+def _or_nan(averager: Averager | ByDraws, var: str, setting: Setting) -> Along:
     along = averager.along(var, setting)
 
     def row(x: float) -> np.ndarray:
         try:
             return along(x)
         except ProbregError:  # outside the domain of a log or a root
-            return np.full(len(averager.design.names) + 1, np.nan)
+            return np.nan * along(averager.design.ranges[var][1])
 
     return row
 

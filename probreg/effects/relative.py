@@ -28,7 +28,8 @@ class Relative:
 
     @classmethod
     def of(cls, fit: Fit, level: float, start: Callable[[], np.ndarray]) -> "Relative | None":
-        if (log := as_logarithm(fit.design.formula.outcome.expression)) is None:
+        log = as_logarithm(fit.design.formula.outcome.expression)
+        if log is None or not fit.family.is_additive:
             return None
         try:
             return cls(fit, level, fit.chain.rate, start)
@@ -64,6 +65,6 @@ class Relative:
             found[0] = measure(*map(np.asarray, points))
             if (draws := fit.plausible) is not None:
                 for at in draws.blocks(len(changes)):
-                    values = (draws.means(rows[at][:, fit.kept]) + rows[at, -1:] for rows in both)
+                    values = (draws.linear(rows[at][:, fit.kept]) + rows[at, -1:] for rows in both)
                     found[1:, at] = bounds(measure(*values), self.level)
         return np.where(np.isnan(found[0]), np.nan, found).T

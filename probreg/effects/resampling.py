@@ -7,11 +7,10 @@ import pandas as pd
 
 from probreg.design.scan import large_factor
 from probreg.engines.robust.lad import weighted_gram
-from probreg.families import Gaussian
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.base import require_fit
 from probreg.model import Model
-from probreg.model.refit import refit
+from probreg.model.fitting import refit
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, quietly, warn
 from probreg.support.parallel import one_blas_thread, thread_map
@@ -35,7 +34,7 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
     if isinstance(fit, Posterior) and not fit.prior.shrinks:
         with quietly():
             fit = Model.from_design(design, family=fit.family).mle()
-    plain = isinstance(fit, MLE) and isinstance(fit.family, Gaussian)
+    plain = isinstance(fit, MLE) and fit.family.reduces
     # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
     dense = plain and large_factor(design.encoder) is None
     estimator = _least_squares(fit) if dense else _by_refitting(fit)

@@ -2,6 +2,7 @@
 
 Set some inputs, leave the others as they are in the data, and average the design's rows. Every
 answer is then a linear combination of the coefficients, for which any fit gives an interval.
+Where the mean isn't the linear predictor, the rows' predictions are averaged for each draw instead.
 """
 
 from collections.abc import Mapping
@@ -15,10 +16,13 @@ from probreg.data.columns import as_frame
 from probreg.design.design import Design
 from probreg.effects.averages import Averager as Averager
 from probreg.effects.averages import Setting as Setting
+from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import require_input
+from probreg.effects.steps import Stepper
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
 from probreg.fits.new_rows import extrapolation, warn_unidentified
+from probreg.fits.uncertainty import Inputs, bounds
 from probreg.support import limits
 from probreg.support.errors import ProbregError, warn
 
@@ -66,13 +70,27 @@ def converted(design: Design, settings: list[Setting]) -> list[Setting]:
     return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
 
 
+def averager_for(fit: Fit) -> Stepper | ByDraws:
+    return Stepper(fit.design) if fit.family.is_additive else ByDraws(fit)
+
+
+def as_inputs(fit: Fit, rows: np.ndarray, weight: float = 1.0) -> Inputs:
+    """An `Averager`'s rows, as a fit predicts them."""
+    return Inputs(rows[:, fit.kept], rows[:, -1], np.full(len(rows), weight))
+
+
 def estimate(fit: Fit, rows: np.ndarray, level: float, quiet: bool = False) -> pd.DataFrame:
-    """The value and interval of each of an `Averager`'s rows. NaN where unidentified."""
-    X, offset = rows[:, :-1], rows[:, -1]
-    found = np.vstack([X[:, fit.kept] @ fit.beta, fit.interval(X[:, fit.kept], level)]) + offset
-    if len(fit.kept) < X.shape[1]:
-        unknown = ~fit.design.rank.identifies(X)
+    """The value and interval of each of an averager's rows. NaN where unidentified."""
+    found, X = np.full((3, len(rows)), np.nan), rows[:, :-1]
+    if fit.family.is_additive:
+        predictive = fit.predictive(as_inputs(fit, rows))
+        found[0], found[1:] = predictive.mean(), predictive.interval(level)
+        unknown = len(fit.kept) < X.shape[1] and ~fit.design.rank.identifies(X)
+    else:
+        found[0], unknown = rows[:, 0], np.isnan(rows[:, 0])
+        found[1:] = np.nan if fit.plausible is None else bounds(rows[:, 1:].copy(), level)
+    if np.any(unknown):
         found[:, unknown] = np.nan
-        if unknown.any() and not quiet:
-            warn_unidentified(fit.design, int(unknown.sum()))
+        if not quiet and len(fit.kept) < len(fit.design.names):
+            warn_unidentified(fit.design, int(np.sum(unknown)))
     return pd.DataFrame(found.T, columns=INTERVAL)

@@ -17,7 +17,7 @@ from probreg.support.errors import ProbregError
 class Stepper(Averager):
     def steps(self, name: str, settings: Sequence[Setting]) -> np.ndarray:
         """One row for each setting. NaN where the step leaves a function's domain."""
-        slope, terms = self._slope(name, per_log=False), self._reading([name])
+        slope, terms = self.slope(name, per_log=False), self._reading([name])
         curved = [each for each in terms if not self._is_straight(each, slope)]
         straight = [each for each in terms if self._is_straight(each, slope)]
         found = self._assemble([self._products(straight, each, slope) for each in settings])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from probreg.engines.run import Trouble
 from probreg.linalg.reduction import row_blocks
 from probreg.support.parallel import thread_map
 
@@ -70,21 +71,21 @@ class Worst(NamedTuple):
     ess: float
     ess_at: int
 
-    def problems(self, names: Sequence[str], advice: str) -> tuple[str, ...]:
+    def troubles(self, names: Sequence[str], advice: str) -> tuple[Trouble, ...]:
         if np.isnan(self.ess):
-            return ("The chains are too short to be judged. Ask for more `draws`.",)
+            return (Trouble("The chains are too short to be judged.", "Ask for more `draws`."),)
         found = []
         if self.r_hat > MOST_R_HAT:
             found.append(
                 f"The chains disagree on {names[self.r_hat_at]} "
-                f"(R-hat {self.r_hat:.3f}, above {MOST_R_HAT}). {advice}"
+                f"(R-hat {self.r_hat:.3f}, above {MOST_R_HAT})."
             )
         if self.ess < LEAST_ESS:
             found.append(
                 f"The draws of {names[self.ess_at]} are worth only {self.ess:.0f} independent "
-                f"ones (bulk ESS, below {LEAST_ESS}). {advice}"
+                f"ones (bulk ESS, below {LEAST_ESS})."
             )
-        return tuple(found)
+        return tuple(Trouble(each, advice) for each in found)
 
 
 def worst(values: np.ndarray) -> Worst:

@@ -1,28 +1,47 @@
-"""Run a program forwards: parameters from the prior, then an outcome."""
+"""Run a program for many draws: forwards from the prior, or at given values. Imports JAX."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from numpyro import handlers
 
-from probreg.engines.target import compiled, join, reported, split
+from probreg.engines.target import compiled, join, log_densities, new_keys, reported, split
 from probreg.program import Program
+
+_BATCH = 100
 
 
 @partial(jax.jit, static_argnums=0)
-def _run(form: Hashable, numbers: list, keys: Any) -> tuple:
-    def once(key: Any) -> tuple:
+def _simulate(form: Hashable, numbers: list, keys: Array) -> tuple:
+    def once(key: Array) -> tuple:
         trace = handlers.trace(handlers.seed(join(form, numbers), key)).get_trace(observed=False)
         return reported(trace), trace["y"]["value"]
 
     return jax.vmap(once)(keys)
 
 
-def draw_prior(program: Program, count: int, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    keys = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
+@partial(jax.jit, static_argnums=0)
+def _densities(form: Hashable, numbers: list, draws: dict[str, Array]) -> dict[str, Array]:
+    return jax.lax.map(partial(log_densities, join(form, numbers)), draws, batch_size=_BATCH)
+
+
+def _run(function: Callable, program: Program, argument: object) -> tuple:
     with jax.enable_x64(True):
         form, numbers = split(program)
-        return jax.tree.map(np.asarray, compiled(_run, form, numbers, keys)(numbers, keys))
+        found = compiled(function, form, numbers, argument)(numbers, argument)
+        return jax.tree.map(np.asarray, found)
+
+
+def draw_prior(program: Program, count: int, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    return _run(_simulate, program, new_keys(np.random.default_rng(seed), count))
+
+
+def log_prior(program: Program, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each site's log prior density, for draws of shape (chains, draws, ...)."""
+    shape = draws["beta"].shape[:2]
+    flat = {name: each.reshape(-1, *each.shape[2:]) for name, each in draws.items()}
+    found = dict(_run(_densities, program, flat))
+    return {name: each.reshape(shape) for name, each in found.items() if name != "y"}

@@ -11,11 +11,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from scipy.special import gammaln, logsumexp
 
-from probreg.engines.run import Request, Run
+from probreg.engines.run import Request, Run, Unsuited
 from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.program import Program
+from probreg.engines.whiten import Whitened
 from probreg.support.parallel import one_blas_thread
 from probreg.support.progress import progress_bar
 
@@ -28,23 +29,19 @@ _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.06, 4.0, 1.2
 _TRIAL = 256
 
 
-class Unsuited(Exception):
-    """The posterior is too far from the proposal."""
-
-
 @partial(jax.jit, static_argnums=0)
-def _evaluate(form: Hashable, numbers: list, z: Any) -> tuple:
+def _evaluate(form: Hashable, numbers: list, z: Array) -> tuple:
     target = Target(form, numbers)
     return jax.vmap(lambda z: (target.energy(z), target.parameters(z)))(z)
 
 
 @partial(jax.jit, static_argnums=0)
-def _gradients(form: Hashable, numbers: list, z: Any) -> Any:
+def _gradients(form: Hashable, numbers: list, z: Array) -> Array:
     return jax.vmap(jax.grad(Target(form, numbers).energy))(z)
 
 
-def sample(program: Program, start: dict[str, float], request: Request) -> Run:
-    rng, n = np.random.default_rng(request.seed), len(program.y)
+def sample(program: Whitened, start: dict[str, float], request: Request) -> Run:
+    rng, n = np.random.default_rng(request.seed), len(program.plain.y)
     warmup = _WARMUP if request.warmup is None else request.warmup
     count = request.chains * (warmup + request.draws)
     with jax.enable_x64(True), one_blas_thread():
@@ -86,7 +83,9 @@ def _in_batches(function: Callable, numbers: list, size: int, z: np.ndarray) -> 
     return jax.tree.map(lambda *each: np.concatenate(each)[: len(z)], *pieces)
 
 
-def _fit_proposal(gradients: Callable, mean: np.ndarray, root: np.ndarray, rng: Any) -> tuple:
+def _fit_proposal(
+    gradients: Callable, mean: np.ndarray, root: np.ndarray, rng: np.random.Generator
+) -> tuple:
     """Regress the gradients on draws from the proposal: the slope is the precision. Repeat."""
     size = len(mean)
     for _ in range(12):

@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import hmc
+from jax import Array
+from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
 
 from probreg.engines.robust.mode_jumps import Jumps
-from probreg.engines.run import Request, Run
+from probreg.engines.run import Request, Run, Trouble
 from probreg.engines.scale_leaps import ScaleLeaps
-from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.program import Program
+from probreg.engines.target import Target, compiled, new_keys, split, starting_point
+from probreg.engines.whiten import Whitened
 from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
 from probreg.support.progress import progress_bar
@@ -29,7 +30,7 @@ _MOST_STEPS_PER_CALL = 100
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
 
 
-def _kernel(form: tuple, numbers: list, z: Any, key: Any, accept: Any) -> tuple:
+def _kernel(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> tuple:
     program_form, warmup = form
     target = Target(program_form, numbers)
     initialise, step = hmc(potential_fn=target.energy)
@@ -45,15 +46,15 @@ def _kernel(form: tuple, numbers: list, z: Any, key: Any, accept: Any) -> tuple:
 
 
 @partial(jax.jit, static_argnums=0)
-def _initialise(form: tuple, numbers: list, z: Any, key: Any, accept: Any) -> Any:
+def _initialise(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> Any:
     return _kernel(form, numbers, z, key, accept)[1]
 
 
 @partial(jax.jit, static_argnums=0)
-def _advance(form: tuple, numbers: list, state: Any, steps: Any, accept: Any) -> tuple:
+def _advance(form: tuple, numbers: list, state: HMCState, steps: Array, accept: Array) -> tuple:
     target, _, step = _kernel(form, numbers, state.z, state.rng_key, accept)
 
-    def record(state: Any) -> tuple[dict, dict]:
+    def record(state: HMCState) -> tuple[dict, dict]:
         statistics = {
             "diverging": state.diverging,
             "energy": state.energy,
@@ -62,7 +63,7 @@ def _advance(form: tuple, numbers: list, state: Any, steps: Any, accept: Any) ->
         }
         return target.parameters(state.z), statistics
 
-    def advance(index: Any, carried: tuple) -> tuple:
+    def advance(index: Array, carried: tuple) -> tuple:
         state = step(carried[0])
         return state, jax.tree.map(
             lambda kept, new: kept.at[index].set(new), carried[1], record(state)
@@ -76,17 +77,17 @@ def _advance(form: tuple, numbers: list, state: Any, steps: Any, accept: Any) ->
 
 
 def sample(
-    program: Program, start: dict[str, float], request: Request, jumps: Sequence[Mover] = ()
+    program: Whitened, start: dict[str, float], request: Request, jumps: Sequence[Mover] = ()
 ) -> Run:
     """With `jumps`, each transition follows a round of Metropolis jumps between modes."""
     run = _sample(program, start, request, jumps, request.target_accept or _TARGET_ACCEPT)
-    if run.problems and request.target_accept is None and request.until_converged:
+    if run.troubles and request.target_accept is None and request.until_converged:
         return _sample(program, start, request, jumps, _CAUTIOUS_ACCEPT)
     return run
 
 
 def _sample(
-    program: Program,
+    program: Whitened,
     start: dict[str, float],
     request: Request,
     jumps: Sequence[Mover],
@@ -102,7 +103,7 @@ def _sample(
         starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
         for each in jumps:
             starts = each.spread(starts) if isinstance(each, ScaleLeaps) else starts
-        keys = rng.integers(2**32, size=(request.chains, 2), dtype=np.uint32)
+        keys = new_keys(rng, request.chains)
         initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)
         states = [initialise(numbers, z, key, accept) for z, key in zip(starts, keys, strict=True)]
         if not all(np.isfinite(state.potential_energy) for state in states):
@@ -117,7 +118,7 @@ def _sample(
     settling = range(windows[0].end + 1, windows[-1].start)
     most_steps = 1 if jumps else _MOST_STEPS_PER_CALL
 
-    def run_chain(chain: tuple[Any, np.random.Generator]) -> Any:
+    def run_chain(chain: tuple[HMCState, np.random.Generator]) -> Any:
         (state, rng), pieces, done, steps = chain, [], 0, 1
         with jax.enable_x64(True):
             while done < total and not stop.is_set():
@@ -141,15 +142,14 @@ def _sample(
             thread_map(run_chain, list(zip(states, rng.spawn(len(states)), strict=True)), stop)
         )
     draws, statistics = jax.tree.map(lambda *each: np.stack(each), *chains)
-    problems = _divergences(statistics["diverging"], target_accept)
-    return Run("nuts", draws, statistics, warmup, problems=problems)
+    troubles = _divergences(statistics["diverging"], target_accept)
+    return Run("nuts", draws, statistics, warmup, troubles=troubles)
 
 
-def _divergences(diverging: np.ndarray, target_accept: float) -> tuple[str, ...]:
-    if not diverging.any():
-        return ()
-    return (
+def _divergences(diverging: np.ndarray, target_accept: float) -> tuple[Trouble, ...]:
+    trouble = Trouble(
         f"{diverging.sum():,} of {diverging.size:,} NUTS transitions diverged, so the draws may "
-        f"miss part of the posterior. Raise `target_accept` from {target_accept:g} towards 1, "
-        "or tighten the priors.",
+        "miss part of the posterior.",
+        f"Raise `target_accept` from {target_accept:g} towards 1, or tighten the priors.",
     )
+    return (trouble,) if diverging.any() else ()

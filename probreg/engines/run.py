@@ -1,6 +1,7 @@
 """What every sampler is asked for, and what it returns."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,20 @@ class Request:
     until_converged: bool = True
 
 
+class Unsuited(Exception):
+    """Why an engine can't draw from this posterior."""
+
+
+class Trouble(NamedTuple):
+    """A reason not to trust the draws, and what to do about it."""
+
+    evidence: str
+    advice: str
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Draws by parameter, each (chains, draws, ...), and how they were made.
+    """Draws of the plain program's sites, each (chains, draws, ...), and how they were made.
 
     Attributes
     ----------
@@ -25,13 +37,20 @@ class Run:
         The sampler's own record of each draw, under ArviZ's names.
     thin
         How many iterations lie between kept draws.
-    problems
-        Reasons not to trust the draws, each with what to do.
     """
 
     method: str
-    draws: dict[str, np.ndarray]
+    sites: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     warmup: int = 0
     thin: int = 1
-    problems: tuple[str, ...] = ()
+    troubles: tuple[Trouble, ...] = ()
+
+    @property
+    def draws(self) -> dict[str, np.ndarray]:
+        """The sites that are reported: those that don't start with an underscore."""
+        return {name: each for name, each in self.sites.items() if not name.startswith("_")}
+
+    @property
+    def problems(self) -> list[str]:
+        return [" ".join(each) for each in self.troubles]

@@ -5,10 +5,10 @@ The program whitens the slopes given the scales, so holding that site still carr
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from scipy.special import logsumexp
 
 from probreg.engines.gaussian.hidden_effects import HiddenEffect, global_modes, hidden_effects
@@ -16,15 +16,15 @@ from probreg.engines.gaussian.leaps import log_excess, propose_variances
 from probreg.engines.gaussian.mixture_solver import solver_for
 from probreg.engines.robust.mode_jumps import Point
 from probreg.engines.target import Target, compiled, split, starting_point
+from probreg.engines.whiten import Whitened
 from probreg.priors.mixture import Mixture, Shrinkage
-from probreg.program import Program
 
 _TRIES = 3
 _WIDTH = 1.2  # of the proposal for log tau about each mode
 
 
 @partial(jax.jit, static_argnums=0)
-def _energy(form: Hashable, numbers: list, z: Any) -> tuple:
+def _energy(form: Hashable, numbers: list, z: Array) -> tuple:
     target = Target(form, numbers)
     entries = [target.entries(site) for site in ("sigma", "tau", "_local")]
     return *jax.value_and_grad(target.energy)(z), entries
@@ -32,14 +32,15 @@ def _energy(form: Hashable, numbers: list, z: Any) -> tuple:
 
 class ScaleLeaps:
     def __init__(
-        self, program: Program, slopes: Shrinkage, modes: np.ndarray, hidden: list[HiddenEffect]
+        self, program: Whitened, slopes: Shrinkage, modes: np.ndarray, hidden: list[HiddenEffect]
     ) -> None:
         self._slopes, self._log_modes, self._hidden = slopes, np.log(modes), hidden
         with jax.enable_x64(True):
             form, numbers = split(program)
             z, _ = starting_point(form, numbers, {})
             self._energy = partial(compiled(_energy, form, numbers, z), numbers)
-            self._sigma, (self._tau,), self._local = map(np.flatnonzero, self._energy(z)[2])
+            sigma, (self._tau,), self._local = map(np.flatnonzero, self._energy(z)[2])
+        self._sigma = sigma if program.plain.fixed.noise is None else sigma[:0]
 
     def spread(self, starts: np.ndarray) -> np.ndarray:
         """The chains' starts, dealt among the modes, so that any failure to mix will show."""
@@ -94,9 +95,9 @@ class ScaleLeaps:
         return float(back - forth)
 
 
-def prepare(program: Program) -> ScaleLeaps | None:
+def prepare(program: Whitened) -> ScaleLeaps | None:
     """The leaps that this posterior needs, or None if its scales have one mode."""
-    slopes = program.prior.slopes
+    slopes = program.plain.fixed.prior.slopes
     if not isinstance(slopes, Shrinkage) or slopes.lam is not None:
         return None
     heavy_tailed = isinstance(slopes, Mixture) and slopes.heavy_tailed

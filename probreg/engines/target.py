@@ -8,16 +8,18 @@ import dataclasses
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import potential_energy
 
+from probreg.engines import whiten
 from probreg.program import Program
 from probreg.support.errors import ProbregError
 
@@ -25,9 +27,11 @@ from probreg.support.errors import ProbregError
 TRACING = threading.RLock()
 _registered: set[type] = set()
 
+Model = TypeVar("Model", Program, whiten.Whitened)
 
-def _flatten(program: Program) -> tuple[list, Any]:
-    """Flatten, teaching JAX each dataclass that it meets."""
+
+def _flatten(program: Model) -> tuple[list, Hashable]:
+    """Flatten, after registering each dataclass met. They are defined before JAX is imported."""
     while True:
         leaves, structure = jax.tree.flatten(program)
         unknown: set[Any] = {
@@ -36,25 +40,15 @@ def _flatten(program: Program) -> tuple[list, Any]:
         if not unknown:
             return leaves, structure
         for each in unknown:
-            names = [field.name for field in dataclasses.fields(each)]
-            jax.tree_util.register_pytree_node(
-                each, partial(_fields, names), partial(_rebuild, each)
-            )
+            marks = {field.name: field.metadata for field in dataclasses.fields(each)}
+            static = [name for name in marks if marks[name].get("static")]
+            dropped = [name for name in marks if not marks[name].get("traced", True)]
+            traced = [name for name in marks if name not in static + dropped]
+            jax.tree_util.register_dataclass(each, traced, static, dropped)
             _registered.add(each)
 
 
-def _fields(names: list[str], value: Any) -> tuple[list, tuple[str, ...]]:
-    return [getattr(value, name) for name in names], tuple(names)
-
-
-def _rebuild(cls: type, names: tuple[str, ...], values: list) -> Any:
-    # Skips the constructor, whose checks can't read traced values.
-    rebuilt: Any = object.__new__(cls)
-    vars(rebuilt).update(zip(names, values, strict=True))
-    return rebuilt
-
-
-def split(program: Program) -> tuple[Hashable, list]:
+def split(program: Model) -> tuple[Hashable, list]:
     """The program's form, for `jax.jit` to key on, and its numbers."""
     with TRACING:
         leaves, structure = _flatten(program)
@@ -64,18 +58,18 @@ def split(program: Program) -> tuple[Hashable, list]:
     return (structure, fixed), jax.device_put(numbers)
 
 
-def _widen(number: Any) -> np.ndarray:
+def _widen(number: float | np.ndarray | Array) -> np.ndarray:
     array = np.asarray(number)
     return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
 
 
-def join(form: Any, numbers: list) -> Program:
+def join(form: Any, numbers: list) -> Any:
     structure, fixed = form
     remaining = iter(numbers)
     return structure.unflatten([next(remaining) if leaf is None else leaf for leaf in fixed])
 
 
-def with_fresh_arrays(program: Program) -> Program:
+def with_fresh_arrays(program: Model) -> Model:
     """The same program on new views of its arrays.
 
     JAX 0.12 remembers a constant's precision by the array's identity, so one array can't serve
@@ -83,7 +77,7 @@ def with_fresh_arrays(program: Program) -> Program:
     """
     with TRACING:
         leaves, structure = _flatten(program)
-    return structure.unflatten(
+    return structure.unflatten(  # type: ignore[attr-defined]
         [each.view() if type(each) is np.ndarray else each for each in leaves]
     )
 
@@ -95,14 +89,27 @@ def compiled(function: Any, form: Hashable, *arguments: Any) -> Callable:
     return lowered.compile()
 
 
-def reported(trace: dict) -> dict[str, Any]:
-    """The sites of a trace that the user sees as parameters."""
+def new_keys(rng: np.random.Generator, count: int) -> Array:
+    """The same keys whatever generator the user has chosen for JAX."""
+    data = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+    return jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
+
+
+def reported(trace: dict) -> dict[str, Array]:
+    """The values of the plain program's sites, but for the outcome."""
     return {
         name: site["value"]
         for name, site in trace.items()
         if site["type"] in ("sample", "deterministic")
-        and not (site.get("is_observed") or name == "y" or name.startswith("_"))
+        and not (site.get("is_observed") or name == "y" or name.startswith(whiten.PREFIX))
     }
+
+
+def log_densities(program: Program, values: dict[str, Array]) -> dict[str, Array]:
+    """The log density of each sample site, at these values."""
+    trace = handlers.trace(handlers.substitute(program, values)).get_trace()
+    sampled = {name: site for name, site in trace.items() if site["type"] == "sample"}
+    return {name: site["fn"].log_prob(site["value"]).sum() for name, site in sampled.items()}
 
 
 class Target:
@@ -112,7 +119,7 @@ class Target:
         self.program = join(form, numbers)
         found = {}
 
-        def at_start(site: dict) -> Any:
+        def at_start(site: dict) -> Array | None:
             if site["type"] != "sample" or site["is_observed"]:
                 return None
             if site["fn"].support.is_discrete:
@@ -132,21 +139,21 @@ class Target:
         handlers.substitute(self.program, substitute_fn=at_start)()
         self.start, self._unravel = ravel_pytree(found)
         self._shapes = {name: each.shape for name, each in found.items()}
-        self.is_white = self.entries("_slopes", "_level")
+        self.is_white = self.entries(whiten.SLOPES, whiten.INTERCEPT)
 
-    def entries(self, *names: str) -> Any:
+    def entries(self, *names: str) -> Array:
         """Which entries of the unconstrained vector belong to these sites."""
         masks = {name: jnp.full(shape, name in names) for name, shape in self._shapes.items()}
         return ravel_pytree(masks)[0]
 
-    def energy(self, z: Any) -> Any:
+    def energy(self, z: Array) -> Array:
         """Minus the log density of the unconstrained vector."""
         return potential_energy(self.program, (), {}, self._unravel(z))
 
-    def trace(self, z: Any) -> dict:
+    def trace(self, z: Array) -> dict:
         free = self._unravel(z)
 
-        def constrained(site: dict) -> Any:
+        def constrained(site: dict) -> Array | None:
             if site["type"] == "sample" and site["name"] in free:
                 return biject_to(site["fn"].support)(free[site["name"]])
             return None
@@ -155,12 +162,12 @@ class Target:
             handlers.substitute(self.program, substitute_fn=constrained)
         ).get_trace()
 
-    def parameters(self, z: Any) -> dict[str, Any]:
+    def parameters(self, z: Array) -> dict[str, Array]:
         return reported(self.trace(z))
 
 
 @partial(jax.jit, static_argnums=0)
-def _start(form: Hashable, numbers: list, start: dict) -> tuple[Any, Any]:
+def _start(form: Hashable, numbers: list, start: dict) -> tuple[Array, Array]:
     target = Target(form, numbers, start)
     return target.start, target.is_white
 

@@ -1,10 +1,10 @@
 """What every kind of fit holds and can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,19 @@ from probreg.data.columns import screen
 from probreg.design.design import Block, Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned, is_dask
-from probreg.families import Family, Gaussian
+from probreg.families import Family
 from probreg.fits import original_scale
-from probreg.fits.new_rows import Inputs, NewRows
+from probreg.fits.new_rows import NewRows
+from probreg.fits.predictive import ClosedForm, Predictive
 from probreg.fits.smearing import Smearing
-from probreg.fits.uncertainty import Draws
+from probreg.fits.uncertainty import Draws, Elliptical, Inputs
 from probreg.formula.chain import Chain, NotInvertible, chain_of, column_in
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
 from probreg.support.formatting import Readable
 
 INTERVAL = ["estimate", "lower", "upper"]
+Result = TypeVar("Result")
 
 
 class RowFit(NamedTuple):
@@ -40,10 +42,8 @@ class Fit(Readable, ABC):
 
     Attributes
     ----------
-    sigma
-        The noise scale of a row of weight 1. `family.sigma_meaning` says what it measures.
-    df
-        The degrees of freedom of Student-t noise; None in other families.
+    estimates
+        `parameters`, as a dict.
     kept, beta
         The positions of the coefficients that aren't aliased, and their estimates.
     method
@@ -58,11 +58,13 @@ class Fit(Readable, ABC):
     family: Family
     kept: np.ndarray
     beta: np.ndarray
-    sigma: float
-    df: float | None
+    estimates: dict[str, float]
     method: str
     assumptions: tuple[str, ...]
     carried: Smearing | None = None
+    _once: dict[str, Any] = field(default_factory=dict, init=False)
+
+    is_posterior = False
 
     @property
     @abstractmethod
@@ -78,9 +80,39 @@ class Fit(Readable, ABC):
     def plausible(self) -> Draws | None:
         """Draws from the posterior or the sampling distribution; None for a penalised mode."""
 
-    @abstractmethod
-    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
-        """The bounds, as (2, rows), of `X @ beta` plus noise of scale `noise * sigma`."""
+    @property
+    def elliptical(self) -> Elliptical | None:
+        """The coefficients' distribution, if it is a Student-t."""
+        return None
+
+    @cached_property
+    def point(self) -> Draws:
+        """The estimates, as one draw."""
+        parameters = {name: np.array([self.estimates[name]]) for name in self.family.parameters}
+        return Draws(self.beta[None], parameters, self.family)
+
+    def predictive(self, rows: Inputs) -> Predictive:
+        """What the fit says about the outcomes of these encoded rows."""
+        shape = self.elliptical if self.family.is_additive else None
+        return Predictive(self, rows) if shape is None else ClosedForm(self, rows, shape)
+
+    @property
+    def parameters(self) -> pd.Series:
+        """Every estimated number that isn't a coefficient, such as `sigma`, `df` or `tau`."""
+        names = sorted(self.estimates, key=lambda name: name != "sigma")
+        return pd.Series(self.estimates, dtype=float, name="estimate")[names].rename_axis(
+            "parameter"
+        )
+
+    @property
+    def sigma(self) -> float:
+        """The noise scale of a row of weight 1; NaN in a family that has none."""
+        return self.estimates.get("sigma", np.nan)
+
+    @property
+    def df(self) -> float | None:
+        """The degrees of freedom of Student-t noise; None in other families."""
+        return (self.family.fixed | self.estimates).get("df")
 
     def moments(self, level: float = 0.95) -> pd.DataFrame:
         """Just `estimate`, `sd`, `lower` and `upper`, for just the coefficients."""
@@ -102,9 +134,15 @@ class Fit(Readable, ABC):
         return self.design.n
 
     def mean_of(self, block: Block) -> np.ndarray:
-        beta = np.zeros(block.X.shape[1])
-        beta[self.kept] = self.beta
-        return block.X @ beta + block.offset
+        return self.predictive(Inputs.of(block, self.kept)).mean()
+
+    @cached_property
+    def total_squares(self) -> float:
+        """The sum of squares that a model with no slopes leaves, which R² is a share of."""
+        if self.family.is_additive:
+            return float(self.design.reduction.length[-1]) ** 2
+        y = self.on_rows.fitted + self.on_rows.residuals
+        return float(np.sum((y - y.mean()) ** 2))
 
     @cached_property
     def on_rows(self) -> RowFit:
@@ -172,18 +210,24 @@ class Fit(Readable, ABC):
     def chain_for(self, scale: str) -> Chain:
         """What stands between the model's scale and `scale`."""
         original = arguments.one_of("scale", scale, ("model", "original")) == "original"
+        outcome = self.design.formula.outcome
+        if original and not self.family.is_additive:
+            raise ProbregError(
+                f'scale="original" is for the built-in families. This one predicts the mean of '
+                f"{outcome.label!r} as it stands: transform `predictive_draws`, or use a link."
+            )
         return self.chain if original else Chain()
 
     def to_carry(self) -> Smearing | None:
         """`smearing`, if the outcome has any use for it."""
         try:
-            chain = self.chain
+            chain = self.chain_for("original")
         except ProbregError:
             return None
         # Reading a linear chain, such as abs(y), may still have needed the column's range.
         return vars(self).get("smearing") if chain.is_linear else self.smearing
 
-    def _rows(self, new: Any, with_noise: bool) -> NewRows:
+    def _rows(self, new: object, with_noise: bool) -> NewRows:
         if new is None and self.design.is_sampled:
             raise ProbregError(
                 f"Only a sample of this fit's {self.nobs:,} rows is in memory. "
@@ -192,7 +236,7 @@ class Fit(Readable, ABC):
         return NewRows.of(self.design, self.kept, new, with_noise)
 
     def predict(
-        self, new: Any = None, kind: str = "mean", level: float = 0.95, scale: str = "model"
+        self, new: object = None, kind: str = "mean", level: float = 0.95, scale: str = "model"
     ) -> pd.DataFrame:
         """Predictions with intervals: `estimate`, `lower` and `upper`, on the index of `new`.
 
@@ -222,12 +266,11 @@ class Fit(Readable, ABC):
         smearer = None if chain.is_linear else self._smearer(level)
 
         def predict_block(block: Inputs) -> np.ndarray:
-            location = block.X @ self.beta + block.offset
-            bounds = self.interval(block.X, level, block.noise if with_noise else None)
-            bounds = bounds + block.offset
+            predictive = self.predictive(block)
+            location, bounds = predictive.mean(), predictive.interval(level, with_noise)
             if scale == "model":
                 return np.vstack([location, bounds])
-            inner = self.interval(block.X, level) + block.offset if with_noise else bounds
+            inner = predictive.interval(level) if with_noise else bounds
             median = np.vstack([chain.undo(location), original_scale.undo_bounds(chain, inner)])
             if smearer is not None:
                 mean = smearer.mean(block, location, None if with_noise else bounds)
@@ -249,7 +292,7 @@ class Fit(Readable, ABC):
 
     def _smearer(self, level: float) -> original_scale.Smearer | None:
         smearing = self.smearing
-        if smearing is None and isinstance(self.family, Gaussian):
+        if smearing is None and self.family.reduces:
             smearing = Smearing.gaussian(self.design, self.sigma)
         if smearing is None:
             warn(
@@ -263,28 +306,21 @@ class Fit(Readable, ABC):
         )
 
     def predictive_draws(
-        self, new: Any = None, scale: str = "model", seed: int | None = None
+        self, new: object = None, scale: str = "model", seed: int | None = None
     ) -> pd.DataFrame:
         """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
-        draws = self.require_draws("predictive draws")
+        count = len(self.require_draws("predictive draws"))
         chain, rows = self.chain_for(scale), self._rows(new, with_noise=True)
-        count = len(draws.sigma)
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
         )
-        found = rows.map(lambda block: draws.means(block.X).T + block.offset, count).T
-        scales = np.ones(len(found))
-        scales[rows.complete] = self.design.encoder.weights(rows.rows) ** -0.5
         rng = np.random.default_rng(arguments.seed_or_fresh(seed))
-        for at in draws.blocks(len(found)):
-            found[at] += (
-                scales[at, None] * draws.sigma * self.family.noise(rng, found[at].shape, draws.df)
-            )
+        found = rows.map(lambda block: self.predictive(block).simulate(rng), count, in_order=True).T
         labels = pd.RangeIndex(count, name="draw")
         return pd.DataFrame(chain.undo(found), rows.index, labels, copy=False)
 
     def probability_above(
-        self, threshold: float, new: Any = None, scale: str = "model"
+        self, threshold: float, new: object = None, scale: str = "model"
     ) -> pd.Series:
         """For each row, the probability that a new outcome exceeds `threshold`."""
         self.require_draws("probabilities")
@@ -295,19 +331,11 @@ class Fit(Readable, ABC):
         def above(block: Inputs) -> np.ndarray:
             if not low <= threshold < high:
                 return np.full(len(block.X), float(threshold < low))
-            tail = self.upper_tail(block, float(chain.apply(threshold)))
+            tail = self.predictive(block).above(float(chain.apply(threshold)))
             return tail if chain.increases else 1 - tail
 
         found = rows.map(lambda block: above(block)[None], 1)[0]
         return pd.Series(found, rows.index, name="probability")
-
-    def upper_tail(self, block: Inputs, threshold: float) -> np.ndarray:
-        draws, found = self.require_draws("probabilities"), np.empty(len(block.X))
-        for at in draws.blocks(len(found)):
-            gap = draws.means(block.X[at]) + (block.offset[at, None] - threshold)
-            z = gap / (block.noise[at, None] * draws.sigma)
-            found[at] = self.family.cdf(z, draws.df).mean(axis=1)
-        return found
 
     def require_draws(self, what: str) -> Draws:
         if self.plausible is None:
@@ -330,7 +358,19 @@ def _on_partition(fit: Fit, name: str, frame: pd.DataFrame) -> pd.Series:
     return pd.Series(fitted if name == "fitted" else block.y - fitted, rows.index, name=name)
 
 
-def require_fit(value: Any) -> Fit:
+def once_per_fit(compute: Callable[[Fit], Result]) -> Callable[[Fit], Result]:
+    """Fits are immutable, so checks, plots and reports can share one result."""
+
+    @wraps(compute)
+    def remembered(fit: Fit) -> Result:
+        if compute.__name__ not in fit._once:
+            fit._once[compute.__name__] = compute(fit)
+        return fit._once[compute.__name__]
+
+    return remembered
+
+
+def require_fit(value: object) -> Fit:
     if not isinstance(value, Fit):
         raise ProbregError(
             f"Expected a fit, got a {type(value).__name__}. "
@@ -339,7 +379,7 @@ def require_fit(value: Any) -> Fit:
     return value
 
 
-def named_fits(fits: Any) -> dict[str, Fit]:
+def named_fits(fits: object) -> dict[str, Fit]:
     """One fit, a list of them or a dict of them, as a dict by name."""
     if isinstance(fits, Mapping):
         named = {str(name): require_fit(fit) for name, fit in fits.items()}

@@ -1,11 +1,14 @@
 """What a mode and a posterior share: the prior that they were fitted under."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
+from probreg.engines.problem import Problem
 from probreg.fits.base import Fit
 from probreg.priors.base import Prior
 from probreg.priors.penalties import Penalty
+from probreg.priors.scalar import Given, ScalarPrior, Unstored
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -14,24 +17,33 @@ class BayesianFit(Fit):
 
     Attributes
     ----------
-    prior, sigma_prior
+    prior, parameter_priors
         As the model was given them.
     lam
         A ridge or lasso penalty: the one given, or else its posterior median. Otherwise None.
     """
 
     prior: Prior
-    sigma_prior: Any
+    parameter_priors: Mapping[str, ScalarPrior]
     lam: float | None
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The prior, bound to the data again."""
+        return Problem(self.design, self.prior, self.family, self.parameter_priors)
+
+    def has_own_prior(self, name: str) -> bool:
+        """Whether the user chose this parameter's prior."""
+        return isinstance(self.parameter_priors.get(name), Given | Unstored)
 
     @property
     def least_spread(self) -> float:
         # On wide data a shrinkage fit leaves residuals far smaller than the noise.
-        return self.sigma if self.prior.shrinks and self.family.name == "gaussian" else 0.0
+        return self.sigma if self.prior.shrinks and self.family.reduces else 0.0
 
     def bridge(self) -> list[str]:
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""
-        if not isinstance(self.prior, Penalty) or self.family.name != "gaussian":
+        if not isinstance(self.prior, Penalty) or not self.family.reduces:
             return []
         given = self.prior if self.prior.lam else self.prior.on(self.design.encoder).at(self.lam)
         origin = "penalty" if self.prior.lam else "learned penalty, at its posterior median"

@@ -12,10 +12,9 @@ from scipy import special
 from probreg.design.design import Block
 from probreg.design.passes import lacks_rows
 from probreg.design.sources import Partitioned
-from probreg.families import Gaussian, Laplace, StudentT
+from probreg.families import distributions
 from probreg.fits.base import Fit
-from probreg.fits.new_rows import Inputs
-from probreg.fits.uncertainty import Draws, Elliptical, row_norms, times
+from probreg.fits.uncertainty import Draws, Elliptical, times
 from probreg.linalg.reduction import triangle
 from probreg.support import arguments, formatting
 from probreg.support.errors import ProbregError
@@ -47,27 +46,34 @@ class FTest(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MLE(Fit):
-    """Maximum likelihood: least squares, least absolute deviations, or the Student-t fit.
+    """Maximum likelihood: least squares, least absolute deviations, or another family's fit.
+
+    With Gaussian noise, `sigma` is R's residual standard error, which divides by the residual
+    degrees of freedom.
 
     Attributes
     ----------
-    sigma, sigma_mle
-        With Gaussian noise, `sigma` is R's residual standard error, which divides by the residual
-        degrees of freedom, and `sigma_mle` divides by n. In other families they are equal.
     loglik
         The maximised log likelihood.
     root
         The kept coefficients' covariance is ``root @ root.T``.
+    parameter_root
+        Its further rows, for the parameters of your own family on their unconstrained scales.
     """
 
-    sigma_mle: float
     loglik: float
     root: np.ndarray
+    parameter_root: np.ndarray | None = None
 
     @property
     def title(self) -> str:
-        named = {Gaussian: "Least squares", Laplace: "Least absolute deviations"}
-        return named.get(type(self.family), "Student-t maximum likelihood")
+        family = self.family
+        return family.mle_title + ("" if family.is_additive else f", {family.label} family")
+
+    @property
+    def sigma_mle(self) -> float:
+        """`sigma` at the likelihood's maximum, which divides by n."""
+        return self.sigma * (self.residual_df / self.nobs) ** (0.5 * self.family.reduces)
 
     @property
     def residual_df(self) -> int:
@@ -76,20 +82,21 @@ class MLE(Fit):
     @property
     def sse(self) -> float:
         """The weighted sum of squared residuals."""
-        if isinstance(self.family, Gaussian):
-            return self.sigma_mle**2 * self.nobs
+        if self.family.reduces:
+            return self.sigma**2 * self.residual_df
+        if not self.family.is_additive:
+            return float(self.on_rows.residuals @ self.on_rows.residuals)
         data = self.design.rank.independent.with_intercept_column()
         return data.sse(self.beta)
 
     @property
     def r2(self) -> float:
         """R², of the outcome less its offset. Uncentred without an intercept, as in R."""
-        total = float(self.design.reduction.length[-1]) ** 2
-        return 1 - self.sse / total if total else np.nan
+        return 1 - self.sse / self.total_squares if self.total_squares else np.nan
 
     @property
     def r2_adjusted(self) -> float:
-        return 1 - (1 - self.r2) * self.design.reduction.df / self.residual_df
+        return 1 - (1 - self.r2) * self.design.reduction.total_df / self.residual_df
 
     @property
     def f_test(self) -> FTest:
@@ -97,12 +104,15 @@ class MLE(Fit):
         self.require_gaussian("The F test")
         data = self.design.reduction
         return FTest.of(
-            data.length[-1] ** 2 - self.sse, data.df - self.residual_df, self.sse, self.residual_df
+            data.length[-1] ** 2 - self.sse,
+            data.total_df - self.residual_df,
+            self.sse,
+            self.residual_df,
         )
 
     @property
     def _parameters(self) -> int:
-        return len(self.kept) + 1 + (self.family == StudentT())
+        return len(self.kept) + len(self.estimates)
 
     @property
     def aic(self) -> float:
@@ -119,24 +129,20 @@ class MLE(Fit):
         return pd.DataFrame(self.root @ self.root.T, names, names)
 
     @cached_property
-    def _sampling(self) -> Elliptical:
+    def elliptical(self) -> Elliptical:
         return Elliptical(self.beta, self.root, self.sigma, self.residual_df)
 
     @cached_property
     def plausible(self) -> Draws:
-        return self._sampling.simulate(self.family, self.df)
-
-    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
-        closed_form = noise is None or isinstance(self.family, Gaussian)
-        return (self._sampling if closed_form else self.plausible).interval(X, level, noise)
-
-    def upper_tail(self, block: Inputs, threshold: float) -> np.ndarray:
-        if not isinstance(self.family, Gaussian):
-            return super().upper_tail(block, threshold)
-        scale = np.hypot(row_norms(block.X, self.root), self.sigma * block.noise)
-        return special.stdtr(
-            self.residual_df, (block.X @ self.beta + block.offset - threshold) / scale
-        )
+        t, stretch = self.elliptical.standard_draws()
+        parameters = {name: np.full(len(t), value) for name, value in self.estimates.items()}
+        if self.parameter_root is None:
+            parameters["sigma"] *= stretch
+        else:
+            for name, root in zip(self.family.parameters, self.parameter_root, strict=True):
+                prior = self.family.default_prior(name)
+                parameters[name] = distributions.moved(prior, self.estimates[name], t @ root)
+        return Draws(self.beta + t @ self.root.T, parameters, self.family)
 
     def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
         """`estimate`, `sd`, `lower`, `upper`, `t` and `p_value` for each coefficient.
@@ -155,9 +161,9 @@ class MLE(Fit):
         return self.by_coefficient({"estimate": self.beta, "sd": sd, **bounds, **tests})
 
     def require_gaussian(self, what: str) -> None:
-        if not isinstance(self.family, Gaussian):
+        if not self.family.reduces:
             raise ProbregError(
-                f"{what} is for least squares, and this fit is {self.title.lower()}."
+                f"{what} is for least squares, and this fit has the {self.family.label} family."
             )
 
     def _hc3_root(self) -> np.ndarray:
@@ -185,15 +191,22 @@ class MLE(Fit):
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
         lines = [f"sigma {number(self.sigma)} on {self.residual_df:,} degrees of freedom"]
-        if isinstance(self.family, Gaussian):
+        family = self.family
+        if family.reduces:
             kind = "R²" if self.design.formula.intercept else "uncentred R²"
             lines.append(f"{kind} {self.r2:.4f}, adjusted {self.r2_adjusted:.4f}")
             lines[-1] += f"; {self.f_test}" if self.f_test.df else ""
         else:
-            lines = [f"sigma {number(self.sigma)}: {self.family.sigma_meaning}"]
-            lines += [f"df {number(self.df, digits=3)}"] if self.df else []
+            lines = [
+                f"{name} {number(value)}" for name, value in (self.estimates | family.fixed).items()
+            ]
+            lines[:1] = [f"{each}: {family.sigma_meaning}".rstrip(": ") for each in lines[:1]]
         lines.append(f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}")
-        if not lacks_rows(self.design) and not isinstance(self.design.source, Partitioned):
+        if (
+            family.is_additive
+            and not lacks_rows(self.design)
+            and not isinstance(self.design.source, Partitioned)
+        ):
             rows = self.on_rows
             five = np.quantile(rows.residuals * np.sqrt(rows.weights), np.linspace(0, 1, 5))
             weighted = "weighted " if self.design.formula.weights else ""
@@ -204,7 +217,7 @@ class MLE(Fit):
         ]
         return [
             self.heading(),
-            *self.assumptions[1:],
+            *self.assumptions[int(family.is_additive) :],
             formatting.rounded_summary(self.summary()),
             *lines,
         ]

@@ -22,9 +22,6 @@ class Mode(BayesianFit):
     def plausible(self) -> None:
         return None
 
-    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
-        return np.full((2, len(X)), np.nan)
-
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """`estimate` for each coefficient, with NaN for `sd`, `lower` and `upper`."""
         arguments.probability("level", level)
@@ -39,7 +36,9 @@ class Mode(BayesianFit):
         return [
             self.heading(),
             formatting.rounded_summary(table)[["estimate"]],
-            f"sigma {formatting.number(self.sigma)}"
+            ", ".join(
+                f"{name} {formatting.number(value)}" for name, value in self.parameters.items()
+            )
             + (f"; {zeros:,} exactly zero" if zeros else ""),
             *(self.bridge() or self.assumptions),
             "A mode has no standard errors: `sample()` gives intervals.",

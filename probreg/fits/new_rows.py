@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from probreg.data.columns import PLAIN, Columns, Rows, as_frame, level_name, scr
 from probreg.data.containers import as_table
 from probreg.data.times import in_zone
 from probreg.design.design import Design
+from probreg.fits.uncertainty import Inputs
 from probreg.linalg.reduction import row_blocks
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import plain
@@ -19,14 +20,6 @@ from probreg.support.progress import progress_bar
 from probreg.support.units import require_same_units, units_of
 
 _FEW_DAYS = 7
-
-
-class Inputs(NamedTuple):
-    """Some rows' estimated columns, offsets, and noise scales as multiples of sigma."""
-
-    X: np.ndarray
-    offset: np.ndarray
-    noise: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +62,9 @@ class NewRows:
             warn(note)
         return cls(design, kept, screened.rows, screened.kept, frame.index)
 
-    def map(self, work: Callable[[Inputs], np.ndarray], width: int) -> np.ndarray:
+    def map(
+        self, work: Callable[[Inputs], np.ndarray], width: int, in_order: bool = False
+    ) -> np.ndarray:
         """`work` gives (width, rows) for a block. Rows that can't be answered get NaN."""
         encoder = self.design.encoder
         drops_columns = len(self.kept) < len(self.design.names)
@@ -81,14 +76,14 @@ class NewRows:
             X, known = encoder.matrix(rows), np.ones(len(rows), dtype=bool)
             if drops_columns:
                 X, known = X[:, self.kept], self.design.rank.identifies(X)
-            values = work(Inputs(X, encoder.offset(rows), encoder.weights(rows) ** -0.5))
+            values = work(Inputs(X, encoder.offset(rows), encoder.weights(rows)))
             found[:, positions[at]] = np.where(known, values, np.nan)
             return int((~known).sum())
 
         blocks = row_blocks(len(self.rows), max(len(self.design.names), width, 64))
         unknown = 0
         with progress_bar("Predicting", len(blocks), "block") as bar:
-            for count in thread_map(answer, blocks):
+            for count in map(answer, blocks) if in_order else thread_map(answer, blocks):
                 unknown += count
                 bar.update()
         if unknown:

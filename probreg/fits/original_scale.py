@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from probreg.fits.new_rows import Inputs
 from probreg.fits.smearing import POINTS, Smearing
-from probreg.fits.uncertainty import times
+from probreg.fits.uncertainty import Inputs, times
 from probreg.formula.chain import Chain
 from probreg.linalg.reduction import Reduction, row_blocks
 

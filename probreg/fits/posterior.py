@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,10 @@ import pandas as pd
 from probreg.engines import convergence
 from probreg.engines.run import Run
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.inference_data import as_dataset, inference_data
 from probreg.fits.uncertainty import Draws, Elliptical, bounds
 from probreg.linalg.reduction import triangle
-from probreg.support import arguments, formatting, limits
-from probreg.support.errors import warn
+from probreg.support import arguments, formatting
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,9 +37,14 @@ class Posterior(BayesianFit):
     run: Run
     seed: int
 
+    is_posterior = True
+
     @property
     def title(self) -> str:
-        noise = "" if self.family.name == "gaussian" else f", {self.family.label} noise"
+        family = self.family
+        noise = f", {family.label} {'noise' if family.is_additive else 'family'}" * (
+            not family.reduces
+        )
         return f"Posterior under {self.prior!r}{noise}"
 
     @property
@@ -48,16 +53,14 @@ class Posterior(BayesianFit):
 
     @cached_property
     def draws(self) -> "xr.Dataset":
-        """`beta[chain, draw, coef]`, `sigma`, and any other parameters. Read-only."""
-        return as_dataset(self.run.draws, self.kept_names)
+        """`beta[chain, draw, coef]`, `sigma`, and the other sites of `plain_program`. Read-only."""
+        return as_dataset(self.run.sites, self.kept_names)
 
     @cached_property
     def plausible(self) -> Draws:
         draws = self.run.draws
-        df = draws["df"].ravel() if "df" in draws else self.df
-        return Draws(
-            draws["beta"].reshape(-1, len(self.kept)), draws["sigma"].ravel(), df, self.family
-        )
+        parameters = {name: draws[name].ravel() for name in self.family.parameters}
+        return Draws(draws["beta"].reshape(-1, len(self.kept)), parameters, self.family)
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -71,17 +74,15 @@ class Posterior(BayesianFit):
     @cached_property
     def elliptical(self) -> Elliptical | None:
         """The Student-t with the draws' moments, where the posterior has that shape."""
-        spread = float(self.plausible.sigma.std()) / self.sigma
-        if self.method != "exact" or "tau" in self.run.draws or not 0 < spread < _SETTLED_SIGMA:
+        if self.method != "exact" or "tau" in self.run.draws:
+            return None
+        if not 0 < (spread := float(self.run.draws["sigma"].std()) / self.sigma) < _SETTLED_SIGMA:
             return None
         dof = 0.5 / spread**2
         shrink = (1 - 2 / dof) ** 0.5  # from a standard deviation to a Student-t's scale
         return Elliptical(
             self.beta, self.root * shrink, self.sigma * np.hypot(1, spread) * shrink, dof
         )
-
-    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
-        return (self.elliptical or self.plausible).interval(X, level, noise)
 
     @property
     def divergences(self) -> int:
@@ -99,36 +100,11 @@ class Posterior(BayesianFit):
     def idata(self) -> "xr.DataTree":
         """The fit for ArviZ, built on first use.
 
-        It includes `log_likelihood` and `posterior_predictive` while rows × draws is at most
-        25 million, which is 200 MB for each.
+        It has `log_prior` and, if that is proper, `prior`. While rows × draws is at most 25
+        million, it has `log_likelihood`, `posterior_predictive`, the data, and each row's mean
+        `mu`, at up to 200 MB for each.
         """
-        import xarray as xr
-
-        groups, shape = self.groups(), self.run.draws["sigma"].shape
-        if self.design.source is None:
-            return xr.DataTree.from_dict(groups)
-        if self.nobs * np.prod(shape) > limits.IDATA_CELLS or self.design.is_sampled:
-            warn(
-                f"With {self.nobs:,} rows, `idata` leaves out the log likelihood and posterior "
-                "predictive to save memory. `loo` and `predict` work without them."
-            )
-            return xr.DataTree.from_dict(groups)
-        block, index = self.design.block(self.design.rows), self.design.rows.index
-        row: Any = (
-            index.to_numpy() if index.is_unique and index.nlevels == 1 else np.arange(len(index))
-        )
-        by_row = {
-            "log_likelihood": self.plausible.evaluate(block, self.kept)[2],
-            "posterior_predictive": self.predictive_draws(seed=self.seed + 1).to_numpy(),
-        }
-        for name, values in by_row.items():
-            groups[name] = (
-                as_dataset({"y": values.T.reshape(*shape, -1)})
-                .rename(y_dim_0="row")
-                .assign_coords(row=row)
-            )
-        groups["observed_data"] = xr.Dataset({"y": ("row", block.y.copy())}, {"row": row})
-        return xr.DataTree.from_dict(groups)
+        return inference_data(self)
 
     def by_parameter(self) -> tuple[list[str], np.ndarray]:
         """Every parameter's name, and its draws as (parameters, chains, draws)."""
@@ -170,7 +146,7 @@ class Posterior(BayesianFit):
         return [formatting.rounded_summary(self.summary_of(positions)), note]
 
     def provenance(self) -> str:
-        chains, draws = self.run.draws["sigma"].shape
+        chains, draws = self.run.draws["beta"].shape[:2]
         thinned = f", thinned by {self.run.thin}" if self.run.thin > 1 else ""
         return f"{chains} × {draws:,} draws by the {self.method} engine{thinned}, seed {self.seed}"
 
@@ -192,17 +168,3 @@ def _moments(values: np.ndarray, level: float) -> dict[str, np.ndarray]:
     }
     lower, upper = bounds(values, arguments.probability("level", level))
     return {**found, "lower": lower, "upper": upper}
-
-
-def as_dataset(arrays: dict[str, np.ndarray], coefficients: Sequence[str] = ()) -> "xr.Dataset":
-    """Arrays of shape (chains, draws, ...), with ArviZ's dimensions."""
-    import xarray as xr
-
-    variables = {}
-    for name, each in arrays.items():
-        own = ["coef"] if name == "beta" else [f"{name}_dim_{k}" for k in range(each.ndim - 2)]
-        variables[name] = (["chain", "draw", *own], each)
-    named = {"coef": list(coefficients)} if coefficients else {}
-    return xr.Dataset(
-        variables, {"chain": range(each.shape[0]), "draw": range(each.shape[1]), **named}
-    )

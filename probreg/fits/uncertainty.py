@@ -1,16 +1,14 @@
-"""Intervals for linear combinations of the coefficients, with or without a new row's noise.
-
-Each row's interval depends on that row and the fit alone.
-"""
+"""A fit's uncertainty: as draws, or as a Student-t."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from probreg.design.design import Block
-from probreg.families import Family
+from probreg.families.base import Family, Outcomes, Parameters
 from probreg.linalg.reduction import row_blocks
 
 _CACHED_CELLS = 2**17
@@ -49,79 +47,98 @@ def bounds(values: np.ndarray, level: float) -> np.ndarray:
     return np.array([lower, upper])
 
 
+class Inputs(NamedTuple):
+    """Some rows' estimated columns, offsets and weights."""
+
+    X: np.ndarray
+    offset: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block, kept: np.ndarray) -> "Inputs":
+        X = block.X if len(kept) == block.X.shape[1] else block.X[:, kept]
+        return cls(X, block.offset, block.weights)
+
+    def take(self, which: slice) -> "Inputs":
+        return Inputs(self.X[which], self.offset[which], self.weights[which])
+
+    @property
+    def noise(self) -> np.ndarray:
+        """Each row's noise scale, as a multiple of sigma."""
+        return self.weights**-0.5
+
+
+class Evaluated(NamedTuple):
+    """As (rows, draws): the outcome less its mean, its log density, and its place in the cdf."""
+
+    errors: np.ndarray
+    log_density: np.ndarray
+    place: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Plausible parameter values: beta (draws, coefficients), sigma, and df if there is one."""
+    """Plausible values of beta, as (draws, coefficients), and of the family's parameters."""
 
     beta: np.ndarray
-    sigma: np.ndarray
-    df: np.ndarray | float | None
+    parameters: Parameters
     family: Family
 
+    def __len__(self) -> int:
+        return len(self.beta)
+
     @cached_property
-    def noise(self) -> np.ndarray:
-        """One fixed, stratified draw of the noise for each draw of the parameters."""
-        order = np.random.default_rng(0).permutation(len(self.sigma))
-        return self.sigma * self.family.quantile((order + 0.5) / len(order), self.df)
+    def outcomes(self) -> Outcomes:
+        return self.family.outcomes(self.parameters)
 
     @cached_property
     def _by_column(self) -> np.ndarray:
         return np.ascontiguousarray(self.beta.T)
 
-    def means(self, X: np.ndarray) -> np.ndarray:
+    def linear(self, X: np.ndarray) -> np.ndarray:
         """X @ beta for every draw, as (rows, draws)."""
         return times(X, self._by_column)
 
-    def thinned(self, most: int) -> "Draws":
-        at = slice(None, None, max(len(self.sigma) // most, 1))
-        df = self.df[at] if isinstance(self.df, np.ndarray) else self.df
-        return Draws(self.beta[at], self.sigma[at], df, self.family)
+    def at(self, rows: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """The linear predictor and the weights, as `outcomes` takes them."""
+        linear = self.linear(rows.X)
+        if rows.offset.any():
+            linear += rows.offset[:, None]
+        return linear, rows.weights[:, None]
 
-    def evaluate(self, block: Block, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's residual, standardised residual and log density, as (rows, draws)."""
-        errors = (block.y - block.offset)[:, None] - self.means(block.X[:, kept])
-        root_weights = np.sqrt(block.weights)[:, None]
-        z = errors * root_weights / self.sigma
-        return (
-            errors,
-            z,
-            self.family.log_density(z, self.df) + np.log(root_weights) - np.log(self.sigma),
+    def thinned(self, most: int) -> "Draws":
+        at = slice(None, None, max(len(self) // most, 1))
+        return Draws(
+            self.beta[at], {k: each[at] for k, each in self.parameters.items()}, self.family
         )
 
-    def blocks(self, rows: int) -> list[slice]:
-        return row_blocks(rows, len(self.sigma), _CACHED_CELLS)
+    def evaluate(self, block: Block, kept: np.ndarray, with_place: bool = False) -> Evaluated:
+        return evaluate(self.outcomes, block.y, *self.at(Inputs.of(block, kept)), with_place)
 
-    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
-        """(2, rows). `noise` is each row's noise scale as a multiple of sigma."""
-        found = np.empty((2, len(X)))
-        for at in self.blocks(len(X)):
-            values = self.means(X[at])
-            if noise is not None:
-                values += self.noise if (noise[at] == 1).all() else noise[at, None] * self.noise
-            found[:, at] = bounds(values, level)
-        return found
+    def blocks(self, rows: int) -> list[slice]:
+        return row_blocks(rows, len(self), _CACHED_CELLS)
+
+
+def evaluate(
+    outcomes: Outcomes, y: np.ndarray, linear: np.ndarray, weights: np.ndarray, with_place: bool
+) -> Evaluated:
+    at = y[:, None], linear, weights
+    place = outcomes.place(*at) if with_place else np.full_like(at[0], np.nan)
+    return Evaluated(at[0] - outcomes.mean(linear, weights), outcomes.log_density(*at), place)
 
 
 @dataclass(frozen=True, eq=False)
 class Elliptical:
-    """A multivariate Student-t: beta + root @ t, with Gaussian noise of estimated scale sigma."""
+    """A multivariate Student-t, beta + root @ t, whose scale follows that of the noise, sigma."""
 
     beta: np.ndarray
     root: np.ndarray
     sigma: float
     dof: float
 
-    def interval(self, X: np.ndarray, level: float, noise: np.ndarray | None = None) -> np.ndarray:
-        scale = row_norms(X, self.root)
-        if noise is not None:
-            scale = np.hypot(scale, self.sigma * noise)
-        return X @ self.beta + np.outer([-1, 1], special.stdtrit(self.dof, (1 + level) / 2) * scale)
-
-    def simulate(self, family: Family, df: float | None) -> Draws:
-        """The same distribution as draws, for what isn't linear in the coefficients."""
+    def standard_draws(self) -> tuple[np.ndarray, np.ndarray]:
+        """Draws of t, in opposite pairs, and the ratio of each one's sigma to the estimate."""
         rng, half = np.random.default_rng(0), SIMULATED_DRAWS // 2
         stretch = np.sqrt(self.dof / special.chdtri(self.dof, (np.arange(half) + 0.5) / half))
-        errors = stretch[:, None] * (rng.standard_normal((half, self.root.shape[1])) @ self.root.T)
-        return Draws(
-            self.beta + np.vstack([errors, -errors]), self.sigma * np.tile(stretch, 2), df, family
-        )
+        t = stretch[:, None] * rng.standard_normal((half, self.root.shape[1]))
+        return np.vstack([t, -t]), np.tile(stretch, 2)

@@ -59,7 +59,7 @@ class Conditional:
         U, d, V = _svd(X[f : len(order)] * scale[normal])
         # What rounding alone could have produced is no information.
         d = d * (d > 4 * (data.rounding[normal] * scale[normal]) @ np.abs(V))
-        d[np.argsort(-d)[max(data.df - f, 0) :]] = 0  # centred rows span one direction fewer
+        d[np.argsort(-d)[max(data.total_df - f, 0) :]] = 0  # centred rows span one direction fewer
         rest = targets[len(order) :, 0]
         return cls(
             order=order.argsort().argsort(),
@@ -72,7 +72,7 @@ class Conditional:
             flat_cross=X[:f] * scale[normal],
             flat_c=targets[:f],
             sse=max(float(rest @ rest), float(data.rounding[-1]) ** 2),
-            df=float(data.df - f),
+            df=float(data.total_df - f),
         )
 
     def log_marginal(self, sigma: np.ndarray, gamma: Any) -> np.ndarray:

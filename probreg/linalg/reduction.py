@@ -69,8 +69,6 @@ class Reduction:
         """The degrees of freedom of the total sum of squares, for the slopes and the noise."""
         return self.n - self.intercept
 
-    df = total_df
-
     @property
     def X(self) -> np.ndarray:
         return self.R[:, :-1]

@@ -1,10 +1,11 @@
 """The `Model` class."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probreg.data.columns import as_frame
 from probreg.data.containers import as_table
@@ -14,19 +15,23 @@ from probreg.engines.problem import Problem
 from probreg.engines.run import Request
 from probreg.families import Family, as_family
 from probreg.fits import MLE, Mode, Posterior
-from probreg.model.maximum_likelihood import maximum_likelihood
-from probreg.model.maximum_posterior import posterior_mode
+from probreg.fits.bayesian import BayesianFit
+from probreg.model import description
+from probreg.model.combinations import require_sound, resolve_priors
+from probreg.model.fitting import maximum_likelihood, posterior, posterior_mode
 from probreg.model.path import PenaltyPath, penalty_path
-from probreg.model.sampling import posterior
 from probreg.model.simulation import PriorPredictive, prior_predictive, simulate
 from probreg.priors import as_prior
 from probreg.priors.base import Prior
-from probreg.priors.sigma import as_sigma_prior
+from probreg.priors.scalar import ScalarPrior
 from probreg.program import Program
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import Readable
 from probreg.support.parallel import blas_for
+
+if TYPE_CHECKING:
+    from probreg.engines.whiten import Whitened
 
 
 class Model(Readable):
@@ -44,8 +49,11 @@ class Model(Readable):
         `WeaklyInformative`.
     sigma_prior
         A NumPyro distribution of positive numbers.
+    parameter_priors
+        Distributions in the data's units, by the labels of `fit.parameters`; ``*`` is a wildcard.
     family
-        "gaussian", "laplace", "student_t", or ``families.StudentT(df=4)``.
+        "gaussian", "laplace", "student_t", or ``families.StudentT(df=4)``, or your own
+        `families.Custom`.
     weights
         A column of precision weights: a row's noise has the scale ``sigma / sqrt(weight)``.
     """
@@ -55,13 +63,14 @@ class Model(Readable):
         formula: str,
         data: Any,
         *,
-        prior: Any = None,
-        sigma_prior: Any = None,
+        prior: object = None,
+        sigma_prior: object = None,
         family: str | Family = "gaussian",
-        weights: Any = None,
+        weights: str | ArrayLike | None = None,
+        parameter_priors: Mapping[str, object] | None = None,
     ) -> None:
-        chosen = as_prior(prior), sigma_prior, as_family(family)
-        self._problem = _checked(Problem(build_design(formula, data, weights), *chosen))
+        chosen = _choices(prior, family, parameter_priors, sigma_prior)
+        self._problem = require_sound(Problem(build_design(formula, data, weights), *chosen))
 
     @classmethod
     def from_arrays(cls, X: Any, y: Any, *, intercept: bool = True, **options: Any) -> "Model":
@@ -89,14 +98,23 @@ class Model(Readable):
         cls,
         design: Design,
         *,
-        prior: Any = None,
-        sigma_prior: Any = None,
+        prior: object = None,
+        sigma_prior: object = None,
         family: str | Family = "gaussian",
+        parameter_priors: Mapping[str, object] | None = None,
     ) -> "Model":
         """Another model of the `design` of a model or a fit, without reading the table again."""
         model = cls.__new__(cls)
-        model._problem = _checked(Problem(design, as_prior(prior), sigma_prior, as_family(family)))
+        chosen = _choices(prior, family, parameter_priors, sigma_prior)
+        model._problem = require_sound(Problem(design, *chosen))
         return model
+
+    @classmethod
+    def of(cls, fit: BayesianFit) -> "Model":
+        """The model that a mode or a posterior is a fit of."""
+        return cls.from_design(
+            fit.design, prior=fit.prior, family=fit.family, parameter_priors=fit.parameter_priors
+        )
 
     @property
     def design(self) -> Design:
@@ -112,15 +130,22 @@ class Model(Readable):
         return self._problem.family
 
     @property
-    def program(self) -> Program:
-        """The NumPyro program, with sites `beta` (the intercept first), `sigma` and `y`.
+    def plain_program(self) -> Program:
+        """The NumPyro program as a textbook writes it, in the data's units.
 
-        Called with no arguments it conditions on the outcome; with ``observed=False`` it
-        simulates one.
+        Its sample sites are `beta` (the intercept first), the other parameters and `y`. Called with
+        no arguments it conditions on the outcome; with ``observed=False`` it simulates one.
         """
         from probreg.engines.target import with_fresh_arrays
 
         return with_fresh_arrays(self._problem.program)
+
+    @property
+    def program(self) -> "Whitened":
+        """`plain_program`, reparameterised so that NUTS samples it well."""
+        from probreg.engines.target import with_fresh_arrays
+
+        return with_fresh_arrays(self._problem.whitened(self._problem.program))
 
     def mle(self, method: str = "auto") -> MLE:
         """The maximum-likelihood fit, which ignores the prior.
@@ -175,7 +200,7 @@ class Model(Readable):
         with blas_for(len(self.design.names)):
             return posterior(self._problem, method, request)
 
-    def path(self, lams: Any = None, folds: int = 10, seed: int = 0) -> PenaltyPath:
+    def path(self, lams: ArrayLike | None = None, folds: int = 10, seed: int = 0) -> PenaltyPath:
         """Ridge or lasso coefficients at each lam, with the error on held-out folds."""
         with blas_for(len(self.design.names)):
             return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed))
@@ -186,30 +211,38 @@ class Model(Readable):
         return prior_predictive(self._problem, count, arguments.seed_or_fresh(seed))
 
     def simulate(
-        self, coef: Any, sigma: float, seed: int | None = None, df: float | None = None
+        self,
+        coef: ArrayLike | Mapping[str, float],
+        sigma: float | None = None,
+        seed: int | None = None,
+        df: float | None = None,
+        **parameters: float,
     ) -> pd.Series:
         """An outcome for the rows used, from coefficients given in order or by name.
 
-        Student-t noise needs `df`, unless the family fixes it.
+        It needs a value for each parameter that the family learns.
         """
-        return simulate(self._problem, coef, sigma, df, arguments.seed_or_fresh(seed))
+        given = {"sigma": sigma, "df": df, **parameters}
+        return simulate(self._problem, coef, given, arguments.seed_or_fresh(seed))
 
     def parts(self) -> Sequence[str]:
         design = self.design
         try:
-            lines = self._problem.assumptions()
+            lines = description.assumptions(self._problem)
         except ProbregError as error:
-            lines = (*self._problem.likelihood_lines(), f"{self.prior!r} can't be used: {error}")
+            lines = (
+                description.likelihood_line(self._problem),
+                f"{self.prior!r} can't be used: {error}",
+            )
         size = f"{design.n:,} rows, {len(design.names):,} coefficients"
         return [f"Model: {design.formula.text}  ({size})", *(f"  {line}" for line in lines)]
 
 
-def _checked(problem: Problem) -> Problem:
-    design = problem.design
-    problem.prior.check(design.names, design.formula.intercept, problem.family)
-    if problem.sigma_prior is not None:
-        as_sigma_prior(problem.sigma_prior)  # refuses what can't be one
-    return problem
+def _choices(
+    prior: object, family: str | Family, by_label: Mapping[str, object] | None, sigma_prior: object
+) -> tuple[Prior, Family, dict[str, ScalarPrior]]:
+    chosen = as_prior(prior), as_family(family)
+    return *chosen, resolve_priors(by_label, sigma_prior, *chosen)
 
 
 def _predictors(X: Any) -> pd.DataFrame:

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probreg.engines.gaussian import lasso
 from probreg.engines.problem import Problem
 from probreg.formula.encoding import Encoder
 from probreg.linalg.conditional import Conditional
 from probreg.linalg.reduction import Reduction
-from probreg.model.maximum_posterior import learned_lam
+from probreg.model.fitting import learned_lam
 from probreg.priors.coding import recode
 from probreg.priors.penalties import Lasso, Penalty, Ridge
 from probreg.support import arguments
@@ -63,16 +63,14 @@ class PenaltyPath(Readable):
         ]
 
 
-def penalty_path(problem: Problem, lams: Any, folds: int, seed: int) -> PenaltyPath:
+def penalty_path(problem: Problem, lams: ArrayLike | None, folds: int, seed: int) -> PenaltyPath:
     penalty, design = problem.prior, problem.design
-    if not isinstance(penalty, Penalty) or not problem.is_gaussian:
+    if not isinstance(penalty, Penalty) or not problem.family.reduces:
         raise ProbregError("`path()` needs Gaussian noise, with prior=Ridge() or prior=Lasso().")
     folds = min(arguments.whole_number("folds", folds, least=2), design.n)
     learned = learned_lam(replace(problem, prior=penalty.at(None)))
     if lams is None:
-        lams = _default_lams(
-            problem.penalised_slopes.coded, penalty, [learned, penalty.lam or learned]
-        )
+        lams = _default_lams(problem.bound.slopes.coded, penalty, [learned, penalty.lam or learned])
     lams = np.unique([arguments.positive("lams", each) for each in np.ravel(lams)])[::-1]
     if not len(lams):
         raise ProbregError("`lams` is empty. Give at least one value, or leave it out.")
@@ -104,7 +102,7 @@ def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) ->
     """From where every slope vanishes down to where the penalty hardly matters."""
     if isinstance(penalty, Lasso):
         high = lasso.largest_useful_lam(data.X, data.y) or 1.0
-        low = high * (1e-4 if data.df > data.p else 1e-2)
+        low = high * (1e-4 if data.total_df > data.p else 1e-2)
     else:
         squares = data.length[:-1] ** 2
         high = 100 * squares.sum() or 1.0

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probreg.engines.problem import Problem
-from probreg.families import StudentT, given_df
-from probreg.fits.posterior import as_dataset
-from probreg.program import Program
+from probreg.fits.inference_data import as_dataset
+from probreg.model.description import assumptions
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, listing, suggestion
 from probreg.support.formatting import Readable, number
@@ -21,16 +21,28 @@ if TYPE_CHECKING:
 PRIOR_PREDICTIVE_ROWS = 2000
 
 
-def simulate(problem: Problem, coef: Any, sigma: float, df: float | None, seed: int) -> pd.Series:
+def simulate(
+    problem: Problem,
+    coef: ArrayLike | Mapping[str, float],
+    given: dict[str, float | None],
+    seed: int,
+) -> pd.Series:
     design, family = problem.design, problem.family
-    beta, sigma = _coefficients(coef, design.names), arguments.positive("sigma", sigma)
-    if isinstance(family, StudentT):
-        df = arguments.positive("df", given_df(family) if df is None else df)
+    beta, check = (
+        _coefficients(coef, design.names),
+        arguments.positive if family.is_additive else arguments.finite,
+    )
+    for name in given.keys() - {"sigma", "df", *family.parameters}:
+        raise ProbregError(
+            f"The family has no parameter {name!r}. {suggestion(name, family.parameters)}"
+        )
+    wanted = (*family.parameters, *(name for name in family.fixed if given.get(name) is not None))
+    outcomes = family.outcomes({name: np.array([check(name, given.get(name))]) for name in wanted})
     design.require_in_memory("`simulate`")
     pieces = design.map_blocks(lambda block: (block.X @ beta + block.offset, block.weights))
-    mean, weights = map(np.concatenate, zip(*pieces, strict=True))
-    noise = family.noise(np.random.default_rng(seed), len(mean), df) * sigma / np.sqrt(weights)
-    return pd.Series(mean + noise, design.rows.index, name=design.formula.outcome.label)
+    linear, weights = (np.concatenate(each)[:, None] for each in zip(*pieces, strict=True))
+    y = outcomes.simulate(np.random.default_rng(seed), linear, weights)[:, 0]
+    return pd.Series(y, design.rows.index, name=design.formula.outcome.label)
 
 
 def _coefficients(coef: Any, names: list[str]) -> np.ndarray:
@@ -78,10 +90,10 @@ class PriorPredictive(Readable):
 def prior_predictive(problem: Problem, count: int, seed: int) -> PriorPredictive:
     from probreg.engines.forward import draw_prior
 
-    if not problem.joint.is_proper:
+    if not problem.is_proper:
         raise ProbregError(
             f"The prior {problem.prior!r} is improper, so nothing can be drawn from it: "
-            f"{'; '.join(problem.assumptions()[1:])}. Use the default prior, Ridge(), Lasso() or "
+            f"{'; '.join(assumptions(problem)[1:])}. Use the default prior, Ridge(), Lasso() or "
             "Horseshoe(), or give every coefficient and sigma a proper distribution."
         )
     design = problem.design
@@ -89,15 +101,7 @@ def prior_predictive(problem: Problem, count: int, seed: int) -> PriorPredictive
     limits.require(cells, limits.DRAW_CELLS, "draws × (parameters + rows)", "Ask for fewer draws.")
     rows = design.rows.take(slice(None, None, -(-len(design.rows) // PRIOR_PREDICTIVE_ROWS)))
     block = design.block(rows)
-    program = Program(
-        problem.joint,
-        problem.family,
-        block.X[:, problem.kept],
-        block.y,
-        block.offset,
-        block.weights,
-    )
-    draws, y = draw_prior(program, count, seed)
+    draws, y = draw_prior(problem.program_on(block), count, seed)
     return PriorPredictive(
         as_dataset({name: each[None] for name, each in draws.items()}, problem.kept_names),
         pd.DataFrame(y.T, rows.index, pd.RangeIndex(count, name="draw")),

@@ -7,10 +7,9 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from scipy import special
+from scipy import special, stats
 
 from probreg.effects import bootstrap
-from probreg.families import StudentT
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import named_fits, require_fit
 from probreg.model import Model
@@ -199,9 +198,7 @@ def sampling_distribution(
     edges, x = np.linspace(low, high, 36).tolist(), np.linspace(low, high, 200)
     axes.hist(samples[0], edges, density=True, color=ORANGE, alpha=0.35)
     axes.hist(samples[1], edges, density=True, color=GREEN, histtype="step", lw=1.5)
-    axes.plot(
-        x, np.exp(StudentT().log_density((x - centre) / sd, mle.residual_df)) / sd, color=BLUE
-    )
+    axes.plot(x, stats.t.pdf(x, mle.residual_df, centre, sd), color=BLUE)
     handles = [
         Line2D([], [], color=BLUE),
         Line2D([], [], color=ORANGE, alpha=0.35, lw=7),

@@ -12,6 +12,7 @@ from probreg.checks.residuals import residuals_of
 from probreg.engines import convergence
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import require_fit
+from probreg.fits.uncertainty import Inputs
 from probreg.model import Model
 from probreg.model.simulation import PriorPredictive
 from probreg.plot import through_arviz
@@ -95,9 +96,7 @@ def prior_posterior(fit: Fit, names: Sequence[str] | str | None = None) -> Figur
     """Each parameter's prior beside its posterior, as cumulative distributions."""
     chosen = _chosen(fit, names)
     assert isinstance(fit, Posterior)
-    model = Model.from_design(
-        fit.design, prior=fit.prior, sigma_prior=fit.sigma_prior, family=fit.family
-    )
+    model = Model.of(fit)
     drawn = model.prior_predictive(1000, seed=0).draws
     labels, values = convergence.by_parameter(
         {str(name): each.to_numpy() for name, each in drawn.items()}, fit.kept_names
@@ -162,15 +161,10 @@ def _predictive(simulated: np.ndarray, observed: np.ndarray, outcome: object) ->
 @styled
 def posterior_predictive(fit: Fit) -> Figure:
     """The outcome's distribution among data sets simulated from the fit. Healthy: one of them."""
-    draws = require_fit(fit).require_draws("simulations").thinned(_REPLICATES)
-    block = residuals_of(fit).block
-    rng = np.random.default_rng(0)
+    block, rng = residuals_of(require_fit(fit)).block, np.random.default_rng(0)
     block = block.take(rng.permutation(len(block.y))[:_PREDICTED_ROWS])
-    means = draws.means(block.X[:, fit.kept]) + block.offset[:, None]
-    noise = (
-        fit.family.noise(rng, means.shape, draws.df) * draws.sigma / np.sqrt(block.weights)[:, None]
-    )
-    return _predictive((means + noise).T, block.y, fit.design.formula.outcome.label)
+    simulated = fit.predictive(Inputs.of(block, fit.kept)).simulate(rng, _REPLICATES)
+    return _predictive(simulated, block.y, fit.design.formula.outcome.label)
 
 
 @styled

@@ -16,7 +16,7 @@ from probreg.data.times import SEVERAL_ZONES
 from probreg.design.design import Design
 from probreg.effects.changes import enters_as_logarithm
 from probreg.effects.inputs import is_continuous, levels_of, require_input
-from probreg.effects.scenarios import Averager, estimate
+from probreg.effects.scenarios import as_inputs, averager_for, estimate
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.fits.bayesian import BayesianFit
@@ -33,7 +33,6 @@ from probreg.plot.style import (
     styled,
     text,
 )
-from probreg.scoring.leverage import problem_of
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import plain
@@ -82,7 +81,7 @@ def numeric_inputs(fit: Fit) -> list[str]:
 
 
 def sigma_reflects_lam(fit: Fit) -> bool:
-    return isinstance(fit, BayesianFit) and problem_of(fit).sigma_reflects_lam
+    return isinstance(fit, BayesianFit) and fit.problem.sigma_reflects_lam
 
 
 def _along(fit: Fit, var: str | None) -> str:
@@ -114,7 +113,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
 
     There is one line for each value of `by`, by default the strongest factor. Other predictors
     are averaged over, and the points are adjusted to match. There is no light band when sigma
-    reflects a given lam and not the noise.
+    reflects a given lam and not the noise, nor for your own family.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
     design, found = fit.design, residuals_of(fit)
@@ -129,9 +128,9 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     figure, axes = panel(
         var, design.formula.outcome.label + (", adjusted" if adjusted else ""), found.sample_note
     )
-    shown_as, averager, lines = on_axis(axes, design, var), Averager(design), {}
-    noise = np.full(_GRID, np.median(found.block.weights) ** -0.5)
-    knows_noise = not sigma_reflects_lam(fit)
+    shown_as, averager, lines = on_axis(axes, design, var), averager_for(fit), {}
+    weight = float(np.median(found.block.weights))
+    knows_noise = fit.family.is_additive and not sigma_reflects_lam(fit)
     for colour, group in zip(COLOURS, groups, strict=False):
         setting = {by: design.read(by, [group])[0]} if by else {}
         inside = (
@@ -149,11 +148,8 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
         if adjusted:
             y = np.interp(x, grid, mean["estimate"]) + found.table["residual"].to_numpy()[inside]
         if knows_noise:
-            wide = (
-                fit.interval(rows[:, fit.kept], level, noise)
-                + rows[:, -1]
-                + 0 * mean["estimate"].to_numpy()
-            )
+            wide = fit.predictive(as_inputs(fit, rows, weight)).interval(level, observation=True)
+            wide += 0 * mean["estimate"].to_numpy()
             axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
         points(axes, shown_as(x), y, colour, among=len(inside))
         axes.fill_between(
@@ -226,7 +222,7 @@ def sd_line(fit: Fit, var: str | None = None) -> Figure:
 def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> Figure:
     """The slope of `var`, with its interval, as `along` (by default `var`) changes."""
     var, level = _along(fit, var), arguments.probability("level", level)
-    design, averager = fit.design, Averager(fit.design)
+    design, averager = fit.design, averager_for(fit)
     along = require_input(design, along or var)
     figure, axes = panel(along, f"slope of {var}")
     groups = groups_of(fit, along) or (

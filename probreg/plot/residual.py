@@ -180,7 +180,7 @@ def leverage(fit: Fit) -> Figure:
     )
     reference(axes)
     axes.set(xlim=(0, axes.get_xlim()[1]), ylim=axes.get_ylim())
-    if fit.family.name == "gaussian" and not found.obstacle:
+    if fit.family.reduces and not found.obstacle:
         h = np.linspace(0, min(axes.get_xlim()[1], 1), 100)[1:]
         edge = np.sqrt(influence.cooks_threshold(found) * found.parameters * (1 - h) / h)
         axes.plot(h, edge, h, -edge, color=ORANGE, ls="--", lw=1)

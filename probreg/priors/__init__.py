@@ -1,11 +1,10 @@
 """Priors: values that the user writes, and what they mean once the data's scales are known."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from probreg.families.distributions import is_distribution
 from probreg.priors.base import Prior
-from probreg.priors.distributions import is_distribution
-from probreg.priors.function import Custom
+from probreg.priors.function import FunctionPrior
 from probreg.priors.horseshoe import Horseshoe
 from probreg.priors.independent import OTHER_SLOPES, ByName, Flat, WeaklyInformative
 from probreg.priors.penalties import Lasso, Ridge
@@ -22,7 +21,7 @@ NAMED: dict[str, type[Prior]] = {
 }
 
 
-def as_prior(given: Any) -> Prior:
+def as_prior(given: object) -> Prior:
     """Whatever `Model(prior=...)` accepts, as a `Prior`."""
     if given is None:
         return WeaklyInformative()
@@ -35,7 +34,7 @@ def as_prior(given: Any) -> Prior:
     if isinstance(given, type):
         raise ProbregError(f"`prior` needs an instance: write {given.__name__}(...).")
     if callable(given):
-        return Custom(given)
+        return FunctionPrior(given)
     raise ProbregError(
         "`prior` must be Flat(), Ridge(), Lasso(), Horseshoe(), a NumPyro distribution, a dict of "
         f"them by coefficient, or a function of the slopes' names; got {given!r}."

@@ -1,7 +1,8 @@
 """The columns whose coefficients a shrinkage prior shrinks, and the way back to the slopes."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
@@ -13,6 +14,10 @@ from probreg.linalg.reduction import Reduction, triangle
 from probreg.support.errors import ProbregError
 from probreg.support.lazy import jnp
 
+if TYPE_CHECKING:
+    from jax import Array
+
+Vectors = TypeVar("Vectors", np.ndarray, "Array")
 SYMMETRIC: Literal["symmetric"] = "symmetric"
 Standardize = bool | Literal["symmetric"]
 
@@ -45,27 +50,43 @@ class Coding:
     def matrix(self) -> sparse.csr_array:
         return sparse.csr_array((self.values, (self.rows, self.columns)), (self.slopes, self.size))
 
+    @classmethod
+    def of(cls, A: np.ndarray) -> "Coding":
+        """From an upper triangular matrix, or from its diagonal."""
+        if A.ndim == 1:
+            return cls(np.arange(len(A)), np.arange(len(A)), A, len(A), len(A), mixes=False)
+        rows, columns = np.triu_indices(len(A))
+        return cls(rows, columns, A[rows, columns], len(A), len(A), mixes=True)
+
     def describe(self, standardised: bool) -> str:
         if self.mixes:
             return "standardised effects (every level; products less their lower-order terms)"
         return "standardised slopes" if standardised else "slopes"
 
-    def to_slopes(self, theta: Any) -> Any:
+    def _dense(self, numpy: ModuleType) -> np.ndarray:
+        A = numpy.zeros((self.slopes, self.size))
+        if numpy is not np:
+            return A.at[self.rows, self.columns].set(self.values)
+        A[self.rows, self.columns] = self.values
+        return A
+
+    def to_slopes(self, theta: Vectors) -> Vectors:
         """For one JAX vector, or NumPy arrays with theta along the last axis."""
         if not self.mixes:
             return theta * self.values
-        if not isinstance(theta, np.ndarray):
-            return jnp.zeros(self.slopes).at[self.rows].add(self.values * theta[self.columns])
-        is_dense = len(self.values) > _DENSE * self.slopes * self.size
-        A = self.matrix.toarray() if is_dense else self.matrix
-        return (theta.reshape(-1, self.size) @ A.T).reshape(*theta.shape[:-1], self.slopes)
+        numpy = np if isinstance(theta, np.ndarray) else jnp
+        if len(self.values) >= _DENSE * self.slopes * self.size:
+            return theta @ self._dense(numpy).T
+        if numpy is jnp:
+            return jnp.zeros(self.slopes).at[self.rows].add(self.values * theta[self.columns])  # type: ignore[return-value]
+        return (theta.reshape(-1, self.size) @ self.matrix.T).reshape(*theta.shape[:-1], -1)
 
-    def shortest_theta(self, slopes: np.ndarray) -> np.ndarray:
-        """For each row of slopes, the shortest theta that gives it."""
+    def to_theta(self, slopes: Vectors, numpy: ModuleType = np) -> tuple[Vectors, float]:
+        """Undo a square coding. The second result is its log determinant."""
         if not self.mixes:
-            return slopes / self.values
-        size = abs(self.matrix).max(axis=1).toarray().reshape(-1, 1)
-        return np.linalg.lstsq(self.matrix.toarray() / size, slopes.T / size)[0].T
+            return slopes / self.values, numpy.log(self.values).sum()
+        A = self._dense(numpy)
+        return numpy.linalg.solve(A, slopes.T).T, numpy.linalg.slogdet(A)[1]
 
 
 def column_units(data: Reduction) -> np.ndarray:
@@ -80,9 +101,8 @@ def recode(data: Reduction, encoder: Encoder, standardize: Standardize) -> tuple
     effects = compound_effects(encoder) if standardize == SYMMETRIC else []
     if effects:
         return _symmetric(data, units, effects)
-    whole, every = np.append(units, 1), np.arange(data.p)
-    coding = Coding(every, every, 1 / units, data.p, data.p, mixes=False)
-    return replace(data, R=data.R / whole, mean=data.mean / whole), coding
+    whole = np.append(units, 1)
+    return replace(data, R=data.R / whole, mean=data.mean / whole), Coding.of(1 / units)
 
 
 class _Block(NamedTuple):
@@ -106,7 +126,7 @@ def _symmetric(
         at: _Block(data.X[:, [at]] / units[at], np.array([at]), np.array([[1 / units[at]]]))
         for at in plain
     }
-    to_sd, units = (data.n / data.weight / max(data.df, 1)) ** 0.5, units.copy()
+    to_sd, units = (data.n / data.weight / max(data.total_df, 1)) ** 0.5, units.copy()
     for effect in effects:
         lower = [blocks[at] for at in effect.lower if at in blocks]
         left, rows, A = _without_lower_order(data, effect, lower)

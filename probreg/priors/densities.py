@@ -1,58 +1,74 @@
 """NumPyro distributions defined by a log density. Importing this module imports JAX."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
-from numpyro.distributions import constraints
+import numpy as np
+from jax import Array
+from numpyro.distributions import Distribution, constraints
+
+from probreg.priors.coding import Coding
 
 
-class Density(dist.Distribution):
-    """A distribution made of two functions. One that can't be drawn from gives NaN."""
+class Density(Distribution):
+    """A distribution made of two functions of one value. Without `draw` it is improper."""
 
     support = constraints.dependent
 
-    def __init__(self, log_prob: Callable, draw: Callable | None, support: Any, shape: tuple = ()):
-        self._log_prob, self._draw, self.support = log_prob, draw, support
+    def __init__(
+        self,
+        log_prob: Callable,
+        draw: Callable[[Array], Array] | None,
+        support: constraints.Constraint,
+        shape: tuple[int, ...] = (),
+    ) -> None:
+        self._log_prob, self.draw, self.support = log_prob, draw, support
         super().__init__((), shape, validate_args=False)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
-        return self._log_prob(value)
+    def log_prob(self, value: Array, intermediates: object = None) -> Array:
+        signature = "(n)->()" if self.event_shape else "()->()"
+        return jnp.vectorize(self._log_prob, signature=signature)(value)
 
-    def sample(self, key: Any, sample_shape: tuple = ()) -> Any:
-        if self._draw is None:
-            return jnp.full(sample_shape + self.event_shape, jnp.nan)
-        return (
-            jnp.vectorize(self._draw)(jax.random.split(key, sample_shape))
-            if sample_shape
-            else self._draw(key)
-        )
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        if self.draw is None:
+            raise NotImplementedError("An improper prior can't be drawn from.")
+        draws = jax.vmap(self.draw)(jax.random.split(key, int(np.prod(sample_shape))))
+        return draws.reshape(sample_shape + self.event_shape)
 
 
-def flat(log_prob: Callable, support: Any = constraints.real) -> Density:
-    """An improper distribution of one number."""
-    return Density(log_prob, None, support)
+def can_draw(distribution: Distribution) -> bool:
+    return not isinstance(distribution, Density) or distribution.draw is not None
 
 
-def sample_whitened(log_prob: Callable, draw: Callable, whitening: Any, size: int) -> Any:
-    """Draw theta from a prior, through a site that holds `whitening.inverse(theta)`.
+class Coefficients(Density):
+    """The prior of beta, from those of theta and of the intercept at the predictors' means."""
 
-    The site's distribution is exactly the prior, carried through that affine map.
-    """
-    if not size:
-        return jnp.zeros(0)
-    white = Density(
-        lambda z: log_prob(whitening.forward(z)) + whitening.log_jacobian(),
-        lambda key: whitening.inverse(draw(key)),
-        constraints.real_vector,
-        (size,),
-    )
-    return whitening.forward(numpyro.sample("_slopes", white))
+    def __init__(
+        self, theta: Distribution, coding: Coding, centre: Distribution | None, means: np.ndarray
+    ) -> None:
+        self.theta, self.centre = theta, centre
+        first = int(centre is not None)
+
+        def log_prob(beta: Array) -> Array:
+            found, log_volume = coding.to_theta(beta[first:], jnp)
+            density = theta.log_prob(found) - log_volume
+            return density + centre.log_prob(beta[0] + beta[1:] @ means) if centre else density
+
+        def draw(key: Array) -> Array:
+            keys = jax.random.split(key)
+            slopes = coding.to_slopes(theta.sample(keys[0]))
+            return with_intercept(centre and centre.sample(keys[1]), slopes, means)
+
+        proper = can_draw(theta) and (centre is None or can_draw(centre))
+        shape = (first + coding.slopes,)
+        super().__init__(log_prob, draw if proper else None, constraints.real_vector, shape)
+
+
+def with_intercept(centre: Array | None, slopes: Array, means: np.ndarray) -> Array:
+    return slopes if centre is None else jnp.append(centre - slopes @ means, slopes)
 
 
 @jax.jit
-def log_prob_or_minus_infinity(distribution: Any, value: Any) -> Any:
+def log_prob_or_minus_infinity(distribution: Distribution, value: Array) -> Array:
     return jnp.where(distribution.support(value), distribution.log_prob(value), -jnp.inf)

@@ -1,22 +1,29 @@
 """A prior written as the user's own NumPyro function."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from probreg.families import distributions
 from probreg.formula.encoding import Encoder
 from probreg.linalg.reduction import Reduction
-from probreg.priors.base import JointPrior, Level, Prior, Scales, Slopes
-from probreg.priors.coding import column_units
+from probreg.priors.base import CentredIntercept, JointPrior, OutcomeScales, Prior, Slopes
+from probreg.priors.coding import Coding, column_units
 from probreg.support.errors import ProbregError
 from probreg.support.lazy import jnp, numpyro
+
+if TYPE_CHECKING:
+    from jax import Array
 
 _RESERVED = ("beta", "sigma", "y", "df", "row", "coef", "chain", "draw")
 
 
+@dataclass(frozen=True)
 class _Function:
     """The user's function for one model's slopes.
 
@@ -24,18 +31,11 @@ class _Function:
     own would go stale when a notebook changes a variable that it reads.
     """
 
-    def __init__(self, prior: "Custom", function: Callable, names: list[str]) -> None:
-        self.function = function
-        self.names = names
-        self._key = (prior, tuple(names))
+    prior: FunctionPrior
+    function: Callable = field(compare=False)
+    names: tuple[str, ...]
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Function) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __call__(self, **offered: Any) -> Any:
+    def __call__(self, **offered: object) -> Array:
         class KeepOurNamesFree(numpyro.primitives.Messenger):
             def process_message(self, message: dict) -> None:
                 if message["type"] != "plate" and message.get("name") in _RESERVED:
@@ -55,17 +55,17 @@ class _Function:
         return jnp.asarray(slopes)
 
 
-@dataclass(frozen=True, eq=False)
-class CustomSlopes(Slopes):
-    function: _Function
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionSlopes(Slopes):
+    function: _Function = field(metadata={"static": True})
     sd: np.ndarray
 
-    def sample(self, sigma: Any) -> Any:
+    def distribution(self, sigma: Array) -> Array:
         return self.function(sigma=sigma, sd=self.sd)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Custom(Prior):
+class FunctionPrior(Prior):
     """A function of the slopes' names that returns the slopes, in the data's units.
 
     It is also given `sigma` and `sd`, the predictors' standard deviations, if it has parameters
@@ -79,15 +79,13 @@ class Custom(Prior):
             return self.function
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: OutcomeScales) -> JointPrior:
         if isinstance(self.function, str):
-            raise ProbregError(
-                f"The prior {self.function} isn't stored with a saved fit, and this needs it. "
-                "Build the model again with that prior."
-            )
-        names = encoder.names[int(data.intercept) :]
-        slopes = CustomSlopes(_Function(self, self.function, names), column_units(data))
-        return JointPrior(slopes, Level.of(data, scales, flat=False), scales.sigma_prior)
+            raise distributions.not_stored(self.function)
+        function = _Function(self, self.function, tuple(encoder.names[int(data.intercept) :]))
+        coding = Coding.of(np.ones(data.p))
+        slopes = FunctionSlopes(coded=data, coding=coding, function=function, sd=column_units(data))
+        return JointPrior(slopes, CentredIntercept.of(data, scales, flat=False), scales.sigma_prior)
 
-    def describe(self, joint: JointPrior) -> list[str]:
+    def describe(self, joint: JointPrior, sigma: str) -> list[str]:
         return [f"slopes ~ the function {self!r}"]

@@ -1,84 +1,31 @@
 """The horseshoe prior (Carvalho, Polson and Scott, 2010)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probreg.families import Family
 from probreg.formula.encoding import Encoder
 from probreg.linalg.reduction import Reduction
-from probreg.priors.base import JointPrior, Level, Prior, Scales
+from probreg.priors.base import CentredIntercept, JointPrior, OutcomeScales, Prior
 from probreg.priors.coding import SYMMETRIC, Standardize, recode, require_standardize
 from probreg.priors.mixture import Mixture
+from probreg.priors.scalar import HalfCauchy
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
-from probreg.support.lazy import dist, jax, jnp, numpyro
+from probreg.support.lazy import dist
 
-_MOST_JOINTLY_WHITENED = 40
-
-
-class _Jointly(NamedTuple):
-    """theta = scale · L⁻ᵀ (shift + z): the posterior given every scale, under Gaussian noise."""
-
-    scale: Any
-    L: Any
-    shift: Any
-
-    def forward(self, z: Any) -> Any:
-        return self.scale * jax.scipy.linalg.solve_triangular(self.L.T, self.shift + z)
-
-    def inverse(self, theta: Any) -> Any:
-        return self.L.T @ (theta / self.scale) - self.shift
-
-    def log_jacobian(self) -> Any:
-        return jnp.log(self.scale / self.L.diagonal()).sum()
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
 
 
-class _Singly(NamedTuple):
-    """theta = sd · z: non-centred where the prior rules, and centred where the data do."""
-
-    sd: Any
-
-    def forward(self, z: Any) -> Any:
-        return self.sd * z
-
-    def inverse(self, theta: Any) -> Any:
-        return theta / self.sd
-
-    def log_jacobian(self) -> Any:
-        return jnp.log(self.sd).sum()
-
-
-@dataclass(frozen=True, eq=False)
 class HorseshoeSlopes(Mixture):
-    """`noise`, a rough sigma, serves only to whiten the program's site."""
-
-    noise: float
-
     heavy_tailed = True
 
-    def sample(self, sigma: Any) -> Any:
-        from probreg.priors.densities import sample_whitened
-
-        size = self.coding.size
-        local = numpyro.sample("_local", dist.HalfCauchy(1.0).expand([size]).to_event(1))
-        scale = sigma * self.sample_tau(sigma) * local
-        prior = dist.Normal(0.0, scale).to_event(1)
-        whitening = self._whitening(scale, sigma)
-        return self.coding.to_slopes(sample_whitened(prior.log_prob, prior.sample, whitening, size))
-
-    def _whitening(self, scale: Any, sigma: Any) -> _Jointly | _Singly:
-        if len(scale) > _MOST_JOINTLY_WHITENED:  # a factorisation per gradient would cost too much
-            return _Singly(
-                scale / jnp.sqrt(1 + (scale / self.noise) ** 2 * (self.coded.X**2).sum(axis=0))
-            )
-        A = self.coded.X * (scale / sigma)
-        gram = A.T @ A
-        # Any factor is a valid whitening, so the diagonal can be padded against rounding.
-        L = jnp.linalg.cholesky(gram + jnp.diag(1 + 1e3 * jnp.finfo(A.dtype).eps * gram.diagonal()))
-        shift = jax.scipy.linalg.solve_triangular(L, A.T @ self.coded.y / sigma, lower=True)
-        return _Jointly(scale, L, shift)
+    def local_prior(self) -> Distribution:
+        return dist.HalfCauchy(1.0)
 
     def draw_local(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return np.tan(np.pi / 2 * (1 - rng.random(shape))) ** 2
@@ -125,7 +72,11 @@ class Horseshoe(Prior):
             parts.append(f"standardize={self.standardize!r}")
         return f"Horseshoe({', '.join(parts)})"
 
-    def check(self, names: list[str], intercept: bool, family: Family) -> None:
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("tau",)
+
+    def check(self, names: list[str], intercept: bool) -> None:
         slopes = len(names) - intercept
         if slopes <= (self.expected_nonzero or 0):
             raise ProbregError(
@@ -133,18 +84,15 @@ class Horseshoe(Prior):
                 f"{slopes}. Lower `expected_nonzero`, or use another prior."
             )
 
-    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: OutcomeScales) -> JointPrior:
         standardize = SYMMETRIC if self.standardize is None else self.standardize
         coded, coding = recode(data, encoder, standardize)
         expected = self.expected_nonzero or max(min(coded.p, data.n) / 10, min(1, coded.p / 2))
         tau_scale = expected / (coded.p - expected) / data.weight**0.5
-        slopes = HorseshoeSlopes(coded, coding, tau_scale, None, data.rough_sigma)
-        return JointPrior(slopes, Level.of(data, scales, flat=False), scales.sigma_prior)
+        tau = HalfCauchy(tau_scale)
+        slopes = HorseshoeSlopes(coded=coded, coding=coding, tau_scale=tau_scale, tau=tau)
+        return JointPrior(slopes, CentredIntercept.of(data, scales, flat=False), scales.sigma_prior)
 
-    def describe(self, joint: JointPrior) -> list[str]:
-        assert isinstance(joint.slopes, HorseshoeSlopes)
+    def describe(self, joint: JointPrior, sigma: str) -> list[str]:
         shrunk = joint.slopes.coding.describe(self.standardize is not False)
-        return [
-            f"{shrunk} ~ Normal(0, sigma tau local), each local ~ HalfCauchy(1)",
-            f"tau ~ HalfCauchy({joint.slopes.tau_scale:.4g})",
-        ]
+        return [f"{shrunk} ~ Normal(0, {sigma} tau local), each local ~ HalfCauchy(1)"]

@@ -1,100 +1,122 @@
 """Priors that are fixed in advance and independent of sigma: the default, flat, and by name."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg
 
-from probreg.families import Family
+from probreg.families import distributions
 from probreg.formula.encoding import INTERCEPT, Encoder
 from probreg.linalg.conditional import Conditional
 from probreg.linalg.rank import find_rank
-from probreg.linalg.reduction import Reduction
-from probreg.priors import distributions
-from probreg.priors.base import WIDTH, JointPrior, Level, Prior, Scales, Slopes
-from probreg.priors.sigma import Power
+from probreg.linalg.reduction import Reduction, triangle
+from probreg.priors.base import WIDTH, CentredIntercept, JointPrior, OutcomeScales, Prior, Slopes
+from probreg.priors.coding import Coding
+from probreg.priors.scalar import Power
 from probreg.support.errors import ProbregError, listing, suggestion
-from probreg.support.lazy import dist, jax, jnp, numpyro
+from probreg.support.lazy import dist, jax, jnp
+
+if TYPE_CHECKING:
+    from jax import Array
+    from numpyro.distributions import Distribution
 
 OTHER_SLOPES = "*"
 
-Group = tuple[np.ndarray, Any]  # positions, and the distribution that they share
+Group = tuple[np.ndarray, "Distribution"]  # positions, and the distribution that they share
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Independent(Slopes):
-    """slopes = basis @ theta, with an independent prior on each theta.
+    """An independent prior on each theta.
 
     Attributes
     ----------
-    normal, loc, scale
-        The positions with normal priors, and those priors.
+    loc, scale
+        Of each normal prior, or of a normal like it. The scale is infinite where the prior is
+        flat, and NaN where it is bounded.
+    normal, free
+        The positions with normal priors, and all those that aren't bounded.
     others, bounded
         The positions with other priors on the whole real line, and on a part of it.
-    free
-        The positions that aren't bounded. `conditional` whitens them.
     """
 
-    conditional: Conditional
-    normal: np.ndarray
     loc: np.ndarray
     scale: np.ndarray
+    normal: np.ndarray
     free: np.ndarray
     others: tuple[Group, ...] = ()
     bounded: tuple[Group, ...] = ()
-    basis: np.ndarray | None = None
 
-    def sample(self, sigma: Any) -> Any:
-        from probreg.priors.densities import sample_whitened
+    variances = "fixed"
 
-        size = len(self.free) + sum(len(at) for at, _ in self.bounded)
-        theta = jnp.zeros(size)
-        for number, (at, prior) in enumerate(self.bounded):
-            site = numpyro.sample(f"_bounded{number}", prior.expand([len(at)]).to_event(1))
-            theta = theta.at[at].set(site)
-        groups = [(self.normal, dist.Normal(self.loc, self.scale)), *self.others]
+    @classmethod
+    def of(cls, coded: Reduction, coding: Coding, scale: float) -> Independent:
+        """The same normal, or flat, prior on each."""
+        every, scales = np.arange(coded.p), np.full(coded.p, scale)
+        normal = every[np.isfinite(scales)]
+        return cls(
+            coded=coded, coding=coding, loc=0.0 * every, scale=scales, normal=normal, free=every
+        )
 
-        def log_prob(free: Any) -> Any:
-            placed = theta.at[self.free].set(free)
-            return sum(prior.log_prob(placed[at]).sum() for at, prior in groups)
+    def _groups(self, with_bounded: bool = True) -> list[Group]:
+        normal = dist.Normal(self.loc[self.normal], self.scale[self.normal])
+        return [(self.normal, normal), *self.others, *self.bounded * with_bounded]
 
-        def draw(key: Any) -> Any:
-            drawn = theta
-            for (at, prior), each in zip(groups, jax.random.split(key, len(groups)), strict=True):
-                drawn = drawn.at[at].set(prior.expand([len(at)]).sample(each))
-            return drawn[self.free]
+    def log_prob(self, theta: Array, with_bounded: bool = True) -> Array:
+        from probreg.priors.densities import log_prob_or_minus_infinity as log_prob
 
-        held = jnp.delete(theta, self.free, assume_unique_indices=True) if self.bounded else ()
-        whitening = self.conditional.whitening(sigma, 1.0, jnp, held)
-        free = sample_whitened(log_prob, draw, whitening, len(self.free))
-        return self.to_slopes(theta.at[self.free].set(free))
+        groups = self._groups(with_bounded)
+        return jnp.array([log_prob(prior, theta[at]).sum() for at, prior in groups]).sum()
 
-    def to_slopes(self, theta: Any) -> Any:
-        return theta if self.basis is None else theta @ self.basis.T
+    def distribution(self, sigma: Array) -> Distribution:
+        from probreg.priors.densities import Density
 
-    def in_theta(self, X: np.ndarray) -> np.ndarray:
-        """The columns that theta multiplies."""
-        return X if self.basis is None else X @ self.basis
+        def draw(key: Array) -> Array:
+            theta, groups = jnp.zeros(self.coding.size), self._groups()
+            for (at, prior), own in zip(groups, jax.random.split(key, len(groups)), strict=True):
+                theta = theta.at[at].set(prior.expand([len(at)]).sample(own))
+            return theta
+
+        support, shape = dist.constraints.real_vector, (self.coding.size,)
+        return Density(self.log_prob, draw if self.is_proper else None, support, shape)
+
+    def stand_in(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.loc, self.scale
 
     @property
-    def engine(self) -> str:
-        return "nuts" if self.others or self.bounded else "exact"
+    def is_normal(self) -> bool:
+        return not self.others and not self.bounded
 
     @property
-    def near_gaussian(self) -> bool:
+    def near_normal(self) -> bool:
         return not self.bounded
 
     @property
+    def corners(self) -> bool:
+        return any(isinstance(prior, dist.Laplace) for _, prior in self.others)
+
+    @property
+    def is_lasso(self) -> bool:
+        return not self.bounded and all(type(prior) is dist.Laplace for _, prior in self.others)
+
+    @property
     def is_proper(self) -> bool:
-        improper = any(distributions.is_improper(prior) for _, prior in self.bounded)
-        return not improper and not len(self.conditional.flat_inverse)
+        others = (*self.others, *self.bounded)
+        covered = len(self.normal) + sum(len(at) for at, _ in others)
+        return covered == self.coding.size and not any(
+            distributions.is_improper(each) for _, each in others
+        )
 
 
-def _normal_or_flat(data: Reduction, loc: np.ndarray, scale: np.ndarray) -> Independent:
-    normal = np.flatnonzero(np.isfinite(scale))
-    conditional = Conditional.of(data, loc, scale)
-    return Independent(conditional, normal, loc[normal], scale[normal], np.arange(data.p))
+def _orthogonalised(data: Reduction) -> tuple[Reduction, np.ndarray]:
+    """The reduction of orthogonal, unit-variance columns, and the map from their coefficients."""
+    p, unit_length = data.p, (max(data.total_df, 1) * data.weight / data.n) ** 0.5
+    R = np.column_stack([unit_length * np.eye(len(data.R), p), data.y])
+    orthogonal = replace(data, R=R, mean=np.append(np.zeros(p), data.mean[-1]))
+    return orthogonal, linalg.solve_triangular(data.X[:p], unit_length * np.eye(p))
 
 
 @dataclass(frozen=True)
@@ -106,20 +128,15 @@ class WeaklyInformative(Prior):
 
     shrinks = False
 
-    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
-        p, unit_length = data.p, (max(data.df, 1) * data.weight / data.n) ** 0.5
-        R = np.column_stack([unit_length * np.eye(p + 1, p), data.y])
-        orthogonal = replace(data, R=R, mean=np.append(np.zeros(p), data.mean[-1]))
-        slopes = _normal_or_flat(orthogonal, np.zeros(p), np.full(p, WIDTH * scales.sd))
-        basis = linalg.solve_triangular(data.X[:p], unit_length * np.eye(p))
-        level = Level.of(data, scales, flat=False)
-        return JointPrior(replace(slopes, basis=basis), level, scales.sigma_prior)
+    def bind(self, data: Reduction, encoder: Encoder, scales: OutcomeScales) -> JointPrior:
+        orthogonal, basis = _orthogonalised(data)
+        slopes = Independent.of(orthogonal, Coding.of(basis), WIDTH * scales.sd)
+        return JointPrior(slopes, CentredIntercept.of(data, scales, flat=False), scales.sigma_prior)
 
-    def describe(self, joint: JointPrior) -> list[str]:
-        assert isinstance(joint.slopes, Independent)
+    def describe(self, joint: JointPrior, sigma: str) -> list[str]:
         return [
             f"slopes of the orthogonalised, unit-variance predictors ~ Normal(0, {scale:.4g})"
-            for scale in joint.slopes.scale[:1]
+            for scale in joint.slopes.stand_in()[1][:1]
         ]
 
 
@@ -129,11 +146,11 @@ class Flat(Prior):
 
     shrinks = False
 
-    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
-        slopes = _normal_or_flat(data, np.zeros(data.p), np.full(data.p, np.inf))
-        return JointPrior(slopes, Level.of(data, scales, flat=True), Power())
+    def bind(self, data: Reduction, encoder: Encoder, scales: OutcomeScales) -> JointPrior:
+        slopes = Independent.of(data, Coding.of(np.ones(data.p)), np.inf)
+        return JointPrior(slopes, CentredIntercept.of(data, scales, flat=True), Power())
 
-    def describe(self, joint: JointPrior) -> list[str]:
+    def describe(self, joint: JointPrior, sigma: str) -> list[str]:
         return ["slopes ~ flat"]
 
 
@@ -141,7 +158,7 @@ class Flat(Prior):
 class ByName(Prior):
     """NumPyro distributions for coefficients in the data's units. "*" covers the other slopes."""
 
-    by_name: dict[str, Any]
+    by_name: dict[str, Distribution]
     flat_intercept: bool = True
 
     def __repr__(self) -> str:
@@ -150,7 +167,7 @@ class ByName(Prior):
         shown = (f"{name!r}: {distributions.show(each)}" for name, each in self.by_name.items())
         return f"{{{listing(shown, 4)}}}"
 
-    def check(self, names: list[str], intercept: bool, family: Family) -> None:
+    def check(self, names: list[str], intercept: bool) -> None:
         known = set(names)
         others = len(set(names[int(intercept) :]) - set(self.by_name))
         for name, prior in self.by_name.items():
@@ -159,6 +176,8 @@ class ByName(Prior):
                     f"The prior names {name!r}, which isn't a coefficient."
                     f" {suggestion(name, names)}"
                 )
+            if name == OTHER_SLOPES and self._rest_is_weak:
+                continue
             distributions.require_continuous(prior, f"The prior for {name!r}")
             count = others if name == OTHER_SLOPES else 1
             if prior.batch_shape not in ((), (1,), (count,)):
@@ -167,20 +186,30 @@ class ByName(Prior):
                     "coefficients. Give it single numbers, or one for each."
                 )
 
-    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
-        level = Level.of(data, scales, self.flat_intercept)
-        names = encoder.names[int(data.intercept) :]
+    def bind(self, data: Reduction, encoder: Encoder, scales: OutcomeScales) -> JointPrior:
+        intercept = CentredIntercept.of(
+            data, scales, self.flat_intercept and not self._rest_is_weak
+        )
+        names, centred = encoder.names[int(data.intercept) :], data
         if INTERCEPT in self.by_name:
-            data, names, level = data.with_intercept_column(), [INTERCEPT, *names], None
+            data, names, intercept = data.with_intercept_column(), [INTERCEPT, *names], None
         position = {name: at for at, name in enumerate(names)}
-        loc, scale = np.zeros(data.p), np.full(data.p, np.inf)
+        rest = np.array([at for name, at in position.items() if name not in self.by_name], int)
+        loc, scale, coding = np.zeros(data.p), np.full(data.p, np.inf), Coding.of(np.ones(data.p))
         others, bounded = [], []
         for name, prior in self.by_name.items():
-            rest = (at for each, at in position.items() if each not in self.by_name)
-            at = np.fromiter(rest if name == OTHER_SLOPES else [position[name]], int)
+            at = rest if name == OTHER_SLOPES else np.array([position[name]])
             if not len(at):
                 continue
-            if type(prior) is dist.Normal:
+            if isinstance(prior, WeaklyInformative):
+                own = centred.select(rest - (data.p - centred.p))
+                _require_identified(own, np.arange(own.p), [names[each] for each in rest])
+                A = np.eye(data.p)
+                A[np.ix_(rest, rest)], scale[at] = _orthogonalised(own)[1], WIDTH * scales.sd
+                R = triangle(np.column_stack([data.X @ A, data.y]))
+                data = replace(data, R=R, mean=np.append(data.mean[:-1] @ A, data.mean[-1]))
+                coding = Coding.of(A)
+            elif type(prior) is dist.Normal:
                 loc[at], scale[at] = prior.loc, prior.scale
             elif np.isfinite(distributions.bounds(prior)).any():
                 bounded.append((at, prior))
@@ -203,17 +232,29 @@ class ByName(Prior):
             estimate = vague.whitening(scales.noise, 1.0, held=held).forward(np.zeros(len(free)))
             reach = np.hypot(scale[free], estimate - loc[free])
             scale[free] = np.where(is_other[free], reach, scale[free])
-        conditional = Conditional.of(data, loc, scale)
         slopes = Independent(
-            conditional, normal, loc[normal], scale[normal], free, tuple(others), tuple(bounded)
+            coded=data,
+            coding=coding,
+            loc=loc,
+            scale=scale,
+            normal=normal,
+            free=free,
+            others=tuple(others),
+            bounded=tuple(bounded),
         )
-        return JointPrior(slopes, level, scales.sigma_prior)
+        return JointPrior(slopes, intercept, scales.sigma_prior)
 
-    def describe(self, joint: JointPrior) -> list[str]:
+    @property
+    def _rest_is_weak(self) -> bool:
+        return isinstance(self.by_name.get(OTHER_SLOPES), WeaklyInformative)
+
+    def describe(self, joint: JointPrior, sigma: str) -> list[str]:
         rest = "other slopes" if set(self.by_name) - {INTERCEPT, OTHER_SLOPES} else "slopes"
         shown = {name: distributions.show(prior) for name, prior in self.by_name.items()}
-        last = shown.pop(OTHER_SLOPES, "flat")
-        return [*(f"{name} ~ {prior}" for name, prior in shown.items()), f"{rest} ~ {last}"]
+        last = f"{rest} ~ {shown.pop(OTHER_SLOPES, 'flat')}"
+        if self._rest_is_weak:
+            last = f"{rest}, of orthogonalised, unit-variance predictors ~ the default's normal"
+        return [*(f"{name} ~ {prior}" for name, prior in shown.items()), last]
 
 
 def _require_identified(data: Reduction, flat: np.ndarray, names: list[str]) -> None:

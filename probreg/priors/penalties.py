@@ -1,80 +1,73 @@
 """Ridge and the lasso: priors whose modes minimise SSE + lam · penalty."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from probreg.families import Family, Gaussian
 from probreg.formula.encoding import Encoder
-from probreg.linalg.conditional import Conditional
 from probreg.linalg.reduction import Reduction
-from probreg.priors.base import JointPrior, Level, Prior, Scales
+from probreg.priors.base import CentredIntercept, JointPrior, OutcomeScales, Prior, Variances
 from probreg.priors.coding import SYMMETRIC, Standardize, recode, require_standardize, simplest
 from probreg.priors.mixture import Mixture, Shrinkage
-from probreg.priors.sigma import Power
+from probreg.priors.scalar import HalfCauchy, Power
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
 from probreg.support.lazy import dist, jnp
 
+if TYPE_CHECKING:
+    from jax import Array
+    from numpyro.distributions import Distribution
+
 _LAM_RANGE = 1e-100, 1e100
 
 
-@dataclass(frozen=True, eq=False)
 class PenalisedSlopes(Shrinkage):
-    conditional: Conditional
-
+    variances: ClassVar[Variances] = "global"
     #: The standard deviation of the prior with scale 1.
     spread: ClassVar[float]
 
-    @abstractmethod
-    def distribution(self, scale: Any) -> Any: ...
-
-    def sample(self, sigma: Any) -> Any:
-        from probreg.priors.densities import sample_whitened
-
-        scale, size = sigma * self.sample_tau(sigma), self.coding.size
-        prior = self.distribution(scale).expand([size]).to_event(1)
-        whitening = self.conditional.whitening(sigma, self.spread * scale, jnp)
-        return self.coding.to_slopes(sample_whitened(prior.log_prob, prior.sample, whitening, size))
-
     @property
-    def near_gaussian(self) -> bool:
+    def near_normal(self) -> bool:
         return True
 
 
-@dataclass(frozen=True, eq=False)
 class RidgeSlopes(PenalisedSlopes):
     spread = 1.0
 
-    def distribution(self, scale: Any) -> Any:
-        return dist.Normal(0.0, scale)
+    def distribution(self, sigma: Array) -> Distribution:
+        return dist.Normal(jnp.zeros(self.coding.size), self.sample_scale(sigma)).to_event(1)
 
-    def tau_given(self, sigma: Any) -> Any:
-        return self.lam**-0.5  # type: ignore[operator]
+    def tau_given(self, sigma: np.ndarray) -> np.ndarray:
+        return 0 * sigma + self.lam**-0.5  # type: ignore[operator]
 
-    def implied(self, sigma: Any, tau: Any) -> dict[str, Any]:
+    def implied(self, sigma: np.ndarray, tau: np.ndarray) -> dict[str, np.ndarray]:
         return {"lam": 1 / tau**2}
 
     @property
-    def engine(self) -> str:
-        return "exact"
+    def is_normal(self) -> bool:
+        return True
 
 
-@dataclass(frozen=True, eq=False)
 class LassoSlopes(PenalisedSlopes, Mixture):
     """A Laplace is a normal whose variance is exponential with mean 2 (Park and Casella, 2008)."""
 
     spread = 2**0.5
+    variances: ClassVar[Variances] = "global"
 
-    def distribution(self, scale: Any) -> Any:
-        return dist.Laplace(0.0, scale)
+    def distribution(self, sigma: Array) -> Distribution:
+        return dist.Laplace(jnp.zeros(self.coding.size), self.sample_scale(sigma)).to_event(1)
 
-    def tau_given(self, sigma: Any) -> Any:
-        return 2 * sigma / self.lam
+    def local_prior(self) -> Distribution:
+        return dist.Weibull(2**0.5, 2.0)
 
-    def implied(self, sigma: Any, tau: Any) -> dict[str, Any]:
+    def tau_given(self, sigma: np.ndarray) -> np.ndarray:
+        return 2 * sigma / self.lam  # type: ignore[operator]
+
+    def implied(self, sigma: np.ndarray, tau: np.ndarray) -> dict[str, np.ndarray]:
         return {"lam": 2 * sigma / tau}
 
     def draw_local(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -97,6 +90,7 @@ class Penalty(Prior):
 
     slopes: ClassVar[type[PenalisedSlopes]]
     penalty: ClassVar[str]
+    is_penalty = True
 
     def __post_init__(self) -> None:
         if self.lam is not None:
@@ -112,47 +106,47 @@ class Penalty(Prior):
         return f"{type(self).__name__}({', '.join(parts)})"
 
     @property
+    def given_lam(self) -> float | None:
+        return self.lam
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("tau",) if self.lam is None else ()
+
+    @property
     def standardizes(self) -> Standardize:
         if self.standardize is None:
             return SYMMETRIC if self.lam is None else False
         return self.standardize
 
-    def on(self, encoder: Encoder) -> "Penalty":
+    def on(self, encoder: Encoder) -> Penalty:
         """The same prior, with the plainest `standardize` that gives it on this design."""
         return type(self)(self.lam, simplest(self.standardizes, encoder))
 
-    def at(self, lam: float | None) -> "Penalty":
+    def at(self, lam: float | None) -> Penalty:
         """The same penalty on the same columns, with another lam."""
         return type(self)(lam, self.standardizes)
 
-    def check(self, names: list[str], intercept: bool, family: Family) -> None:
-        if self.lam is not None and not isinstance(family, Gaussian):
-            raise ProbregError(
-                f"{self!r} penalises the sum of squared errors, so it needs the Gaussian family. "
-                f"With {family.name} noise, use Ridge() or Lasso(), which learn the penalty."
-            )
+    def check(self, names: list[str], intercept: bool) -> None:
         if len(names) == intercept:
             raise ProbregError(f"{self!r} has no slopes to shrink. Add a predictor.")
 
-    def bind(self, data: Reduction, encoder: Encoder, scales: Scales) -> JointPrior:
+    def bind(self, data: Reduction, encoder: Encoder, scales: OutcomeScales) -> JointPrior:
         """With a given lam, the model then adjusts sigma's prior to the penalised fit."""
         coded, coding = recode(data, encoder, self.standardizes)
         # At the hyperprior's median, the slopes together explain as much variance as the noise.
-        variance = float(np.sum(coded.length[:-1] ** 2)) / max(data.df, 1) or 1.0
-        conditional = Conditional.of(coded, np.zeros(coded.p), np.ones(coded.p))
+        variance = float(np.sum(coded.length[:-1] ** 2)) / max(data.total_df, 1) or 1.0
+        scale = variance**-0.5 / self.slopes.spread
         slopes = self.slopes(
-            coded, coding, variance**-0.5 / self.slopes.spread, self.lam, conditional
+            coded=coded, coding=coding, tau_scale=scale, tau=HalfCauchy(scale), lam=self.lam
         )
         learned = self.lam is None
         sigma = scales.sigma_prior if learned else Power()
-        return JointPrior(slopes, Level.of(data, scales, flat=not learned), sigma)
+        return JointPrior(slopes, CentredIntercept.of(data, scales, flat=not learned), sigma)
 
-    def describe(self, joint: JointPrior) -> list[str]:
-        assert isinstance(joint.slopes, Shrinkage)
-        slopes = joint.slopes.coding.describe(bool(self.standardizes))
-        if self.lam is not None:
-            return [f"{slopes} ~ {self.meaning()}"]
-        return [f"{slopes} ~ {self.meaning()}", f"tau ~ HalfCauchy({joint.slopes.tau_scale:.4g})"]
+    def describe(self, joint: JointPrior, sigma: str) -> list[str]:
+        shrunk = joint.slopes.coding.describe(bool(self.standardizes))
+        return [f"{shrunk} ~ {self.meaning().replace('sigma', sigma)}"]
 
     @abstractmethod
     def meaning(self) -> str:
@@ -221,6 +215,7 @@ class Lasso(Penalty):
 
     slopes = LassoSlopes
     penalty = "Σ|β|"
+    has_corner = True
 
     def meaning(self) -> str:
         return (

@@ -107,10 +107,12 @@ class Content:
     def found(self) -> dict[str, Any]:
         fit, table, note = self.fit, self.comparison.coefficient_text(), ""
         if len(table) > MOST_COEFFICIENTS + 2:
-            shown = ["Intercept", *largest_slopes(self.fits, MOST_COEFFICIENTS), "sigma"]
-            note = (
-                f"The {MOST_COEFFICIENTS} slopes of {len(table) - 2:,} that move the outcome most."
-            )
+            shown = [
+                "Intercept",
+                *largest_slopes(self.fits, MOST_COEFFICIENTS),
+                *self.comparison.scales,
+            ]
+            note = f"The {MOST_COEFFICIENTS} slopes of {len(self.comparison.coefficients) - 1:,} that move the outcome most."
             table = table[table.index.isin(shown)]
         return {
             "explanation": explain(fit),
@@ -130,8 +132,12 @@ class Content:
         meanings = dict.fromkeys(
             f"{opening} {fit.family.label} noise, sigma is {fit.family.sigma_meaning}."
             for name, fit in self.fits.items()
-            if name not in of_lam
+            if name not in of_lam and fit.family.sigma_meaning
         )
+        for name, fit in self.fits.items():
+            if not fit.family.is_additive:
+                caution = "so a slope needn't be a change in the mean"
+                meanings[f"In {name}, {fit.assumptions[0]}, {caution}."] = None
         return [
             *(f"In {name}, sigma reflects lam and not the noise." for name in of_lam),
             *meanings,
@@ -203,7 +209,7 @@ class Content:
         for name, fit in self._distinct_models().items():
             if len(rows := self.diagnoses[name].flagged[:MOST_LISTED]):
                 table = rows[["observed", "fitted", "residual"]].map(number, sd=fit.sigma)
-                last = "cooks_distance" if fit.family.name == "gaussian" else "weight"
+                last = "cooks_distance" if fit.family.reduces else "weight"
                 table[last.replace("cooks_", "Cook's ")] = [f"{each:.2f}" for each in rows[last]]
                 tables[name] = table.rename_axis("row") if table.index.nlevels == 1 else table
         return tables

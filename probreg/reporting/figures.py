@@ -10,7 +10,6 @@ from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
 from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
-from probreg.priors.penalties import Penalty
 from probreg.reporting.images import data_url
 from probreg.support.errors import ProbregError
 
@@ -45,7 +44,8 @@ def relationships(fit: Fit) -> Iterator[Shown]:
     var = inputs[0]
     terms = [term for term in fit.design.encoder.terms if inputs[0] in term.inputs]
     bands = (
-        " The dark band is the 95% interval of the mean, and the light band that of a new row."
+        " The dark band is the 95% interval of the mean"
+        + (", and the light band that of a new row." if fit.family.is_additive else ".")
         if fit.plausible is not None
         else ""
     )
@@ -77,7 +77,7 @@ def regression_to_the_mean(fits: dict[str, Fit]) -> Iterator[Shown]:
     for fit in fits.values():
         formula = fit.design.formula
         plain = fit.design.names == ["Intercept", *formula.inputs] and len(formula.inputs) == 1
-        if plain and fit.design.source is not None:
+        if plain and fit.family.is_additive and fit.design.source is not None:
             caption = (
                 "The SD line matches a step of one standard deviation in each. Healthy: the "
                 "regression line is the flatter, as extreme inputs go with less extreme outcomes."
@@ -88,8 +88,12 @@ def regression_to_the_mean(fits: dict[str, Fit]) -> Iterator[Shown]:
 
 def forest(fits: dict[str, Fit], lead: Fit) -> Iterator[Shown]:
     """Of the fits whose slopes are in the lead's units."""
-    outcome = lead.design.formula.outcome.label
-    fits = {name: fit for name, fit in fits.items() if fit.design.formula.outcome.label == outcome}
+    units = lead.design.formula.outcome.label, lead.family.link
+    fits = {
+        k: fit
+        for k, fit in fits.items()
+        if (fit.design.formula.outcome.label, fit.family.link) == units
+    }
     caption = (
         "Each slope times its column's standard deviation, with 50% and 95% intervals; a mode has "
         "none. Healthy: fits of one formula overlap, unless a prior is meant to shrink."
@@ -119,7 +123,7 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
         plot.scale_location,
         fit,
     )
-    edge = "outside any dashed lines" if fit.family.name == "gaussian" else "far to the right"
+    edge = "outside any dashed lines" if fit.family.reduces else "far to the right"
     yield from _show(
         "Leverage",
         f"Rows to the right have unusual predictors. Healthy: none {edge}.",
@@ -177,13 +181,11 @@ def path(fits: dict[str, Fit]) -> Iterator[Shown]:
     learned = {
         type(fit.prior).__name__: fit
         for fit in fits.values()
-        if isinstance(fit, BayesianFit) and isinstance(fit.prior, Penalty) and not fit.prior.lam
+        if isinstance(fit, BayesianFit) and fit.prior.is_penalty and not fit.prior.given_lam
     }
     for kind, fit in learned.items():
         if fit.nobs * len(fit.kept) <= _MOST_PATH_CELLS and len(fit.kept) <= 500:
-            model = Model.from_design(
-                fit.design, prior=fit.prior, sigma_prior=fit.sigma_prior, family=fit.family
-            )
+            model = Model.of(fit)
             caption = (
                 "Slopes shrink as the penalty grows. Healthy: the learned penalty lies where the"
                 " held-out error is near its least."

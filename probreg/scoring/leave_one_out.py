@@ -14,9 +14,8 @@ from probreg.design.passes import collect
 from probreg.design.remainder import with_only
 from probreg.design.sources import Partitioned
 from probreg.fits import MLE, Fit
-from probreg.fits.base import require_fit
-from probreg.model.refit import refit
-from probreg.scoring.memo import once_per_fit
+from probreg.fits.base import once_per_fit, require_fit
+from probreg.model.fitting import refit
 from probreg.scoring.scorers import ClosedForm, Scores, held_out, scorer_for
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import Readable, number
@@ -133,7 +132,7 @@ def quiet_loo(fit: Fit) -> Loo:
         refitted = int(np.isfinite(elpd[doubtful]).sum())
         method += f" and {folds}-fold cross-validation" if refitted > folds else ""
     with np.errstate(divide="ignore", invalid="ignore"):
-        r2 = np.nan if np.isnan(elpd).any() else 1 - squares / design.reduction.length[-1] ** 2
+        r2 = np.nan if np.isnan(elpd).any() else 1 - squares / np.float64(fit.total_squares)
     index = blocks[0].labels.append([each.labels for each in blocks[1:]])
     by_row = (
         pd.Series(elpd, index, name="elpd", copy=False),

@@ -4,15 +4,18 @@ import hashlib
 import io
 import json
 import threading
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 import probreg
+from probreg.families import Family, as_family
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import require_fit
 from probreg.storage import hdf5
 from probreg.storage.designs import Arrays
+from probreg.storage.families import restored
 from probreg.storage.records import from_record, to_record, upgrade_format_1
 from probreg.support.errors import ProbregError
 from probreg.support.files import FilePath, as_path, replacing
@@ -55,8 +58,16 @@ def save_fit(fit: Fit, path: FilePath, rows: bool = True) -> None:
         file.writelines([content.getbuffer(), seal])
 
 
-def load_fit(path: FilePath) -> Fit:
-    """Open a fit that `save_fit` wrote. Nothing in the file is ever run."""
+def load_fit(path: FilePath, family: Family | None = None) -> Fit:
+    """Open a fit that `save_fit` wrote. Nothing in the file is ever run.
+
+    So a family that is your own code isn't in it: pass it as `family`, to do more than summarise.
+    """
+    fit = _load(path)
+    return fit if family is None else replace(fit, family=restored(fit.family, as_family(family)))
+
+
+def _load(path: FilePath) -> Fit:
     source = as_path(path)
     try:
         content = source.read_bytes()
@@ -116,7 +127,7 @@ def _as_fit(found: Arrays, version: int, sealed: bool) -> Fit:
     if version == 1:
         if _format_1_checksum(text, groups) != found["probreg_sha256"].item():
             raise ValueError("the checksum differs")
-        upgrade_format_1(record, groups[_OURS])
+        upgrade_format_1(record, groups)
     elif not sealed:
         raise ValueError("the checksum is missing")
     return from_record(record, groups[_OURS], groups)

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from probreg.engines.run import Run
-from probreg.families import FAMILIES
+from probreg.engines.run import Run, Trouble
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.smearing import Smearing
-from probreg.storage import designs, priors
+from probreg.storage import designs, families, priors
 from probreg.storage.designs import Arrays
 
 _KINDS: dict[str, type[Fit]] = {"mle": MLE, "mode": Mode, "posterior": Posterior}
@@ -23,46 +22,57 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
     record = {
         "kind": next(name for name, kind in _KINDS.items() if isinstance(fit, kind)),
         "design": design,
-        "family": [fit.family.name, vars(fit.family)],
+        "family": families.to_record(fit.family),
         "assumptions": fit.assumptions,
-        "numbers": {"sigma": fit.sigma, "df": fit.df, "method": fit.method},
+        "numbers": {"estimates": fit.estimates, "method": fit.method},
     }
     numbers: Any = record["numbers"]
     if isinstance(fit, MLE):
-        numbers |= {"sigma_mle": fit.sigma_mle, "loglik": fit.loglik}
-        arrays["root"] = fit.root
+        numbers["loglik"], arrays["root"] = fit.loglik, fit.root
+        arrays |= {} if fit.parameter_root is None else {"parameter_root": fit.parameter_root}
     if isinstance(fit, BayesianFit):
         numbers["lam"] = fit.lam
-        record["priors"] = priors.to_record(fit.prior, fit.sigma_prior)
+        record["priors"] = priors.to_record(fit.prior, fit.parameter_priors)
     if isinstance(fit, Posterior):
         numbers["seed"] = fit.seed
         run = fit.run
-        record["run"] = {"warmup": run.warmup, "thin": run.thin, "problems": run.problems}
+        record["run"] = {"warmup": run.warmup, "thin": run.thin, "troubles": run.troubles}
     return record, arrays
 
 
 def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays]) -> Fit:
-    family, options = record["family"]
     fields: dict[str, Any] = record["numbers"] | {
         "design": designs.from_record(record["design"], arrays),
-        "family": FAMILIES[family](**options),
+        "family": families.from_record(record["family"]),
         "assumptions": tuple(record["assumptions"]),
     }
-    fields |= {name: arrays[name] for name in ("kept", "beta", "root") if name in arrays}
+    fields |= {
+        name: arrays[name] for name in ("kept", "beta", "root", "parameter_root") if name in arrays
+    }
     if "smearing_points" in arrays:
         fields["carried"] = Smearing(*(arrays[f"smearing_{name}"] for name in Smearing._fields))
     if "priors" in record:
-        fields["prior"], fields["sigma_prior"] = priors.from_record(record["priors"])
+        fields["prior"], fields["parameter_priors"] = priors.from_record(record["priors"])
     if run := record.get("run"):
         draws, statistics = groups["posterior"], groups.get("sample_stats", {})
+        troubles = tuple(Trouble(*each) for each in run["troubles"])
         fields["run"] = Run(
-            fields["method"], draws, statistics, run["warmup"], run["thin"], tuple(run["problems"])
+            fields["method"], draws, statistics, run["warmup"], run["thin"], troubles
         )
     return _KINDS[record["kind"]](**fields)
 
 
-def upgrade_format_1(record: dict[str, Any], arrays: Arrays) -> None:
+def upgrade_format_1(record: dict[str, Any], groups: dict[str, Arrays]) -> None:
     """Rewrite a fit in place as format 2, keeping the meaning that it was fitted with."""
-    designs.upgrade_format_1(record["design"], arrays)
+    designs.upgrade_format_1(record["design"], groups["probreg"])
     if "priors" in record:
         priors.upgrade_format_1(record["priors"], record["assumptions"])
+    numbers, draws = record["numbers"], groups.get("posterior", {})
+    estimates = {name: float(each.mean()) for name, each in draws.items() if each.ndim == 2}
+    estimates["sigma"], df = numbers.pop("sigma"), numbers.pop("df")
+    numbers.pop("sigma_mle", None)
+    is_learned = df is not None and record["family"][1]["df"] is None
+    numbers["estimates"] = estimates | ({"df": df} if is_learned else {})
+    if run := record.get("run"):  # each problem's last sentence was its advice
+        halves = (each.rpartition(". ") for each in run.pop("problems"))
+        run["troubles"] = [(f"{evidence}.", advice) for evidence, _, advice in halves]

@@ -15,16 +15,17 @@ from support import simulated
 
 import probreg as pr
 from probreg.design.build import build_design
+from probreg.engines.choose import draw
 from probreg.engines.forward import draw_prior
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request
 from probreg.families import as_family
-from probreg.model.sampling import draw
 from probreg.priors import as_prior
-from probreg.priors.base import Scales
+from probreg.priors.base import OutcomeScales
+from probreg.priors.scalar import Given
 from probreg.support.errors import quietly
 
-SCALES = Scales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
+SCALES = OutcomeScales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
 KEPT = 49  # draws to rank among, thinned to be nearly independent
 LEVEL = 0.001
 
@@ -85,12 +86,12 @@ def study(case, repeats, seed=0):
     problem = Problem(
         build_design(case.formula, table),
         as_prior(case.prior),
-        case.sigma_prior,
         as_family(case.family),
+        {} if case.sigma_prior is None else {"sigma": Given(case.sigma_prior)},
         SCALES,
     )
     truths, outcomes = draw_prior(problem.program, repeats, seed)
-    X, ranks, ran = problem.program.X, [], 0
+    X, ranks, ran = problem.program.fixed.X, [], 0
     for number, y in enumerate(outcomes):
         again = replace(problem, design=build_design(case.formula, table.assign(y=y)))
         with quietly():

@@ -15,17 +15,17 @@ _VARIANCE_RANGE = 1e-250, 1e250
 _VISIBLE, _DOMINANT = 10.0, 3000.0
 
 
-class Scales(NamedTuple):
+class State(NamedTuple):
     """Each chain's prior variances, factored, with its sigma and tau."""
 
     factored: Factored
     sigma: np.ndarray
     tau: np.ndarray
 
-    def where(self, condition: np.ndarray, other: "Scales") -> "Scales":
+    def where(self, condition: np.ndarray, other: "State") -> "State":
         """Take `other`'s chains where the condition holds. Overwrites this one's factors."""
         sigma, tau = np.where(condition, other[1:], self[1:])
-        return Scales(self.factored.where(condition, other.factored), sigma, tau)
+        return State(self.factored.where(condition, other.factored), sigma, tau)
 
 
 def accepts(rng: np.random.Generator, log_ratio: np.ndarray) -> np.ndarray:
@@ -51,11 +51,11 @@ class CollapsedMoves:
         self._rng = rng
         self._squares = data.length[:-1] ** 2 + 1e-300
         # The wider the data, the cheaper a move is beside the rest of an iteration.
-        count = 3 if 2 * data.p > data.df else 1
+        count = 3 if 2 * data.p > data.total_df else 1
         self._holds_large = [self._slopes.heavy_tailed and move % 2 == 0 for move in range(count)]
         self._step_sizes = np.full((count, chains), 0.5)
 
-    def rescale(self, scales: Scales, adaptation: float) -> Scales:
+    def rescale(self, scales: State, adaptation: float) -> State:
         """Random walks in log tau, carrying sigma along."""
         for holds_large, size in zip(self._holds_large, self._step_sizes, strict=True):
             current, _, tau = scales
@@ -75,17 +75,17 @@ class CollapsedMoves:
             size *= np.exp(adaptation * (accepted - _TARGET_ACCEPTANCE))
         return scales
 
-    def moved(self, scales: Scales, tau: np.ndarray, v: np.ndarray) -> Scales:
+    def moved(self, scales: State, tau: np.ndarray, v: np.ndarray) -> State:
         """Other scales, factored afresh."""
         return self._carried(scales, factor_scales(self._solver, tau, v), tau)
 
-    def _carried(self, scales: Scales, factored: Factored, tau: np.ndarray) -> Scales:
+    def _carried(self, scales: State, factored: Factored, tau: np.ndarray) -> State:
         """Sigma follows the residuals or, under a given lam, tau."""
         learned = self._slopes.lam is None
         growth = np.sqrt(factored.sse / scales.factored.sse) if learned else tau / scales.tau
-        return Scales(factored, scales.sigma * growth, tau)
+        return State(factored, scales.sigma * growth, tau)
 
-    def swap(self, scales: Scales) -> Scales:
+    def swap(self, scales: State) -> State:
         """Hand a large variance to a correlated column, which no move of one slope can do."""
         chains, phi = np.arange(len(scales.tau)), scales.factored.phi.copy()
         source = self._choose(np.minimum(phi * self._squares.max(), _DOMINANT))
@@ -97,16 +97,16 @@ class CollapsedMoves:
         return self.decide(scales, scales._replace(factored=proposed), log_ratio)[0]
 
     def decide(
-        self, current: Scales, proposed: Scales, log_ratio: np.ndarray | float
-    ) -> tuple[Scales, np.ndarray]:
+        self, current: State, proposed: State, log_ratio: np.ndarray | float
+    ) -> tuple[State, np.ndarray]:
         accepted = accepts(
             self._rng, log_ratio + self._log_density(proposed) - self._log_density(current)
         )
         return current.where(accepted, proposed), accepted
 
-    def _log_density(self, scales: Scales) -> np.ndarray:
+    def _log_density(self, scales: State) -> np.ndarray:
         factored, sigma, tau = scales
-        density = self._prior.log_sigma_density(sigma) - self._data.df * np.log(sigma)
+        density = self._prior.log_sigma_density(sigma) - self._data.total_df * np.log(sigma)
         density -= 0.5 * (factored.sse / sigma**2 + factored.log_determinant)
         return density + self._slopes.log_tau_density(tau) if self._slopes.lam is None else density
 
@@ -115,15 +115,15 @@ class CollapsedMoves:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Scale the variances that the data can't see with tau, and hold the others nearly still.
 
-        The map is a shift along a ruler that is logarithmic below the least visible variance and
-        linear above, so the opposite step undoes it. The second result is the change in the local
+        The step is added to log phi below the least visible variance and to phi itself above, so
+        the opposite step undoes it. The second result is the change in the local
         variances' log density, Jacobian included.
         """
         visible, new = _VISIBLE / self._squares.max(), growth * phi
         chain, at = np.nonzero(np.maximum(phi, new) > visible)
         old, growth = phi[chain, at] / visible, growth[chain, 0]
-        ruler = np.where(old < 1, np.log(old), old - 1) + np.log(growth)
-        moved = np.where(ruler < 0, np.exp(ruler), ruler + 1)
+        shifted = np.where(old < 1, np.log(old), old - 1) + np.log(growth)
+        moved = np.where(shifted < 0, np.exp(shifted), shifted + 1)
         new[chain, at] = moved * visible
         density, unit = self._slopes.local_density, tau[chain] ** 2 / visible
         ratio = density(moved / (unit * growth)) / density(old / unit)

@@ -5,6 +5,7 @@ coefficients are then drawn given the scales.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from probreg.engines.gaussian.quadrature import NEGLIGIBLE, Grid
 from probreg.engines.run import Request, Run
 from probreg.linalg.conditional import Conditional
 from probreg.linalg.reduction import row_blocks
-from probreg.priors.base import JointPrior
-from probreg.priors.independent import Independent
-from probreg.priors.penalties import RidgeSlopes
+from probreg.priors.base import JointPrior, Slopes
+from probreg.priors.mixture import Shrinkage
+from probreg.priors.scalar import ScalarPrior
 from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
 
@@ -25,40 +26,43 @@ _SIGMA_POINTS = 256
 
 def sample(prior: JointPrior, request: Request) -> Run:
     slopes, count = prior.slopes, request.chains * request.draws
-    assert isinstance(slopes, Independent | RidgeSlopes)
-    rng = np.random.default_rng(request.seed)
-    extras = {}
-    if isinstance(slopes, Independent):
-        sigma = np.exp(sigma_posterior(prior, slopes.conditional, np.ones_like).draw(rng, count))
-        theta = _draw_coefficients(slopes.conditional, sigma, np.ones(count), rng)
-        beta = slopes.to_slopes(theta)
+    rng, extras = np.random.default_rng(request.seed), {}
+    if isinstance(slopes, Shrinkage) and slopes.lam is None:
+        sigma, tau = _draw_sigma_and_tau(prior, slopes, rng, count)
+        gamma, extras = sigma * tau, {"tau": tau, **slopes.implied(sigma, tau)}
     else:
-        if slopes.lam is None:
-            sigma, tau = _draw_sigma_and_tau(prior, slopes, rng, count)
-            extras = {"tau": tau, **slopes.implied(sigma, tau)}
-        else:
-            tau = slopes.tau_given(None)
-            grid = sigma_posterior(prior, slopes.conditional, lambda sigma: sigma * tau)
-            sigma = np.exp(grid.draw(rng, count))
-        theta = _draw_coefficients(slopes.conditional, sigma, sigma * tau, rng)
-        beta = slopes.coding.to_slopes(theta)
-    draws = {"beta": prior.draw_intercept(beta, sigma, rng), "sigma": sigma, **extras}
+        scale = partial(global_scale, slopes)
+        sigma = np.exp(sigma_posterior(prior, scale).draw(rng, count))
+        gamma = scale(sigma)
+    theta = _draw_coefficients(slopes.conditional, sigma, gamma, rng)
+    draws = prior.sites(theta, sigma, rng) | extras
     shape = request.chains, request.draws
     return Run(
         "exact", {name: each.reshape(shape + each.shape[1:]) for name, each in draws.items()}
     )
 
 
+def global_scale(slopes: Slopes, sigma: np.ndarray) -> np.ndarray:
+    """What multiplies the scales of a prior that has no tau to learn."""
+    return sigma * slopes.tau_given(sigma) if isinstance(slopes, Shrinkage) else np.ones_like(sigma)
+
+
 def log_sigma_range(prior: JointPrior, sse: float) -> tuple[float, float]:
     """All the values of log sigma that could matter, for an outcome with this sum of squares."""
+    return _within(prior.sigma, sse**0.5)
+
+
+def _within(prior: ScalarPrior, rough: float) -> tuple[float, float]:
+    """The logs far to either side of a rough value that the prior allows."""
     with np.errstate(divide="ignore"):
-        least, most = np.log(prior.sigma.interior)
-    middle = float(np.clip(0.5 * np.log(sse), least, most))
+        least, most = np.log(prior.interior)
+    middle = float(np.clip(np.log(rough), least, most))
     return max(middle - _REACH, least), min(middle + _REACH, most)
 
 
-def sigma_posterior(prior: JointPrior, conditional: Conditional, gamma: Callable) -> Grid:
+def sigma_posterior(prior: JointPrior, gamma: Callable) -> Grid:
     """The posterior of log sigma, when the slopes' prior has the scale `gamma(sigma)`."""
+    conditional = prior.slopes.conditional
 
     def log_density(log_sigma: np.ndarray) -> np.ndarray:
         sigma = np.exp(log_sigma)
@@ -81,7 +85,7 @@ def _require_proper(prior: JointPrior, grid: Grid, high: float) -> None:
 
 
 def _draw_sigma_and_tau(
-    prior: JointPrior, slopes: RidgeSlopes, rng: np.random.Generator, count: int
+    prior: JointPrior, slopes: Shrinkage, rng: np.random.Generator, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     conditional = slopes.conditional
     low, high = log_sigma_range(prior, conditional.collapsed(0.0)[0])
@@ -103,8 +107,7 @@ def _draw_sigma_and_tau(
     def log_tau_density(log_tau: np.ndarray) -> np.ndarray:
         return sigma_given(log_tau, 64).log_mass.reshape(log_tau.shape)
 
-    middle = np.log(slopes.tau_scale)
-    taus = Grid.of_modes(log_tau_density, middle - _REACH, middle + _REACH, 2 * _TAU_POINTS)
+    taus = Grid.of_modes(log_tau_density, *_within(slopes.tau, slopes.tau_scale), 2 * _TAU_POINTS)
     log_tau = taus.draw(rng, count)
 
     # Sigma's quantiles vary smoothly with tau, so those at neighbouring nodes are interpolated.

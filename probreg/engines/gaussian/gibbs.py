@@ -5,9 +5,10 @@ second draw, until they have or the bound on work is reached.
 """
 
 import threading
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from tqdm import tqdm
 
 from probreg.engines import convergence
 from probreg.engines.gaussian.gibbs_kernel import Chains
@@ -49,20 +50,19 @@ def sample(prior: JointPrior, names: list[str], request: Request) -> Run:
             bar.total += length * request.chains
         kept, thin = runner.collect(request.draws, 1), 1
         while True:
-            theta, sigma, tau = kept
-            beta = prior.draw_intercept(slopes.coding.to_slopes(theta), sigma, rng)
-            draws = {"beta": beta, "sigma": sigma}
-            if slopes.lam is None:
-                draws |= {"tau": tau, **slopes.implied(sigma, tau)}
+            theta, sigma, tau, local = kept
+            sites = prior.sites(theta, sigma, rng)
+            sites |= {"tau": tau, **slopes.implied(sigma, tau)} if slopes.lam is None else {}
+            run = Run("gibbs", sites | ({"_local": local} if local.size else {}), {}, warmup, thin)
             if not request.until_converged:
-                return Run("gibbs", draws, warmup=warmup)
-            labels, values = convergence.by_parameter(draws, names)
+                return run
+            labels, values = convergence.by_parameter(run.draws, names)
             worst = convergence.worst(values)
             enough = worst.r_hat <= convergence.MOST_R_HAT and worst.ess >= sigma.size / 10
             spent = (work + _WORK_PER_SLOPE * data.p) * thin * sigma.size
             if enough or np.isnan(worst.ess) or thin == MOST_THINNING or 2 * spent > MOST_WORK:
                 break
-            del beta, draws, values
+            del sites, run, values
             runner.try_harder()
             bar.total += thin * sigma.size
             thin *= 2
@@ -70,7 +70,7 @@ def sample(prior: JointPrior, names: list[str], request: Request) -> Run:
             newer = runner.collect(request.draws - older[0].shape[1], thin)
             kept = [np.concatenate(pair, axis=1) for pair in zip(older, newer, strict=True)]
     advice = "Ask for more `draws`, or remove nearly duplicate predictors."
-    return Run("gibbs", draws, {}, warmup, thin, worst.problems(labels, advice))
+    return replace(run, troubles=worst.troubles(labels, advice))
 
 
 def _start(prior: JointPrior, chains: int, batches: int, rng: np.random.Generator) -> list[Chains]:
@@ -81,7 +81,7 @@ def _start(prior: JointPrior, chains: int, batches: int, rng: np.random.Generato
     hidden = hidden_effects(data) if slopes.heavy_tailed else []
     modes = global_modes(slopes) if slopes.lam is None else np.empty(0)
     signal = max(data.noise_scale / data.rough_sigma, 1)
-    tau = signal * slopes.tau_scale * rng.lognormal(0, 1, chains)
+    tau = np.clip(signal * slopes.tau_scale * rng.lognormal(0, 1, chains), *slopes.tau.interior)
     leap = None
     if len(modes) > 1:
         leap, tau = _explore(prior, modes, chains, rng)
@@ -106,7 +106,7 @@ def _explore(
 class _Runner:
     """Runs groups of chains side by side, and stops them all if one is interrupted."""
 
-    def __init__(self, groups: list[Chains], bar: Any) -> None:
+    def __init__(self, groups: list[Chains], bar: tqdm) -> None:
         self._groups, self._bar, self._stop = groups, bar, threading.Event()
 
     def try_harder(self) -> None:
@@ -115,7 +115,7 @@ class _Runner:
 
     def warm_up(self, iterations: int) -> bool:
         """Run and adapt. The result says whether sigma has stopped drifting."""
-        _, sigma, tau = self.collect(iterations, 1, adapting=True)
+        _, sigma, tau, _ = self.collect(iterations, 1, adapting=True)
         if iterations < 20:
             return True
         log_tau = np.log(tau[:, iterations // 4 :])
@@ -129,11 +129,14 @@ class _Runner:
         )
 
     def collect(self, draws: int, thin: int, adapting: bool = False) -> list[np.ndarray]:
-        """theta, sigma and tau, each as (chains, draws, ...)."""
+        """theta, sigma, tau and any local scales of the program, each (chains, draws, ...)."""
 
         def run(chains: Chains) -> list[np.ndarray]:
             count, p = chains.theta.shape
-            theta = np.empty((count, draws, p))
+            theta, local = (
+                np.empty((count, draws, p)),
+                np.empty((count, draws, p * chains.has_local)),
+            )
             sigma, tau = np.empty((2, count, draws))
             # A proposal that overflows is simply rejected.
             with np.errstate(all="ignore"):
@@ -143,9 +146,11 @@ class _Runner:
                             return []
                         chains.step(adapting * (draw + 4) ** -0.5)
                     theta[:, draw] = chains.theta
+                    if chains.has_local:
+                        local[:, draw] = np.sqrt(chains.v)
                     sigma[:, draw], tau[:, draw] = chains.sigma, chains.tau
                     self._bar.update(count * thin)
-            return [theta, sigma, tau]
+            return [theta, sigma, tau, local]
 
         pieces = list(thread_map(run, self._groups, self._stop))
         return [np.concatenate(each) for each in zip(*pieces, strict=True)]

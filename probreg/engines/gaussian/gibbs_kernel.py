@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probreg.engines.gaussian.collapsed import CollapsedMoves, Scales, accepts, factor_scales
+from probreg.engines.gaussian.collapsed import CollapsedMoves, State, accepts, factor_scales
 from probreg.engines.gaussian.hidden_effects import HiddenEffect
 from probreg.engines.gaussian.leaps import GlobalLeap, local_leap
 from probreg.engines.gaussian.mixture_solver import solver_for
 from probreg.engines.gaussian.slope_jumps import Jumps
 from probreg.priors.base import JointPrior
 from probreg.priors.mixture import Mixture
-from probreg.priors.sigma import Given, Power
+from probreg.priors.penalties import LassoSlopes
+from probreg.priors.scalar import Given, Power
 
 _SWAPS = 3
 
@@ -37,9 +38,11 @@ class Chains:
         self._solver, self._lam = solver_for(data), prior.slopes.lam
         self._collapsed = CollapsedMoves(data, prior, self._solver, count, rng)
         self._jumps = Jumps(data, self._slopes) if self._slopes.heavy_tailed else None
+        #: Whether the program has the local scales. The lasso's has them integrated out.
+        self.has_local = not isinstance(self._slopes, LassoSlopes)
         #: Whether to pay for moves with theta integrated out. The lasso on tall data seldom must.
-        self.collapses, self._swaps = self._slopes.heavy_tailed or leap is not None, 0
-        if 2 * data.p > data.df:
+        self.collapses, self._swaps = self.has_local or leap is not None, 0
+        if 2 * data.p > data.total_df or isinstance(self._slopes.tau, Given):
             self.try_harder()
 
         self.sigma = np.clip(data.rough_sigma * rng.lognormal(0, 0.3, count), *prior.sigma.interior)
@@ -55,7 +58,7 @@ class Chains:
     def step(self, adaptation: float = 0.0) -> None:
         factored = factor_scales(self._solver, self.tau, self.v)
         if self.collapses:
-            scales = self._collapsed.rescale(Scales(factored, self.sigma, self.tau), adaptation)
+            scales = self._collapsed.rescale(State(factored, self.sigma, self.tau), adaptation)
             for _ in range(self._swaps):
                 scales = self._collapsed.swap(scales)
             if self._hidden:
@@ -66,9 +69,9 @@ class Chains:
             factored, self.sigma, self.tau = scales
             self.v = factored.phi / self.tau[:, None] ** 2
         if self._lam is None:
-            self._update_sigma(self._data.df, factored.sse)
+            self._update_sigma(self._data.total_df, factored.sse)
         self.theta = self._solver.draw(factored, self.sigma, self._rng)
-        if self._jumps is None:
+        if not self.has_local:
             self._update_laplace_scale()
         sigma, tau = self.sigma[:, None], self.tau[:, None]
         self.v = self._slopes.update_local(self._rng, self.theta / (sigma * tau), self.v)
@@ -95,7 +98,7 @@ class Chains:
         data, size = self._data, np.abs(self.theta).sum(axis=1)
         if self._lam is not None:
             sse = ((data.y - self.theta @ data.X.T) ** 2).sum(axis=1) + data.rounding[-1] ** 2
-            self._update_sigma(data.df + 2 * data.p, sse + self._lam * size)
+            self._update_sigma(data.total_df + 2 * data.p, sse + self._lam * size)
             self.tau = self._slopes.tau_given(self.sigma)
             return
         both = np.array([self.tau, size / self.sigma / self._rng.standard_gamma(data.p, len(size))])

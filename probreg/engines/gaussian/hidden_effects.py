@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probreg.linalg.conditional import Conditional
 from probreg.linalg.rank import TOLERANCE, find_rank
 from probreg.linalg.reduction import Reduction, row_blocks
 from probreg.priors.mixture import Shrinkage
@@ -25,12 +24,10 @@ class HiddenEffect(NamedTuple):
 def global_modes(slopes: Shrinkage) -> np.ndarray:
     """The modes of tau over its whole range, were every local variance 1."""
     data = slopes.coded
-    conditional = getattr(slopes, "conditional", None) or Conditional.of(
-        data, np.zeros(data.p), np.ones(data.p)
-    )
     tau = slopes.tau_scale * np.exp(np.linspace(-_REACH, _REACH, _POINTS))
+    tau, conditional = np.unique(tau.clip(*slopes.tau.interior)), slopes.conditional
     sse, log_determinant = conditional.collapsed(tau)
-    height = slopes.log_tau_density(tau) - 0.5 * (data.df * np.log(sse) + log_determinant)
+    height = slopes.log_tau_density(tau) - 0.5 * (data.total_df * np.log(sse) + log_determinant)
     peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:])) + 1
     modes: list[int] = []
     for peak in peaks[np.argsort(-height[peaks])]:
@@ -64,10 +61,10 @@ def hidden_effects(data: Reduction) -> list[HiddenEffect]:
 
 def _candidates(data: Reduction) -> np.ndarray:
     """Every column or, of too many, those that explain most with any that nearly determine them."""
-    if data.p <= min(data.df - _SPARE_ROWS, _MOST_CANDIDATES):
+    if data.p <= min(data.total_df - _SPARE_ROWS, _MOST_CANDIDATES):
         return np.arange(data.p)
     X = data.X / np.where(data.constant, 1, data.length)[:-1]
-    steps = int(np.clip(data.df // 4, 1, _MOST_PARTNERS))
+    steps = int(np.clip(data.total_df // 4, 1, _MOST_PARTNERS))
     pieces = [_pursue(X, X[:, at], steps) for at in row_blocks(data.p, data.p)]
     left, partners = (np.hstack(each) for each in zip(*pieces, strict=True))
     squares = (left**2).sum(axis=0)
@@ -76,7 +73,9 @@ def _candidates(data: Reduction) -> np.ndarray:
     ranked = (
         each for at in np.argsort(-gain) for each in (at, *partners[:, at][: steps * entangled[at]])
     )
-    return np.sort(list(dict.fromkeys(ranked))[: min(data.df // 2, _MOST_CANDIDATES)]).astype(int)
+    return np.sort(list(dict.fromkeys(ranked))[: min(data.total_df // 2, _MOST_CANDIDATES)]).astype(
+        int
+    )
 
 
 def _pursue(X: np.ndarray, targets: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:

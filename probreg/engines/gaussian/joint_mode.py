@@ -9,21 +9,18 @@ from probreg.engines.gaussian.quadrature import maximise
 from probreg.linalg.reduction import Reduction, triangle
 from probreg.priors.base import JointPrior
 from probreg.priors.independent import Independent
-from probreg.support.lazy import dist
 
 
-def applies(slopes: Independent) -> bool:
-    return not slopes.bounded and all(type(prior) is dist.Laplace for _, prior in slopes.others)
-
-
-def find(prior: JointPrior, data: Reduction) -> tuple[np.ndarray, float]:
-    """Alternate between beta and sigma, from a small sigma and from a large one."""
-    if prior.level is None:
-        data = data.with_intercept_column()
+def find(prior: JointPrior) -> tuple[np.ndarray, float]:
+    """Alternate between theta and sigma, from a small sigma and from a large one."""
+    data = prior.slopes.coded
     largest = float(data.length[-1] + np.linalg.norm(data.X @ _given_sigma(prior, data, None)[0]))
     climbs = [_climb(prior, data, sigma, largest**2) for sigma in (data.rough_sigma, largest)]
-    _, slopes, sigma = max(climbs, key=lambda each: each[0])
-    return data.coefficients(slopes), sigma
+    _, theta, sigma = max(climbs, key=lambda each: each[0])
+    slopes, centre = prior.slopes.coding.to_slopes(theta), prior.intercept
+    return np.append(
+        [centre.observed - slopes @ centre.predictor_means] if centre else [], slopes
+    ), sigma
 
 
 def _climb(prior: JointPrior, data: Reduction, sigma: float, total: float) -> tuple:
@@ -45,7 +42,7 @@ def _climb(prior: JointPrior, data: Reduction, sigma: float, total: float) -> tu
 def _given_sigma(
     prior: JointPrior, data: Reduction, sigma: float | None
 ) -> tuple[np.ndarray, float]:
-    """The best slopes and their log prior density. A sigma of None lets the priors rule."""
+    """The best theta and their log prior density. A sigma of None lets the priors rule."""
     slopes = prior.slopes
     assert isinstance(slopes, Independent)
     sigma = 1e8 * data.noise_scale if sigma is None else sigma
@@ -54,8 +51,10 @@ def _given_sigma(
     else:
         theta = slopes.conditional.whitening(sigma, 1.0).forward(np.zeros(data.p))
         log_prior = 0.0
-    log_prior -= 0.5 * np.sum(((theta[slopes.normal] - slopes.loc) / slopes.scale) ** 2)
-    return slopes.to_slopes(theta), log_prior
+    log_prior -= 0.5 * np.sum(
+        ((theta[slopes.normal] - slopes.loc[slopes.normal]) / slopes.scale[slopes.normal]) ** 2
+    )
+    return theta, log_prior
 
 
 def _with_laplace_priors(slopes: Independent, data: Reduction, sigma: float) -> tuple:
@@ -63,9 +62,9 @@ def _with_laplace_priors(slopes: Independent, data: Reduction, sigma: float) -> 
     theta, scale = np.zeros(data.p), np.zeros(data.p)
     for at, laplace in slopes.others:
         theta[at], scale[at] = laplace.loc, laplace.scale
-    theta[slopes.normal] = slopes.loc
+    theta[slopes.normal] = slopes.loc[slopes.normal]
     pseudo = np.zeros((len(slopes.normal), data.p + 1))
-    pseudo[np.arange(len(pseudo)), slopes.normal] = sigma / slopes.scale
+    pseudo[np.arange(len(pseudo)), slopes.normal] = sigma / slopes.scale[slopes.normal]
     rows = np.vstack([np.column_stack([data.X, data.y - data.X @ theta]), pseudo])
     smooth, sparse = np.flatnonzero(scale == 0), np.flatnonzero(scale)
     R, f = triangle(rows[:, [*smooth, *sparse, -1]]), len(smooth)

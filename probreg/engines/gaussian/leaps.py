@@ -6,7 +6,7 @@ has a mode for each, and no small step leads from one to the other.
 
 import numpy as np
 
-from probreg.engines.gaussian.collapsed import CollapsedMoves, Scales
+from probreg.engines.gaussian.collapsed import CollapsedMoves, State
 from probreg.engines.gaussian.hidden_effects import HiddenEffect
 from probreg.priors.mixture import Mixture
 
@@ -32,8 +32,8 @@ class GlobalLeap:
         return np.abs((state[:, :1] - self._centres[:, 0]) / self._widths[:, 0]).argmin(axis=1)
 
     def move(
-        self, rng: np.random.Generator, moves: CollapsedMoves, prior: Mixture, scales: Scales
-    ) -> Scales:
+        self, rng: np.random.Generator, moves: CollapsedMoves, prior: Mixture, scales: State
+    ) -> State:
         v, count = scales.factored.phi / scales.tau[:, None] ** 2, len(self._centres)
         state = np.log(np.column_stack([scales.tau, v]))
         here = self._mode_of(state)
@@ -53,8 +53,8 @@ def local_leap(
     moves: CollapsedMoves,
     prior: Mixture,
     effect: HiddenEffect,
-    scales: Scales,
-) -> Scales:
+    scales: State,
+) -> State:
     """Propose all of an effect's variances at once."""
     phi, tau = scales.factored.phi.copy(), scales.tau[:, None]
     old, new = phi[:, effect.columns], propose_variances(rng, prior, effect, tau)

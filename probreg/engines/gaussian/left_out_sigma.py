@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from probreg.engines.gaussian.penalised import Penalised
 from probreg.linalg.conditional import Conditional, Leftover
 from probreg.linalg.reduction import Reduction
-from probreg.priors.penalties import PenalisedSlopes, RidgeSlopes
-from probreg.priors.sigma import Power
+from probreg.priors.base import Slopes
+from probreg.priors.scalar import Power
 
 _LEAST_DF = 3.0  # for sigma to have a variance, when the columns can fit every row
 _MOST_DF = 1e6  # per row, past which sigma's density would be lost to rounding
@@ -34,16 +33,16 @@ class _Honest(NamedTuple):
     left: Leftover
 
 
-def calibrate(slopes: PenalisedSlopes, lam: float, mode: Penalised) -> LeftOutSigma:
+def calibrate(slopes: Slopes, lam: float, start: float) -> LeftOutSigma:
     """The prior that centres sigma's posterior on that value."""
     data = slopes.coded
-    if isinstance(slopes, RidgeSlopes):
+    if slopes.is_normal:
         variance, left = _honest(data, slopes.conditional, lam**-0.5)
-        exponent, objective = float(data.df), slopes.conditional.leftover(lam**-0.5).objective
+        exponent, objective = float(data.total_df), slopes.conditional.leftover(lam**-0.5).objective
     else:
-        (variance, left), exponent, objective = _lasso_posterior(data, lam, mode)
+        (variance, left), exponent, objective = _lasso_posterior(data, lam, start)
     # Near that value, the likelihood of sigma is sigma^-exponent · exp(-objective / 2 sigma²).
-    implied_df = min(objective / variance, _MOST_DF * data.df)
+    implied_df = min(objective / variance, _MOST_DF * data.total_df)
     df = max(implied_df, left.df**2 / left.df_squared, 0 if left.spare_df else _LEAST_DF)
     extra_sse = (df - implied_df) * variance if df > implied_df * (1 + 1e-6) else 0.0
     return LeftOutSigma(Power(exponent - df, extra_sse), _dependence(left) > _MOST_DEPENDENCE)
@@ -51,17 +50,17 @@ def calibrate(slopes: PenalisedSlopes, lam: float, mode: Penalised) -> LeftOutSi
 
 def _honest(data: Reduction, normal: Conditional, tau: float) -> _Honest:
     """The left-out mean squared error, over the predictive variance at sigma = 1."""
-    rank, found = data.df - normal.spare_df, []
+    rank, found = data.total_df - normal.spare_df, []
     if normal.spare_df:
         left = normal.leftover(tau)
         found.append(_Honest(left.sse / left.df, left))
     # In a wide table, spare rows repeat others. They are easier to predict than a new row is.
-    if not found or (data.p > rank > 0 and (data.p >= data.df or 2 * rank > data.df)):
+    if not found or (data.p > rank > 0 and (data.p >= data.total_df or 2 * rank > data.total_df)):
         left = normal.leftover(tau, with_spare=False)
         # With about as many columns as rows, leaving one out frees a direction that is fixed for
         # a new row. A new row's variance is then smaller: about this, or less.
         shares = normal.variance_shares(tau) * (tau * normal.scale) ** 2
-        predictive = min(rank / left.df, 1 + data.length[:-1] ** 2 @ shares / data.df)
+        predictive = min(rank / left.df, 1 + data.length[:-1] ** 2 @ shares / data.total_df)
         found.append(_Honest(float(left.sse * rank / left.df**2 / predictive), left))
     return max(found)
 
@@ -71,14 +70,13 @@ def _dependence(left: Leftover) -> float:
     return 1 - left.df_squared / left.df
 
 
-def _lasso_posterior(data: Reduction, lam: float, mode: Penalised) -> tuple[_Honest, float, float]:
+def _lasso_posterior(data: Reduction, lam: float, sigma: float) -> tuple[_Honest, float, float]:
     """The calibration, and the exponent and objective of sigma's likelihood there.
 
     Expectation propagation (Seeger, 2008) stands a normal in for each Laplace prior. Its precision
     and shift are kept in units of the Laplace's scale.
     """
     precision, shift = np.full(data.p, 0.5), np.zeros(data.p)
-    sigma = max(mode.sigma, (lam * np.abs(mode.theta).mean() / 2) ** 0.5)
     previous = np.zeros(2)
     for _ in range(_MOST_STEPS):
         scale, sd = 2 * sigma**2 / lam, precision**-0.5
@@ -98,7 +96,7 @@ def _lasso_posterior(data: Reduction, lam: float, mode: Penalised) -> tuple[_Hon
         precision += _DAMPING * (matched[0] - precision)
         shift += _DAMPING * (matched[1] - shift)
         sigma *= np.exp(gap / (1 + _dependence(honest.left)))
-    return honest, 2 * data.df - left.df, float(objective)
+    return honest, 2 * data.total_df - left.df, float(objective)
 
 
 def _matching_normal(precision: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

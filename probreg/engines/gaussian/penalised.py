@@ -1,11 +1,14 @@
 """Ridge and lasso estimates for a given lam."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from probreg.engines.gaussian import lasso
-from probreg.priors.penalties import PenalisedSlopes, RidgeSlopes
+from probreg.engines.gaussian.left_out_sigma import LeftOutSigma, calibrate
+from probreg.priors.base import Slopes
 
 
 class Penalised(NamedTuple):
@@ -21,17 +24,31 @@ class Penalised(NamedTuple):
     sigma_reflects_lam: bool
 
 
-def solve(slopes: PenalisedSlopes, lam: float) -> Penalised:
-    """Minimise SSE + lam · penalty."""
-    data, conditional = slopes.coded, slopes.conditional
-    if isinstance(slopes, RidgeSlopes):
-        theta = conditional.whitening(1.0, lam**-0.5).forward(np.zeros(data.p))
-        left = conditional.leftover(lam**-0.5)
-        return Penalised(theta, (left.sse / left.df_squared) ** 0.5, left.df_squared, False)
-    theta = lasso.solve(data.X, data.y, lam)
-    sse, used = max(data.sse(theta), conditional.sse), int(np.count_nonzero(theta))
-    if slopes.coding.mixes and used:
-        theta, used = lasso.shortest(data.X, data.y, lam, theta)
-    df = max(data.df - used, 1)
-    reflects = 2 * used > data.df and 2 * conditional.spare_df <= data.df - used
-    return Penalised(theta, (sse / df) ** 0.5, df, bool(reflects))
+@dataclass(frozen=True, eq=False)
+class AtLam:
+    """Ridge, if the slopes are normal, or else the lasso."""
+
+    slopes: Slopes
+    lam: float
+
+    @cached_property
+    def mode(self) -> Penalised:
+        """Minimise SSE + lam · penalty."""
+        data, conditional, lam = self.slopes.coded, self.slopes.conditional, self.lam
+        if self.slopes.is_normal:
+            theta = conditional.whitening(1.0, lam**-0.5).forward(np.zeros(data.p))
+            left = conditional.leftover(lam**-0.5)
+            return Penalised(theta, (left.sse / left.df_squared) ** 0.5, left.df_squared, False)
+        theta = lasso.solve(data.X, data.y, lam)
+        sse, used = max(data.sse(theta), conditional.sse), int(np.count_nonzero(theta))
+        if self.slopes.coding.mixes and used:
+            theta, used = lasso.shortest(data.X, data.y, lam, theta)
+        df = max(data.total_df - used, 1)
+        reflects = 2 * used > data.total_df and 2 * conditional.spare_df <= data.total_df - used
+        return Penalised(theta, (sse / df) ** 0.5, df, bool(reflects))
+
+    @cached_property
+    def left_out(self) -> LeftOutSigma:
+        # The lasso's search starts where its prior is as wide as the mode's slopes, or wider.
+        start = max(self.mode.sigma, (self.lam * np.abs(self.mode.theta).mean() / 2) ** 0.5)
+        return calibrate(self.slopes, self.lam, start)

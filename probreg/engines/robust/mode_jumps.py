@@ -11,30 +11,31 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from probreg.engines.robust.modes import Mixture, Modes, Proposal
+from probreg.engines.robust.modes import Modes, ModeSet, Proposal
 from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.program import Program
+from probreg.engines.whiten import Whitened
 
 _NEGLIGIBLE = 15.0  # in log density
 _MOST_PER_SWEEP, _LEAST_PER_SWEEP = 32, 2
 _SOLVED = 1e-6  # in sigmas
 
 
-def _coordinates(target: Target, to_b: Any, z: Any) -> Any:
+def _coordinates(target: Target, to_b: Array, z: Array) -> Any:
     found = target.parameters(z)
     scales = jnp.array([found["sigma"], found.get("df", 2.0) - 1])
     return jnp.concatenate([to_b @ found["beta"], jnp.log(scales)])
 
 
 @partial(jax.jit, static_argnums=0)
-def _point(form: Hashable, numbers: list, to_b: Any, z: Any) -> tuple:
+def _point(form: Hashable, numbers: list, to_b: Array, z: Array) -> tuple:
     target = Target(form, numbers)
     return _coordinates(target, to_b, z), *jax.value_and_grad(target.energy)(z)
 
 
 @partial(jax.jit, static_argnums=0)
-def _jacobian(form: Hashable, numbers: list, to_b: Any, z: Any) -> Any:
+def _jacobian(form: Hashable, numbers: list, to_b: Array, z: Array) -> Array:
     return jax.jacfwd(partial(_coordinates, Target(form, numbers), to_b))(z)
 
 
@@ -54,7 +55,7 @@ class _Chart(NamedTuple):
 
 
 class Jumps:
-    def __init__(self, program: Program, start: dict[str, float], modes: Modes) -> None:
+    def __init__(self, program: Whitened, start: dict[str, float], modes: Modes) -> None:
         with jax.enable_x64(True):
             form, numbers = split(program)
             self._start, is_white = starting_point(form, numbers, start)
@@ -112,12 +113,12 @@ class Jumps:
                 return at, chart
         return None
 
-    def _at_mode(self, z: np.ndarray, mixture: Mixture, centre: np.ndarray) -> Point | None:
+    def _at_mode(self, z: np.ndarray, mixture: ModeSet, centre: np.ndarray) -> Point | None:
         at = self._point(z)
         moved = self._move(at, self._chart(z), mixture.basis @ (centre - at.x @ mixture.basis))
         return moved[0] if moved and np.isfinite(moved[0].energy) else None
 
-    def _matter(self, mixture: Mixture) -> np.ndarray:
+    def _matter(self, mixture: ModeSet) -> np.ndarray:
         """The modes that either the likelihood or the posterior puts near the top."""
         points = [self._at_mode(self._start, mixture, centre) for centre in mixture.centres]
         energy = np.array([each.energy if each else np.inf for each in points])
@@ -153,7 +154,7 @@ class Jumps:
         return z
 
 
-def prepare(program: Program, start: dict[str, float], modes: Modes | None) -> Jumps | None:
+def prepare(program: Whitened, start: dict[str, float], modes: Modes | None) -> Jumps | None:
     """The jumps that this posterior needs, or None if one mode holds it all."""
     jumps = Jumps(program, start, modes) if modes else None
     return jumps if jumps and jumps.proposals else None

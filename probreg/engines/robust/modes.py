@@ -40,9 +40,6 @@ class ModeSet(NamedTuple):
         return bool(np.any((self.gaps < _RIVAL_GAP) & (moved > _RIVAL_DISTANCE)))
 
 
-Mixture = ModeSet
-
-
 class Modes(NamedTuple):
     """Sets whose modes combine freely, and the matrix that turns the program's beta into b."""
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from probreg.engines.robust import lad
-from probreg.families import StudentT
+from probreg.families.additive import StudentTNoise
 from probreg.support.errors import ProbregError
 
 MOST_DF = 1000.0
@@ -65,7 +65,7 @@ def climb(
 
     def loss(x: np.ndarray) -> float:
         z, _, df = unpack(x)
-        return x[k] - StudentT().log_density(z, df).mean()
+        return x[k] - StudentTNoise(np.ones(1), df).standard_log_density(z).mean()
 
     latest: dict[bytes, tuple] = {}
 

@@ -1,20 +1,25 @@
 """What probreg needs to know about a NumPyro distribution that the user gives."""
 
+from __future__ import annotations
+
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from probreg.support.errors import ProbregError, suggestion
-from probreg.support.lazy import dist
+from probreg.support.lazy import dist, jax
+
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
 
 
-def is_distribution(value: Any) -> bool:
+def is_distribution(value: object) -> bool:
     # The user can't hold one unless NumPyro is already imported.
     return "numpyro" in sys.modules and isinstance(value, dist.Distribution)
 
 
-def require_continuous(value: Any, what: str) -> None:
+def require_continuous(value: Distribution, what: str) -> None:
     if not is_distribution(value) or value.support.is_discrete or value.event_shape:
         raise ProbregError(
             f"{what} must be a continuous NumPyro distribution of one number, such as "
@@ -22,20 +27,45 @@ def require_continuous(value: Any, what: str) -> None:
         )
 
 
-def is_improper(distribution: Any) -> bool:
+def require_scalar(value: Distribution, what: str, low: float = -np.inf) -> None:
+    """Refuse all but one continuous distribution, of numbers above `low`."""
+    require_continuous(value, what)
+    if value.batch_shape or bounds(value)[0] < low:
+        numbers = {-np.inf: "one number", 0: "positive numbers"}.get(low, f"numbers above {low:g}")
+        raise ProbregError(
+            f"{what} must be one distribution of {numbers}, and {show(value)} isn't. "
+            "Use HalfNormal, Exponential, LogNormal or TruncatedNormal(..., low=0)."
+        )
+
+
+def moved(prior: Distribution, value: float, steps: np.ndarray) -> np.ndarray:
+    """The value after each of these steps along its prior's unconstrained scale."""
+    with jax.enable_x64(True):
+        transform = dist.biject_to(prior.support)
+        return np.asarray(transform(transform.inv(np.float64(value)) + steps))
+
+
+def not_stored(name: str) -> ProbregError:
+    return ProbregError(
+        f"The prior {name} isn't stored with a saved fit, and this needs it. "
+        "Build the model again with that prior."
+    )
+
+
+def is_improper(distribution: Distribution) -> bool:
     return isinstance(distribution, dist.ImproperUniform)
 
 
-def bounds(distribution: Any) -> tuple[float, float]:
+def bounds(distribution: Distribution) -> tuple[float, float]:
     support = getattr(distribution.support, "base_constraint", distribution.support)
     low = getattr(support, "lower_bound", -np.inf)
     high = getattr(support, "upper_bound", np.inf)
     return float(np.min(low)), float(np.max(high))
 
 
-def show(value: Any) -> str:
+def show(value: Distribution | None) -> str:
     """A distribution as the call that makes it."""
-    if not is_distribution(value):
+    if value is None or not is_distribution(value):
         return repr(value)
     if is_improper(value):
         return "flat on ({:g}, {:g})".format(*bounds(value))
@@ -52,12 +82,12 @@ def show(value: Any) -> str:
     return f"{type(value).__name__}({', '.join(parts)})"
 
 
-def _is_standard(value: Any) -> bool:
+def _is_standard(value: Distribution) -> bool:
     """Whether its own arguments define it, as with LogNormal, whatever it is built on."""
     return isinstance(value, dist.TransformedDistribution) and bool(value.arg_constraints)
 
 
-def named(name: str) -> Any:
+def named(name: str) -> type[Distribution]:
     """The NumPyro distribution of this name. Nothing else in NumPyro can be reached by name."""
     classes = {
         each: found
@@ -72,7 +102,7 @@ def named(name: str) -> Any:
     return classes[name]
 
 
-def flat_between(low: float, high: float) -> Any:
+def flat_between(low: float, high: float) -> Distribution:
     constraints = dist.constraints
     support = {
         (False, False): constraints.real,

@@ -1,0 +1,136 @@
+"""The samplers in order of speed: the first that suits a problem draws from its posterior."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.engines import convergence
+from probreg.engines.gaussian import exact, gibbs
+from probreg.engines.problem import Problem
+from probreg.engines.run import Request, Run, Trouble, Unsuited
+from probreg.priors.independent import Independent
+from probreg.priors.mixture import Mixture
+from probreg.support import arguments, limits
+from probreg.support.errors import ProbregError, warn
+
+MOST_LEVERAGE = 0.05
+
+
+class Engine(NamedTuple):
+    """`unsuited` gives a reason not to try it. `run` may find one later, and raise `Unsuited`."""
+
+    name: str
+    unsuited: Callable[[Problem], str | None]
+    run: Callable[[Problem, Request], Run]
+
+
+def _exact_unsuited(problem: Problem) -> str | None:
+    suits = problem.family.reduces and problem.joint.slopes.is_normal
+    return None if suits else "it needs Gaussian noise with flat or Gaussian priors"
+
+
+def _exact(problem: Problem, request: Request) -> Run:
+    run, count = exact.sample(problem.joint, request), request.chains * request.draws
+    few = (
+        f"{count} draws are too few for reliable intervals.",
+        f"Ask for {convergence.LEAST_ESS} or more.",
+    )
+    return replace(run, troubles=(Trouble(*few),)) if count < convergence.LEAST_ESS else run
+
+
+def _gibbs_unsuited(problem: Problem) -> str | None:
+    suits = problem.family.reduces and isinstance(problem.joint.slopes, Mixture)
+    return None if suits else "it needs Gaussian noise with Lasso, Horseshoe or another mixture"
+
+
+def _gibbs(problem: Problem, request: Request) -> Run:
+    return gibbs.sample(problem.joint, problem.kept_names, request)
+
+
+def _independence_unsuited(problem: Problem) -> str | None:
+    if not problem.joint.slopes.near_normal:
+        return "its prior isn't nearly normal"
+    if (leverage := problem.likelihood.leverage) > MOST_LEVERAGE:
+        return f"one row has leverage {leverage:.2f}, above {MOST_LEVERAGE}"
+    return None
+
+
+def _jumps(problem: Problem) -> list:
+    """Metropolis moves between whatever modes the posterior has."""
+    from probreg.engines import scale_leaps
+    from probreg.engines.robust import mode_jumps
+
+    joint, program = problem.joint, problem.fastest_program
+    if (
+        isinstance(joint.slopes, Independent)
+        and problem.noise is None
+        and not joint.sigma.is_proper
+    ):
+        exact.sigma_posterior(joint, np.ones_like)  # refuses an improper posterior
+    modes = problem.likelihood.modes(problem.kept)
+    found = mode_jumps.prepare(program, problem.start, modes), scale_leaps.prepare(program)
+    return [each for each in found if each]
+
+
+def _independence(problem: Problem, request: Request) -> Run:
+    from probreg.engines import independence
+
+    if _jumps(problem):
+        raise Unsuited("its posterior has several modes")
+    run = independence.sample(problem.fastest_program, problem.start, request)
+    return _judged(problem, run, 'Ask for more `draws`, or use method="nuts".')
+
+
+def _nuts(problem: Problem, request: Request) -> Run:
+    from probreg.engines import nuts
+
+    run = nuts.sample(problem.fastest_program, problem.start, request, _jumps(problem))
+    return _judged(problem, run, "Ask for more `draws` and a longer `warmup`.")
+
+
+def _judged(problem: Problem, run: Run, advice: str) -> Run:
+    names, values = convergence.by_parameter(run.draws, problem.kept_names)
+    return replace(
+        run, troubles=(*run.troubles, *convergence.worst(values).troubles(names, advice))
+    )
+
+
+_INDEPENDENCE = Engine("independence", _independence_unsuited, _independence)
+ENGINES = (
+    Engine("exact", _exact_unsuited, _exact),
+    Engine("gibbs", _gibbs_unsuited, _gibbs),
+    _INDEPENDENCE,
+    Engine("nuts", lambda problem: None, _nuts),
+)
+
+
+def draw(problem: Problem, method: str, request: Request) -> Run:
+    by_name = {engine.name: engine for engine in ENGINES}
+    chosen = by_name.get(arguments.one_of("method", method, ("auto", *by_name)))
+    limits.require(request.chains, limits.CHAINS, "chains", "Ask for more draws in fewer chains.")
+    length = request.chains * (request.draws + (request.warmup or 0))
+    cells = length * (len(problem.design.names) + 4)
+    limits.require(cells, limits.DRAW_CELLS, "draws × parameters", "Ask for fewer draws.")
+    for engine in (chosen,) if chosen else ENGINES[:-1]:
+        # On the reduction NUTS costs nothing per row, so approximate proposals gain nothing.
+        if engine is _INDEPENDENCE and not chosen and problem.family.reduces:
+            continue
+        try:
+            if reason := engine.unsuited(problem):
+                raise Unsuited(reason)
+            run = engine.run(problem, request)
+            if (
+                chosen
+                or engine is not _INDEPENDENCE
+                or not (run.troubles and request.until_converged)
+            ):
+                return run
+        except Unsuited as unsuited:
+            note = f"The {engine.name} engine doesn't suit this model"
+            if chosen is _INDEPENDENCE:
+                warn(f"{note} ({unsuited}), so NUTS took over.")
+            elif chosen:
+                raise ProbregError(f'{note}: {unsuited}. Use method="auto".') from None
+    return ENGINES[-1].run(problem, request)

@@ -1,0 +1,131 @@
+"""What a family must define, and what follows from that."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probreg.families.distributions import show
+from probreg.families.links import LINKS
+
+if TYPE_CHECKING:
+    from jax import Array
+    from jax.typing import ArrayLike
+    from numpyro.distributions import Distribution
+
+Parameters = Mapping[str, np.ndarray]  # each of shape (draws,)
+
+
+class Family(ABC):
+    """A NumPyro distribution of the outcome, and priors for its parameters. Must be hashable."""
+
+    name = "custom"
+    label = "custom"
+    link = "identity"
+    #: What its choice does to a fit, and what its sigma measures, for sentences.
+    effect = sigma_meaning = ""
+    mle_title = "Maximum likelihood"
+    #: The outcome is the linear predictor plus sigma / √weight times noise with a mean of zero.
+    is_additive = False
+    #: The rows matter only through their QR reduction.
+    reduces = False
+    #: The MLE passes exactly through as many rows as it has coefficients.
+    interpolates = False
+
+    @property
+    @abstractmethod
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that are learned, besides the coefficients."""
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        """The values of those that are given."""
+        return {}
+
+    @abstractmethod
+    def default_prior(self, name: str) -> Distribution | None:
+        """None for a noise scale, whose default comes with the coefficients' prior."""
+
+    @abstractmethod
+    def distribution(
+        self, location: Array, weights: ArrayLike, **parameters: ArrayLike
+    ) -> Distribution:
+        """The outcome's distribution, element by element."""
+
+    def at(self, linear: Array, weights: ArrayLike, **parameters: ArrayLike) -> Distribution:
+        """The same, from the linear predictor."""
+        return self.distribution(LINKS[self.link].inverse(linear), weights, **parameters)
+
+    def describe(self, linear: str, weights: str | None) -> str:
+        location = linear if self.link == "identity" else f"inverse {self.link}({linear})"
+        return f"{self.label}({', '.join([location, *self.parameters])})"
+
+    def describe_prior(self, name: str) -> str:
+        return show(self.default_prior(name))
+
+    def outcomes(self, parameters: Parameters) -> Outcomes:
+        """The distribution in NumPy, at these draws. A family may override it, for speed."""
+        from probreg.families.through_jax import ThroughJax
+
+        return ThroughJax(self, parameters)
+
+
+class Outcomes(ABC):
+    """A family at some draws of its parameters.
+
+    `linear` and the results are (rows, draws); `y` and `weights` are (rows, 1).
+    """
+
+    @abstractmethod
+    def mean(self, linear: np.ndarray, weights: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def log_density(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def above(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The probability of an outcome greater than `y`."""
+
+    @abstractmethod
+    def place(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The cdf at `y`; where that value has a probability of its own, a random point within."""
+
+    @abstractmethod
+    def simulate(
+        self, rng: np.random.Generator, linear: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray: ...
+
+    @abstractmethod
+    def spread(self, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Outcomes whose quantiles are the predictive's, from the same random numbers in each row.
+
+        It may overwrite `linear`.
+        """
+
+    @abstractmethod
+    def standardised(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Residuals `z` that have one distribution in all rows if the family is right."""
+
+    def is_atom(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Whether `y` has a probability of its own, which `log_density` then gives."""
+        return np.zeros(linear.shape, bool)
+
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        """Those residuals, mapped to be standard normal."""
+        return z
+
+    def row_weight(self, z: np.ndarray) -> np.ndarray:
+        """How much the fit heeds a row, from 0 to 1, compared with one that it fits well."""
+        return np.ones_like(z)
+
+    def pull(self, z: np.ndarray) -> np.ndarray:
+        """The row's pull on the coefficients, scaled to have variance 1."""
+        return z
+
+
+def strata(count: int) -> np.ndarray:
+    """Evenly spaced probabilities, in a fixed random order."""
+    return (np.random.default_rng(0).permutation(count) + 0.5) / count

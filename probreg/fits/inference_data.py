@@ -1,0 +1,97 @@
+"""A posterior as ArviZ's groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from probreg.fits.uncertainty import Inputs
+from probreg.support import limits
+from probreg.support.errors import ProbregError, warn
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from probreg.fits.posterior import Posterior
+
+_PRIOR_DRAWS = 1000
+
+
+def as_dataset(arrays: Mapping[str, np.ndarray], coefficients: Sequence[str] = ()) -> xr.Dataset:
+    """Arrays of shape (chains, draws, ...), with ArviZ's dimensions."""
+    import xarray as xr
+
+    variables = {}
+    for name, each in arrays.items():
+        own = [f"{name}_dim_{k}" for k in range(each.ndim - 2)]
+        variables[name] = (["chain", "draw", *(["coef"] if name == "beta" and own else own)], each)
+    named = {"coef": list(coefficients)} if coefficients else {}
+    return xr.Dataset(
+        variables, {"chain": range(each.shape[0]), "draw": range(each.shape[1]), **named}
+    )
+
+
+def inference_data(fit: Posterior) -> xr.DataTree:
+    import xarray as xr
+
+    groups, design = fit.groups(), fit.design
+    if design.source is None:
+        return xr.DataTree.from_dict(groups)
+    with suppress(ProbregError):  # a saved fit may lack its prior
+        groups |= _of_the_prior(fit)
+    if fit.nobs * len(fit.plausible) > limits.IDATA_CELLS or design.is_sampled:
+        warn(
+            f"With {fit.nobs:,} rows, `idata` leaves out the log likelihood and posterior "
+            "predictive to save memory. `loo` and `predict` work without them."
+        )
+        return xr.DataTree.from_dict(groups)
+    block, row = design.block(design.rows), {"row": _labels(design.rows.index)}
+    errors, log_density, _ = fit.plausible.evaluate(block, fit.kept)
+    simulated = fit.predictive(Inputs.of(block, fit.kept)).simulate(
+        np.random.default_rng(fit.seed + 1)
+    )
+
+    def by_row(name: str, values: np.ndarray) -> xr.Dataset:
+        shaped = values.reshape(*fit.run.draws["beta"].shape[:2], -1)
+        return as_dataset({name: shaped}).rename({f"{name}_dim_0": "row"}).assign_coords(row)
+
+    if "mu" not in groups["posterior"]:
+        groups["posterior"] = groups["posterior"].merge(by_row("mu", block.y - errors.T))
+    groups["log_likelihood"] = by_row("y", log_density.T)
+    groups["posterior_predictive"] = by_row("y", simulated)
+    groups["observed_data"] = xr.Dataset({"y": ("row", block.y.copy())}, row)
+    inputs = {
+        name.replace("/", "_") + "_" * (name == "row"): ("row", np.array(design.rows.columns[name]))
+        for name in design.formula.inputs
+    }
+    return xr.DataTree.from_dict(groups | {"constant_data": xr.Dataset(inputs, row)})
+
+
+def _of_the_prior(fit: Posterior) -> dict[str, xr.Dataset]:
+    from probreg.engines.forward import draw_prior, log_prior
+
+    problem = fit.problem
+    program = problem.program_on(fit.design.block(fit.design.rows.take(slice(1))))
+    found = {}
+    with suppress(AssertionError):  # NumPyro's complaint of a site that format 1 didn't keep
+        found["log_prior"] = as_dataset(log_prior(program, fit.run.sites))
+    if problem.is_proper:
+        draws = draw_prior(program, _PRIOR_DRAWS, fit.seed)[0]
+        found["prior"] = as_dataset(
+            {name: each[None] for name, each in draws.items()}, fit.kept_names
+        )
+    return found
+
+
+def _labels(index: pd.Index) -> np.ndarray:
+    """The rows' labels as netCDF can hold them: times in UTC, and anything unusual as text."""
+    if not index.is_unique or index.nlevels > 1:
+        return np.arange(len(index))
+    if isinstance(index, pd.DatetimeIndex) and index.tz:
+        index = index.tz_convert(None)
+    labels = index.to_numpy()
+    return labels.astype(str) if labels.dtype == object else labels

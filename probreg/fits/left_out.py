@@ -1,0 +1,157 @@
+"""Left-out predictions under Gaussian noise, with the coefficients integrated out.
+
+One row can move many coefficients far, which importance weights on them can't follow. It moves
+the scales much less, and given those its left-out prediction is a normal in closed form.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from probreg.design.design import Block
+from probreg.engines.gaussian.exact import global_scale
+from probreg.engines.gaussian.mixture_solver import Wide
+from probreg.families.additive import StudentTNoise
+from probreg.fits import MLE, Fit, Posterior
+from probreg.fits.leverage import ALONE, hat_of, leverage_of
+from probreg.fits.uncertainty import Draws, Evaluated, evaluate
+from probreg.linalg.rank import TOLERANCE
+from probreg.priors.base import JointPrior
+from probreg.priors.function import FunctionPrior
+from probreg.priors.independent import Flat
+from probreg.priors.mixture import Mixture
+from probreg.priors.scalar import Power
+
+_SETTLED_DF = 200  # past which the default prior's scores are the flat prior's
+_ROWS_PER_SLOPE = 5  # above which plain weights do as well, and cost less
+_MOST_WORK, _DRAWS = 1e11, (250, 2000)
+_LOCAL_STEPS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """A fit whose predictive without a row is a Student-t, so that nothing needs reweighting."""
+
+    fit: Fit
+    sse: float
+    df: float
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Conjugate | None":
+        if isinstance(fit, MLE) and fit.family.reduces:
+            return cls(fit, fit.sse, fit.residual_df)
+        if not isinstance(fit, Posterior) or fit.method != "exact" or fit.has_own_prior("sigma"):
+            return None
+        if (at_lam := fit.problem.at_given_lam) and isinstance(
+            prior := fit.problem.joint.sigma, Power
+        ):
+            slopes, data = at_lam.slopes, fit.design.reduction
+            beta = data.coefficients(slopes.coding.to_slopes(at_lam.mode.theta))
+            sse = slopes.conditional.leftover(at_lam.lam**-0.5).objective + prior.sse
+            return cls(replace(fit, beta=beta), sse, data.total_df - prior.k)
+        if fit.prior.shrinks:
+            return None
+        rank = fit.design.rank
+        if isinstance(fit.prior, Flat) or rank.residual_df > max(_SETTLED_DF, fit.nobs / 2):
+            data = rank.independent
+            beta = data.coefficients(rank.inverse @ data.y[:-1])
+            return cls(replace(fit, beta=beta), float(data.y[-1] ** 2), rank.residual_df)
+        return None
+
+    def evaluate(self, block: Block, with_place: bool) -> Evaluated:
+        """Each row's left-out prediction, as one draw. NaN where there is none."""
+        h = leverage_of(hat_of(self.fit).Q(block))
+        left = np.where((h < ALONE) & (self.df > 1) & (self.sse > 0), 1 - h, np.nan)
+        df = max(self.df - 1, 1e-9)
+        errors = (block.y - self.fit.mean_of(block)) / left
+        remaining = np.maximum(self.sse - block.weights * errors**2 * left, 1e-16 * self.sse)
+        precision = (df * left * block.weights / remaining)[:, None]
+        return evaluate(
+            StudentTNoise(np.ones(1), df), errors, np.zeros((1, 1)), precision, with_place
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GivenScales(Draws, ABC):
+    """Draws of sigma and of `scales`, given which the slopes are normal."""
+
+    prior: JointPrior
+    scales: np.ndarray
+
+    @abstractmethod
+    def _predict(self, Z: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and variance of Z @ theta, as (rows, draws)."""
+
+    def evaluate(self, block: Block, kept: np.ndarray, with_place: bool = False) -> Evaluated:
+        """Of each row's left-out prediction. NaN where there is none."""
+        centre, X, sigma = self.prior.intercept, block.X[:, kept], self.parameters["sigma"]
+        X = X if centre is None else X[:, 1:] - centre.predictor_means
+        mean, variance = self._predict(X @ self.prior.slopes.coding.matrix, sigma)
+        if centre is not None:
+            height, sd = centre.given(sigma)
+            mean, variance = mean + height, variance + sd**2
+        y, weights = block.y - block.offset, block.weights[:, None]
+        left = 1 - variance * weights / sigma**2
+        left = np.where(left > 1e-12, left, np.nan)
+        predicted = y[:, None] - (y[:, None] - mean) / left
+        return evaluate(self.outcomes, y, predicted, weights * left, with_place)
+
+
+class _GivenGlobalScale(GivenScales):
+    """`scales` multiplies every normal prior's own."""
+
+    def _predict(self, Z: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.prior.slopes.conditional.predict(Z, sigma, self.scales)
+
+
+class _GivenLocalScales(GivenScales):
+    """`scales` holds each coefficient's prior variance over sigma², as (draws, coefficients)."""
+
+    def blocks(self, rows: int) -> list[slice]:
+        return [slice(0, rows)]  # each call factors every draw afresh
+
+    def _predict(self, Z: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        data = self.prior.slopes.coded
+        # Each row is a combination of the reduction's rows.
+        mix, solver = np.linalg.lstsq(data.X.T, Z.T, TOLERANCE)[0], Wide(data)
+        mean, variance = np.empty((2, len(sigma), len(Z)))
+        for at, phi in enumerate(self.scales):
+            (factor,) = solver.factor(phi[None]).factors
+            white = solve_triangular(factor, np.column_stack([mix, data.y]), trans=1)
+            mean[at] = data.y @ mix - white[:, -1] @ white[:, :-1]
+            variance[at] = (mix**2 - white[:, :-1] ** 2).sum(axis=0)
+        return mean.T, variance.T * sigma**2
+
+
+def given_scales(fit: Posterior) -> GivenScales | None:
+    """None unless the slopes are normal given the scales, and integrating them out pays."""
+    if not fit.family.reduces or isinstance(fit.prior, FunctionPrior):
+        return None
+    prior = fit.problem.bound
+    slopes, data = prior.slopes, prior.slopes.coded
+    is_local = isinstance(slopes, Mixture) and data.n <= _ROWS_PER_SLOPE * data.p
+    if not is_local and not slopes.is_normal:
+        return None
+    count = np.clip(_MOST_WORK / len(data.R) ** 2 / max(data.p, data.n), *_DRAWS)
+    step = max(int(len(fit.plausible) / count), 1) if is_local else 1
+    sites = {k: each.reshape(-1, *each.shape[2:])[::step] for k, each in fit.run.sites.items()}
+    sigma = sites["sigma"]
+    gamma = sigma * sites["tau"] if "tau" in sites else global_scale(slopes, sigma)
+    common = sites["beta"], {"sigma": sigma}, fit.family, prior
+    if not isinstance(slopes, Mixture):
+        return _GivenGlobalScale(*common, gamma)
+    return _GivenLocalScales(*common, (gamma / sigma)[:, None] ** 2 * _local(slopes, sites, gamma))
+
+
+def _local(prior: Mixture, sites: dict[str, np.ndarray], gamma: np.ndarray) -> np.ndarray:
+    """The local variances, drawn again given theta if the fit doesn't keep them."""
+    if "_local" in sites:
+        return sites["_local"] ** 2
+    slopes, rng = sites["beta"][:, -prior.coding.slopes :], np.random.default_rng(0)
+    theta = sites["_effects"] if "_effects" in sites else prior.coding.to_theta(slopes)[0]
+    v = prior.draw_local(rng, theta.shape)
+    for _ in range(_LOCAL_STEPS if prior.heavy_tailed else 1):
+        v = prior.update_local(rng, theta / gamma[:, None], v)
+    return v

@@ -1,0 +1,97 @@
+"""What goes with what: decided here, before any work. The manual shows it as one table."""
+
+import re
+from collections.abc import Mapping
+
+from probreg.design.sources import Partitioned
+from probreg.engines.problem import Problem
+from probreg.families import Family, distributions
+from probreg.priors.base import Prior
+from probreg.priors.function import FunctionPrior
+from probreg.priors.independent import Flat
+from probreg.priors.scalar import Given, ScalarPrior
+from probreg.support.errors import ProbregError, suggestion
+
+
+def resolve_priors(
+    given: Mapping[str, object] | None, sigma_prior: object, prior: Prior, family: Family
+) -> dict[str, ScalarPrior]:
+    """The user's priors by the label of each parameter. A whole label wins over a wildcard."""
+    if not isinstance(given, Mapping | None):
+        raise ProbregError(
+            '`parameter_priors` must be a dict, such as {"sigma": dist.HalfNormal(5)}.'
+        )
+    given, found = dict(given or {}), {}
+    if sigma_prior is not None and given.setdefault("sigma", sigma_prior) is not sigma_prior:
+        raise ProbregError(
+            "`sigma_prior` and `parameter_priors` both give sigma's prior. Keep one."
+        )
+    labels = (*family.parameters, *prior.parameters)
+    for pattern in sorted(given, key=lambda each: "*" not in str(each)):
+        wild = re.escape(str(pattern)).replace(r"\*", ".*")
+        matches = [label for label in labels if re.fullmatch(wild, label)]
+        if not matches:
+            hint = suggestion(pattern, labels) if labels else "It has only coefficients."
+            raise ProbregError(f"This model has no parameter {pattern!r} to give a prior. {hint}")
+        for label in matches:
+            found[label] = _checked(label, given[pattern], family)
+    return found
+
+
+def _checked(label: str, given: object, family: Family) -> ScalarPrior:
+    if isinstance(given, ScalarPrior):  # as a fit holds it
+        return given
+    own = (
+        family.default_prior(label)
+        if label in family.parameters and not family.is_additive
+        else None
+    )
+    low = 0.0 if own is None else min(distributions.bounds(own)[0], 0)
+    distributions.require_scalar(
+        given, f"The prior for {label}", low if low == 0 else -float("inf")
+    )
+    return Given(given)
+
+
+def require_sound(problem: Problem) -> Problem:
+    """Refuse what no method of fitting can use."""
+    design, prior, family = problem.design, problem.prior, problem.family
+    if prior.given_lam and not family.reduces:
+        raise ProbregError(
+            f"{prior!r} penalises the sum of squared errors, so it needs the Gaussian family. "
+            f"With {family.label} noise, use Ridge() or Lasso(), which learn the penalty."
+        )
+    if design.formula.weights and not family.is_additive:
+        raise ProbregError(
+            f"`weights` divide the variance of the noise, and the {family.label} family has no "
+            "sigma to scale. Leave them out, or use a built-in family."
+        )
+    if isinstance(design.source, Partitioned) and not family.reduces:
+        design.require_in_memory(f"The {family.label} family")
+    prior.check(design.names, design.formula.intercept)
+    return problem
+
+
+def why_no_mode(problem: Problem) -> str | None:
+    """Why `map()` has no answer, if it hasn't."""
+    prior, family = problem.prior, problem.family
+    if prior.is_penalty:
+        return (
+            None if family.reduces else "the penalised estimate is defined for Gaussian noise only"
+        )
+    if isinstance(prior, Flat) and not family.reduces:
+        return None
+    if isinstance(prior, FunctionPrior) or (slopes := problem.bound.slopes).variances == "unknown":
+        return "the mode of a prior with its own parameters depends on how they are written"
+    if slopes.variances != "fixed":
+        return "a prior with a scale for each slope has its highest density where they are all zero"
+    if problem.design.rank.residual_df < 1:
+        return (
+            "the rows can be fitted exactly, so the density is highest at sigma = 0; "
+            "Ridge(lam=...) and Lasso(lam=...) do have a mode"
+        )
+    if not slopes.near_normal:
+        return "a bounded prior can put the mode on its edge, where no solver is reliable"
+    if family.interpolates or (slopes.corners and not (family.reduces and slopes.is_lasso)):
+        return "no reliable solver combines Laplace's corner with these other terms"
+    return None

@@ -1,0 +1,172 @@
+"""Priors for one parameter, such as sigma: for the program, and in NumPy for the fast engines."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probreg.families import distributions
+from probreg.support.lazy import dist, jax, jnp
+
+if TYPE_CHECKING:
+    from jax import Array
+    from numpyro.distributions import Distribution
+
+
+class ScalarPrior(ABC):
+    is_proper = True
+
+    @abstractmethod
+    def distribution(self) -> Distribution:
+        """For the NumPyro program."""
+
+    @abstractmethod
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        """For the NumPy engines, up to a constant."""
+
+    @abstractmethod
+    def describe(self, name: str) -> str: ...
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+    @property
+    def interior(self) -> tuple[float, float]:
+        """The bounds of a positive parameter, moved just inside the support."""
+        low, high = self.bounds
+        return low * (1 + 1e-12), high * (1 - 1e-12)
+
+
+@dataclass(frozen=True)
+class Reciprocal(ScalarPrior):
+    """1 / sigma between `low` and `high`, made proper: flat below, and exponential above.
+
+    It is the Exponential whose mean is log-uniform between the two.
+    """
+
+    low: float
+    high: float
+
+    def distribution(self) -> Distribution:
+        from probreg.priors.densities import Density
+
+        def draw(key: Array) -> Array:
+            share, size = jax.random.split(key)
+            mean = self.low * (self.high / self.low) ** jax.random.uniform(share)
+            return mean * jax.random.exponential(size)
+
+        return Density(lambda sigma: self.log_density(sigma, jnp), draw, dist.constraints.positive)
+
+    def log_density(self, value: np.ndarray, numpy: ModuleType = np) -> np.ndarray:
+        gap = self.high / self.low - 1 + 1e-12  # keeps the limit where the two are equal
+        scaled = value / self.high
+        return numpy.log(-numpy.expm1(-gap * scaled) / (value * numpy.log1p(gap))) - scaled
+
+    def describe(self, name: str) -> str:
+        if self.low == self.high:
+            return f"{name} ~ Exponential(mean {self.high:.4g})"
+        span = f"from {self.low:.2g} to {self.high:.4g}"
+        return f"p({name}) ∝ 1 / {name} {span}; flat below, exponential above"
+
+
+@dataclass(frozen=True)
+class Gamma(ScalarPrior):
+    shape: float
+    scale: float
+
+    def distribution(self) -> Distribution:
+        return dist.Gamma(self.shape, 1 / self.scale)
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return (self.shape - 1) * np.log(value) - value / self.scale
+
+    def describe(self, name: str) -> str:
+        return (
+            f"{name} ~ Gamma(shape {self.shape:g}, scale {self.scale:.4g}), so that rows which "
+            "repeat others exactly are no evidence of zero noise"
+        )
+
+
+@dataclass(frozen=True)
+class HalfCauchy(ScalarPrior):
+    scale: float
+
+    def distribution(self) -> Distribution:
+        return dist.HalfCauchy(self.scale)
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return -2 * np.log(np.hypot(1, value / self.scale))
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ HalfCauchy({self.scale:.4g})"
+
+
+@dataclass(frozen=True)
+class Power(ScalarPrior):
+    """The improper density sigma^(k - 1) exp(-sse / 2 sigma²). By default, 1 / sigma."""
+
+    k: float = 0.0
+    sse: float = 0.0
+
+    is_proper = False
+
+    def distribution(self) -> Distribution:
+        from probreg.priors.densities import Density
+
+        return Density(lambda sigma: self.log_density(sigma, jnp), None, dist.constraints.positive)
+
+    def log_density(self, value: np.ndarray, numpy: ModuleType = np) -> np.ndarray:
+        return (self.k - 1) * numpy.log(value) - 0.5 * self.sse / value**2
+
+    def describe(self, name: str) -> str:
+        power = f"{name}^{self.k - 1:.4g}" if self.k else f"1 / {name}"
+        return f"p({name}) ∝ {power}" + (f" exp(−{self.sse / 2:.4g} / {name}²)" if self.sse else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Given(ScalarPrior):
+    """A NumPyro distribution, the user's own or a family's."""
+
+    given: Distribution
+
+    def distribution(self) -> Distribution:
+        return self.given
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        from probreg.priors.densities import log_prob_or_minus_infinity
+
+        with jax.enable_x64(True):
+            found = np.asarray(log_prob_or_minus_infinity(self.given, value))
+        return np.where(np.isnan(found), -np.inf, found)
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ {distributions.show(self.given)}"
+
+    @property
+    def is_proper(self) -> bool:  # type: ignore[override]
+        return not distributions.is_improper(self.given)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return distributions.bounds(self.given)
+
+
+@dataclass(frozen=True, eq=False)
+class Unstored(ScalarPrior):
+    """What a saved fit keeps of a distribution that its numbers don't define."""
+
+    text: str
+
+    def distribution(self) -> Distribution:
+        raise distributions.not_stored(self.text)
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        raise distributions.not_stored(self.text)
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ {self.text}"
