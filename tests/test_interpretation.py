@@ -10,6 +10,8 @@ from scipy import stats
 from support import assert_rate, ignoring_warnings, simulated
 
 import probreg as pr
+from probreg.fits.predictive import ClosedForm, Predictive
+from probreg.fits.uncertainty import Inputs
 
 INTERVAL = ["estimate", "lower", "upper"]
 
@@ -169,10 +171,12 @@ def test_the_student_t_shortcut_matches_the_draws(kids):
     fit = pr.Model("kid_score ~ mom_iq", kids).sample(25_000, seed=0)
     X = np.array([[1, 75.0], [1, 135]])
     error = 2.7 / 100_000**0.5
-    for noise in (None, np.ones(2)):
-        expected = fit.plausible.interval(X, 0.95, noise)
+    rows = Inputs(X, np.zeros(2), np.ones(2))
+    shortcut = ClosedForm(fit, rows, fit.elliptical)
+    for observation in (False, True):
+        expected = Predictive(fit, rows).interval(0.95, observation)
         assert (
-            np.abs(fit.elliptical.interval(X, 0.95, noise) - expected)
+            np.abs(shortcut.interval(0.95, observation) - expected)
             < 4 * error * np.ptp(expected, axis=0) / 3.92
         ).all()
 

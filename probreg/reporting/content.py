@@ -112,7 +112,8 @@ class Content:
                 *largest_slopes(self.fits, MOST_COEFFICIENTS),
                 *self.comparison.scales,
             ]
-            note = f"The {MOST_COEFFICIENTS} slopes of {len(self.comparison.coefficients) - 1:,} that move the outcome most."
+            slopes = len(self.comparison.coefficients) - 1
+            note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
             table = table[table.index.isin(shown)]
         return {
             "explanation": explain(fit),
