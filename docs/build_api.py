@@ -18,12 +18,15 @@ from probreg.sklearn import BayesianRegressor
 PAGE = Path(__file__).with_name("api.md")
 
 SECTIONS: dict[str, dict[Any, str]] = {
-    "Models": {pr.Model: "from_arrays program mle map sample path prior_predictive simulate"},
+    "Models": {
+        pr.Model: "from_arrays plain_program program mle map sample path prior_predictive simulate"
+    },
     "Priors and families": dict.fromkeys(
-        [pr.WeaklyInformative, pr.Flat, pr.Ridge, pr.Lasso, pr.Horseshoe, pr.families.StudentT], ""
-    ),
+        [pr.WeaklyInformative, pr.Flat, pr.Ridge, pr.Lasso, pr.Horseshoe], ""
+    )
+    | dict.fromkeys([pr.families.StudentT, pr.families.Custom], ""),
     "Fits": {
-        Fit: "coef nobs fitted residuals summary predict predictive_draws probability_above",
+        Fit: "coef parameters nobs fitted residuals summary predict predictive_draws probability_above",
         MLE: "summary r2 f_test cov",
         Mode: "",
         Posterior: "summary draws idata divergences",

@@ -101,3 +101,20 @@ def test_changing_the_table_afterwards_changes_no_fit(cars):
     cars.loc[:, ["mpg", "wt"]] = 0.0
     cars.loc[:, "cyl"] = "4"
     assert_frame_equal(model.mle().predict(), expected)
+
+
+def test_numpyro_can_be_imported_after_a_default_fit_that_never_loaded_jax():
+    python(
+        "import sys, probreg as pr\n"
+        "fit = pr.Model('mpg ~ wt', pr.datasets.load('mtcars')).sample()\n"
+        "str(fit), pr.loo(fit), pr.diagnose(fit), pr.plot.trace(fit)" + NUMPYRO_IS_WHOLE
+    )
+
+
+def test_changing_a_result_changes_no_fit(cars):
+    model = pr.Model("mpg ~ wt", cars)
+    fit = model.mle()
+    for result in (fit.fitted, fit.residuals, model.prior_predictive().observed):
+        result.iloc[:] = 0.0
+    for each in (fit, model.mle()):
+        assert (each.fitted + each.residuals).tolist() == pytest.approx(cars["mpg"].tolist())

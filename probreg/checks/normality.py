@@ -19,13 +19,13 @@ def check(residuals: Residuals) -> Finding:
     if len(scores) < LEAST_DF or not scores.std():
         return Finding.skipped("Too few rows have a residual of their own.")
     straightness = np.corrcoef(scores, normal_order(len(scores)))[0, 1] ** 2
-    # Royston's (1993) approximation to the null distribution of log(1 - W′).
+    # Royston's (1993) approximation to the null distribution of log(1 - W').
     u = np.log(len(scores))
     mean = -1.2725 + 1.0521 * (np.log(u) - u)
     sd = 1.0308 - 0.26758 * (np.log(u) + 2 / u)
     threshold = min(CLOSE_ENOUGH, 1 - np.exp(mean - sd * special.ndtri(ALPHA)))
     family = residuals.fit.family
-    evidence = f"QQ straightness W′ = {straightness:.3f}; limit {threshold:.3f}"
+    evidence = f"QQ straightness W' = {straightness:.3f}; limit {threshold:.3f}"
     if straightness >= threshold:
         message = f"The residuals have the shape of {family.label} noise ({evidence})."
         return Finding.ok(straightness, threshold, message)

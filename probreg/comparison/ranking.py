@@ -34,15 +34,21 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
             "A mode has no predictive distribution to rank. Use `sample()` or `mle()`."
         )
     require_same_rows(scored, "Ranking")
-    atoms = {name: _has_atoms(fit) for name, fit in scored.items()}
-    if len(set(atoms.values())) > 1:
-        raise ProbregError(
-            f"{listing(name for name in atoms if atoms[name])} gives some outcomes a probability "
-            "where the others give a density, so they can't be ranked. Compare fits of one kind."
-        )
     notes = []
     if modes := [name for name in fits if name not in scored]:
         notes.append(f"Not ranked, since a mode has no predictive distribution: {listing(modes)}.")
+    densities = [name for name, fit in scored.items() if not _has_atoms(fit)]
+    if 0 < len(densities) < len(scored):
+        scored = {name: fit for name, fit in scored.items() if name not in densities}
+        if len(scored) == 1:
+            raise ProbregError(
+                f"{listing(scored)} gives some outcomes a probability, which can't be ranked "
+                f"against the density of {listing(densities)}. Compare fits of one kind."
+            )
+        notes.append(
+            "Not ranked, since a density can't be compared with the probability that the others "
+            f"give some outcomes: {listing(densities)}."
+        )
     names, first = pd.Index(scored, name="fit"), next(iter(scored.values()))
     pointwise = np.array([quiet_loo(fit).pointwise.to_numpy() for fit in scored.values()])
     if len({fit.design.formula.outcome.expression.key for fit in scored.values()}) > 1:

@@ -21,6 +21,7 @@ class ByDraws:
     """Like an `Averager`, but a row of its results is the estimate and then a value per draw."""
 
     fit: Fit
+    rough: bool = False  # enough for a plot
 
     @property
     def design(self) -> Design:
@@ -29,7 +30,7 @@ class ByDraws:
     @cached_property
     def _draws(self) -> list[Draws]:
         draws = self.fit.plausible
-        most = max(_MOST_CELLS // self.fit.nobs, _LEAST_DRAWS)
+        most = _LEAST_DRAWS if self.rough else max(_MOST_CELLS // self.fit.nobs, _LEAST_DRAWS)
         return [self.fit.point, *([] if draws is None else [draws.thinned(most)])]
 
     def _encode(self, rows: Rows) -> np.ndarray:

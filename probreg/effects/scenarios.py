@@ -70,8 +70,8 @@ def converted(design: Design, settings: list[Setting]) -> list[Setting]:
     return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
 
 
-def averager_for(fit: Fit) -> Stepper | ByDraws:
-    return Stepper(fit.design) if fit.family.is_additive else ByDraws(fit)
+def averager_for(fit: Fit, rough: bool = False) -> Stepper | ByDraws:
+    return Stepper(fit.design) if fit.family.is_additive else ByDraws(fit, rough)
 
 
 def as_inputs(fit: Fit, rows: np.ndarray, weight: float = 1.0) -> Inputs:

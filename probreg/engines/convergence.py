@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from probreg.engines.run import Trouble
 from probreg.linalg.reduction import row_blocks
+from probreg.support.lazy import arviz_stats
 from probreg.support.parallel import thread_map
 
 MOST_R_HAT = 1.01
@@ -37,8 +38,7 @@ def statistics(
     values: np.ndarray, names: Sequence[str] = ("mcse", "ess_bulk", "ess_tail", "r_hat")
 ) -> dict[str, np.ndarray]:
     """ArviZ's diagnostics for each parameter of (parameters, chains, draws). NaN if constant."""
-    from arviz_stats.base import array_stats
-
+    array_stats = arviz_stats.base.array_stats
     if values.shape[1] == 1:  # R-hat needs two chains
         half = values.shape[2] // 2
         values = values[:, 0, : 2 * half].reshape(len(values), 2, half)

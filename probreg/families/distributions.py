@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 def is_distribution(value: object) -> bool:
-    # The user can't hold one unless NumPyro is already imported.
-    return "numpyro" in sys.modules and isinstance(value, dist.Distribution)
+    # The user can't hold one until this is imported. "numpyro" alone may be a lazy stand-in.
+    return "numpyro.distributions" in sys.modules and isinstance(value, dist.Distribution)
 
 
 def require_continuous(value: Distribution, what: str) -> None:

@@ -169,7 +169,7 @@ class Fit(Readable, ABC):
                 partial(_on_partition, self.portable(), name), meta=meta
             )
         self.design.require_every_row(f"`{name}`")
-        return pd.Series(getattr(self.on_rows, name), self.design.rows.index, name=name)
+        return pd.Series(getattr(self.on_rows, name), self.design.rows.index, name=name, copy=True)
 
     def portable(self) -> "Fit":
         """This fit without its rows, to send to Dask's workers."""

@@ -94,7 +94,7 @@ def penalty_path(problem: Problem, lams: ArrayLike | None, folds: int, seed: int
             {"error": error, "se": errors.std(axis=0, ddof=1) / len(errors) ** 0.5}, index
         ),
         learned,
-        pd.Series(problem.data.sd[:-1], design.slope_names),
+        pd.Series(problem.data.sd[:-1], design.slope_names, copy=True),
     )
 
 

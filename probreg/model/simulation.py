@@ -105,5 +105,5 @@ def prior_predictive(problem: Problem, count: int, seed: int) -> PriorPredictive
     return PriorPredictive(
         as_dataset({name: each[None] for name, each in draws.items()}, problem.kept_names),
         pd.DataFrame(y.T, rows.index, pd.RangeIndex(count, name="draw")),
-        pd.Series(block.y, rows.index, name=design.formula.outcome.label),
+        pd.Series(block.y, rows.index, name=design.formula.outcome.label, copy=True),
     )

@@ -128,7 +128,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     figure, axes = panel(
         var, design.formula.outcome.label + (", adjusted" if adjusted else ""), found.sample_note
     )
-    shown_as, averager, lines = on_axis(axes, design, var), averager_for(fit), {}
+    shown_as, averager, lines = on_axis(axes, design, var), averager_for(fit, rough=True), {}
     weight = float(np.median(found.block.weights))
     knows_noise = fit.family.is_additive and not sigma_reflects_lam(fit)
     for colour, group in zip(COLOURS, groups, strict=False):

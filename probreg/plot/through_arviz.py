@@ -7,12 +7,12 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from probreg.plot.style import Picture
+from probreg.support.lazy import arviz_plots
 
 
 def draw(
     name: str, groups: dict[str, xr.Dataset], size: tuple[float, float], **options: Any
 ) -> Figure:
-    import arviz_plots
     from matplotlib import pyplot
 
     layout = {"figsize": size, "FigureClass": Picture} | options.pop("figure_kwargs", {})

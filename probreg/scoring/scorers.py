@@ -12,6 +12,7 @@ from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.left_out import Conjugate, given_scales
 from probreg.fits.leverage import ALONE, least_squares_hat, leverage_of
 from probreg.fits.uncertainty import Draws, Evaluated, times
+from probreg.support.lazy import arviz_stats
 
 MOST_PARETO_K = 0.7
 _MOST_STEP_LEVERAGE = 0.3
@@ -119,11 +120,9 @@ def scorer_for(fit: Fit) -> ClosedForm | OneStep | Importance:
 
 
 def _smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from arviz_stats.base import array_stats
-
     try:
         with np.errstate(all="ignore"):
-            return array_stats.psislw(log_density.copy())
+            return arviz_stats.base.array_stats.psislw(log_density.copy())
     except ValueError:  # too few draws, or too few distinct ones, to fit a tail
         return -log_density, np.full(len(log_density), np.inf)
 
