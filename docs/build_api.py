@@ -26,7 +26,8 @@ SECTIONS: dict[str, dict[Any, str]] = {
     )
     | dict.fromkeys([pr.families.StudentT, pr.families.Custom], ""),
     "Fits": {
-        Fit: "coef parameters nobs fitted residuals summary predict predictive_draws probability_above",
+        Fit: "coef parameters nobs fitted residuals summary predict predictive_draws "
+        "probability_above",
         MLE: "summary r2 f_test cov",
         Mode: "",
         Posterior: "summary draws idata divergences",

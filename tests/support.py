@@ -4,8 +4,10 @@ import warnings
 from contextlib import contextmanager
 
 import arviz_stats
+import jax
 import numpy as np
 import pandas as pd
+from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm
 
 import probreg as pr
@@ -66,3 +68,15 @@ def assert_same_distribution(ours, theirs=None, *, mean=None, sd=None):
 def assert_rate(hits, trials, expected):
     """A binomial count is within 3.5 standard errors of its expected rate."""
     assert abs(hits / trials - expected) < 3.5 * (expected * (1 - expected) / trials) ** 0.5
+
+
+def stock_nuts(program, draws=8000, names=("beta", "sigma")):
+    with jax.enable_x64(True):
+        mcmc = MCMC(
+            NUTS(program, target_accept_prob=0.95),
+            num_warmup=1000,
+            num_samples=draws,
+            progress_bar=False,
+        )
+        mcmc.run(jax.random.key(0))
+        return parameters(mcmc.get_samples(group_by_chain=True), names)

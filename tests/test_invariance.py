@@ -14,6 +14,7 @@ import arviz_stats
 import dask
 import dask.dataframe as dd
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -209,6 +210,7 @@ class Recipe(NamedTuple):
     changes: tuple[str, ...] = RECODE
 
 
+GUMBEL = pr.families.Custom(dist.Gumbel, scale=dist.LogNormal(0, 100))  # as good as unit-free
 FITS = {
     "least squares": Recipe("mle", {"weights": "w"}, tuple(CHANGES)),
     "LAD": Recipe("mle", {"family": "laplace"}),
@@ -225,6 +227,8 @@ FITS = {
     "Lasso()": Recipe("sample", {"prior": pr.Lasso(), "weights": "w"}, RECODE + SAVE),
     "Horseshoe()": Recipe("sample", {"prior": pr.Horseshoe()}),
     "Student-t": Recipe("sample", {"family": "student_t"}),
+    "own family's MLE": Recipe("mle", {"family": GUMBEL}, RECODE + SAVE),
+    "own family": Recipe("sample", {"family": GUMBEL}),
 }
 
 
@@ -250,7 +254,6 @@ def ask(fit, rival, change, order):
     x, z, response, (a, b, c) = change.x, change.z, change.response, change.levels
     new, (no, yes) = change.recode(NEW).drop(columns="y"), change.flags
     columns, medians = ["estimate", "lower", "upper"], ["median", "median_lower", "median_upper"]
-    original = fit.predict(new, scale="original")
 
     def effect(table, per=1.0):
         return interval(table[columns] * per / response.scale)
@@ -258,14 +261,16 @@ def ask(fit, rival, change, order):
     answers = {
         "mean": interval(fit.predict(new), response.undo),
         "observation": interval(fit.predict(new, "observation"), response.undo),
-        "original mean": interval(original[columns], change.y.undo),
-        "original median": interval(original[medians], change.y.undo),
         "slope": effect(pr.slope(fit, "x"), x.scale),
         "slopes by level": effect(pr.slope(fit, "x", at={"g": [a, b, c]}), x.scale),
         "contrast of levels": effect(pr.contrast(fit, {"g": [a, c]}, {"g": b})),
         "contrast": effect(pr.contrast(fit, {"z": z(0), "flag": no}, {"z": z(1), "flag": yes})),
         "solve": interval(pr.solve(fit, "x", response(2)), x.undo),
     }
+    if fit.family.is_additive:
+        original = fit.predict(new, scale="original")
+        answers["original mean"] = interval(original[columns], change.y.undo)
+        answers["original median"] = interval(original[medians], change.y.undo)
     fitted = response.undo(np.asarray(dask.compute(fit.fitted)[0])[order])
     by_row = interval(fit.predict(change.recode(DATA.dropna())), response.undo)
     answers["fitted"] = Answer(fitted, by_row.spread[:, 0])

@@ -15,26 +15,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer import Predictive
 from scipy import signal, stats
-from support import assert_same_distribution, heavy_tails, ignoring_warnings, parameters, simulated
+from support import (
+    assert_same_distribution,
+    heavy_tails,
+    ignoring_warnings,
+    parameters,
+    simulated,
+    stock_nuts,
+)
 
 import probreg as pr
 from probreg.engines import convergence, nuts
 
 OWN_PRIORS = runpy.run_path(Path(__file__).parent.parent / "models" / "priors.py")
-
-
-def stock_nuts(program, draws=8000):
-    with jax.enable_x64(True):
-        mcmc = MCMC(
-            NUTS(program, target_accept_prob=0.95),
-            num_warmup=1000,
-            num_samples=draws,
-            progress_bar=False,
-        )
-        mcmc.run(jax.random.key(0))
-        return parameters(mcmc.get_samples(group_by_chain=True))
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,13 @@ def split(program: Model) -> tuple[Hashable, list]:
     is_number = [isinstance(leaf, float | np.ndarray | np.floating | jax.Array) for leaf in leaves]
     fixed = tuple(None if number else leaf for leaf, number in zip(leaves, is_number, strict=True))
     numbers = [_widen(leaf) for leaf, number in zip(leaves, is_number, strict=True) if number]
-    return (structure, fixed), jax.device_put(numbers)
+    return (structure, fixed, _classes(structure)), jax.device_put(numbers)
+
+
+def _classes(structure: Any) -> tuple:
+    """JAX takes two dataclasses with the same fields for one, as a ridge for a lasso."""
+    node = structure.node_data()
+    return node and (node[0], *map(_classes, structure.children()))
 
 
 def _widen(number: float | np.ndarray | Array) -> np.ndarray:
@@ -64,7 +70,7 @@ def _widen(number: float | np.ndarray | Array) -> np.ndarray:
 
 
 def join(form: Any, numbers: list) -> Any:
-    structure, fixed = form
+    structure, fixed, _ = form
     remaining = iter(numbers)
     return structure.unflatten([next(remaining) if leaf is None else leaf for leaf in fixed])
 

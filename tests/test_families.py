@@ -1,0 +1,173 @@
+"""The built-in families' shortcuts, families of one's own, and what goes with what."""
+
+import re
+import runpy
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from statsmodels.othermod.betareg import BetaModel
+from support import assert_rate, simulated
+
+import probreg as pr
+from probreg.cli import main
+from probreg.families import FAMILIES, Custom, StudentT
+from probreg.families.through_jax import ThroughJax
+
+ROOT = Path(__file__).parents[1]
+OWN = runpy.run_path(str(ROOT / "models" / "families.py"))
+PROPORTION = "I(stack.loss / 1000) ~ Air.Flow + Water.Temp"
+GUMBEL = Custom(dist.Gumbel, scale=dist.HalfNormal(5))
+
+
+@pytest.mark.parametrize("family", [*(kind() for kind in FAMILIES.values()), StudentT(3)], ids=repr)
+def test_each_shortcut_is_the_numpyro_distribution(family):
+    rng, count = np.random.default_rng(0), 500
+    draws = {name: rng.uniform(2.5, 6, count) for name in family.parameters}
+    fast, slow = family.outcomes(draws), ThroughJax(family, draws)
+    y, at = (
+        np.array([[-9.0], [0.3], [14]]),
+        (rng.normal(size=(3, count)), np.array([[1], [4], [0.2]])),
+    )
+    assert_allclose(fast.mean(*at), slow.mean(*at))
+    for method in ("log_density", "above", "place"):
+        assert_allclose(getattr(fast, method)(y, *at), getattr(slow, method)(y, *at), atol=1e-9)
+    assert_allclose(
+        fast.normal_scores(fast.standardised(y, *at)), slow.standardised(y, *at), atol=1e-5
+    )
+    places = slow.place(fast.spread(at[0].copy(), at[1]), *at)
+    assert_allclose(np.sort(places), np.tile((np.arange(count) + 0.5) / count, (3, 1)), atol=1e-7)
+    simulated_places = slow.place(fast.simulate(rng, *at), *at)
+    assert stats.kstest(simulated_places.ravel(), "uniform").pvalue > 0.001
+
+
+def test_beta_regression_is_statsmodels():
+    plant = pr.datasets.load("stackloss")
+    fit = pr.Model(PROPORTION, plant, family=OWN["beta"]).mle()
+    X = sm.add_constant(plant[["Air.Flow", "Water.Temp"]])
+    theirs = BetaModel(plant["stack.loss"] / 1000, X).fit(method="newton", disp=False)
+    assert_allclose([*fit.coef, np.log(fit.parameters["concentration"])], theirs.params, rtol=1e-6)
+    assert_allclose(fit.summary()["sd"][:3], theirs.bse[:3], rtol=1e-5)
+    assert_allclose([fit.loglik, fit.aic], [theirs.llf, theirs.aic], rtol=1e-8)
+    assert_allclose(fit.fitted, theirs.fittedvalues, rtol=1e-6)
+
+
+def test_a_censored_outcome():
+    heights = pr.datasets.load("galton")[::4]
+    y, X = heights["height"].clip(upper=70), sm.add_constant(heights["father"] - 69)
+
+    def loss(v):
+        noise = stats.norm(X @ v[:2], v[2])
+        return -np.where(y < 70, noise.logpdf(y), noise.logsf(70)).sum()
+
+    best = optimize.minimize(loss, [67, 0.4, 3.5])
+    formula = "pmin(height, 70) ~ I(father - 69)"
+    fit = pr.Model(formula, heights, family=OWN["tobit"]).mle()
+    assert_allclose([*fit.coef, *fit.parameters, -fit.loglik], [*best.x, best.fun], rtol=1e-4)
+    mean = stats.norm(*best.x[[0, 2]]).expect(lambda each: min(each, 70), lb=30, ub=110)
+    predicted = fit.predict({"father": 69}, "observation").iloc[0]
+    assert_allclose(predicted[["estimate", "upper"]], [mean, 70], rtol=1e-5)
+    with pytest.raises(pr.ProbregError, match="Tobit gives some outcomes a probability"):
+        pr.compare({"Tobit": fit, "OLS": pr.Model(formula, heights).mle()}).predictive  # noqa: B018
+
+
+@pytest.mark.parametrize("link", ["Logit", "Probit", "CLogLog"])
+def test_each_link_is_statsmodels(link):
+    data = simulated(200, 2).assign(y=lambda frame: 1.0 * (frame["y"] > 1))
+    family = sm.families.Binomial(getattr(sm.families.links, link)())
+    theirs = smf.glm("y ~ x0 + x1", data, family=family).fit(method="newton")
+    fit = pr.Model("y ~ .", data, family=Custom(dist.BernoulliProbs, link.lower())).mle()
+    assert_allclose(fit.summary()[["estimate", "sd"]].T, [theirs.params, theirs.bse], rtol=1e-5)
+
+
+def test_counts_with_an_offset_have_statsmodels_average_slope():
+    data = simulated(150, 1).assign(t=np.resize([1.0, 3.0], 150))
+    data["y"] = np.random.default_rng(0).poisson(data["t"] * np.exp(0.5 * data["x0"]))
+    theirs = smf.poisson("y ~ x0", data, exposure=data["t"]).fit(disp=False)
+    fit = pr.Model("y ~ x0 + offset(log(t))", data, family=Custom(dist.Poisson, "log")).mle()
+    assert_allclose(fit.coef, theirs.params, rtol=1e-6)
+    slope = theirs.params["x0"] * theirs.predict().mean()
+    assert_allclose(pr.slope(fit, "x0")["estimate"], slope, rtol=1e-6)
+
+
+def test_skewed_noise_has_skewed_intervals_and_passes_its_own_checks():
+    data = simulated(2000, 1, noise=lambda rng, n: rng.gumbel(0, 1, n))
+    fit = pr.Model("y ~ x0", data[:400], family=GUMBEL).mle()
+    noise = stats.gumbel_r(fit.coef["Intercept"], fit.parameters["scale"])
+    at_zero = fit.predict({"x0": 0}, "observation").iloc[0]
+    assert_allclose(at_zero, [noise.mean(), *noise.interval(0.95)], atol=0.1)
+    new = data[400:].query("abs(x0) < 3")
+    assert_rate((new["y"] < fit.predict(new, "observation")["lower"]).sum(), len(new), 0.025)
+    assert not pr.diagnose(fit).warnings
+    flipped = pr.Model("I(-y) ~ x0", data[:400], family=GUMBEL).mle()
+    assert "normality" in pr.diagnose(flipped).warnings
+
+
+def test_an_impossible_outcome_is_named():
+    plant = pr.datasets.load("stackloss")
+    with pytest.raises(pr.ProbregError, match=r"the value 1\.05 in row 0.*impossible"):
+        pr.Model("I(stack.loss / 40) ~ Air.Flow", plant, family=OWN["beta"]).mle()
+
+
+def test_a_family_of_ones_own_code_is_saved_by_name(tmp_path, capsys):
+    heights, path = pr.datasets.load("galton")[::4], tmp_path / "fit.nc"
+    fit = pr.Model("pmin(height, 70) ~ father", heights, family=OWN["tobit"]).mle()
+    pr.save_fit(fit, path)
+    assert pr.load_fit(path).summary().equals(fit.summary())
+    with pytest.raises(pr.ProbregError, match=r"load_fit\(path, family="):
+        pr.load_fit(path).predict()
+    with pytest.raises(pr.ProbregError, match="the one that it was fitted with"):
+        pr.load_fit(path, OWN["beta"])
+    heights.to_csv(new := tmp_path / "new.csv", index=False)
+    family, output = f"{ROOT / 'models' / 'families.py'}:tobit", tmp_path / "out.csv"
+    assert main(["predict", str(path), str(new), "--family", family, "--output", str(output)]) == 0
+    assert_allclose(pd.read_csv(output)["estimate"], fit.fitted)
+
+
+def documented_combinations():
+    section = (ROOT / "docs" / "families.md").read_text("utf-8").split("## What goes with what")[1]
+    rows = re.findall(r"^\| (.+?) \| ((?:(?:yes|no) \| ?)+)$", section, re.MULTILINE)
+    return {label: re.findall("yes|no", cells) for label, cells in rows}
+
+
+def _mode(*priors):
+    return [({"prior": prior}, "map") for prior in priors]
+
+
+TRIALS = {
+    "`mle()`, `sample()`, offsets": [({"formula": "y ~ x0 + offset(x1)"}, "mle")],
+    "`weights`": [({"weights": np.linspace(1, 2, 40)}, "mle")],
+    "Dask": [({"data": dd.from_pandas(simulated(40, 2), npartitions=2)}, "mle")],
+    "A given λ": _mode(pr.Ridge(1), pr.Lasso(1)),
+    "`map()`: `Flat()`": _mode(pr.Flat()),
+    "`map()`: the default, or a smooth, unbounded prior": _mode(None),
+    "`map()`: a Laplace prior, `Ridge()`, `Lasso()`": _mode(dist.Laplace(), pr.Ridge(), pr.Lasso()),
+    "`map()`: `Horseshoe()`, a function, a bounded prior": _mode(
+        pr.Horseshoe(), lambda names: np.zeros(len(names)), dist.Uniform(-5, 5)
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("column", "family"), list(enumerate(["gaussian", "laplace", "student_t", GUMBEL])), ids=str
+)
+def test_the_manuals_table_of_combinations_is_true(column, family):
+    table = documented_combinations()
+    assert table.keys() == TRIALS.keys()
+    for label, trials in TRIALS.items():
+        for options, method in trials:
+            arguments = {"formula": "y ~ x0 + x1", "data": simulated(40, 2), "family": family}
+            try:
+                fit = getattr(pr.Model(**arguments | options), method)()
+            except pr.ProbregError:
+                assert table[label][column] == "no", (label, options)
+            else:
+                assert table[label][column] == "yes", (label, options)
+                assert np.isfinite(fit.coef).all()
