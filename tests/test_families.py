@@ -171,3 +171,100 @@ def test_the_manuals_table_of_combinations_is_true(column, family):
             else:
                 assert table[label][column] == "yes", (label, options)
                 assert np.isfinite(fit.coef).all()
+
+
+def test_counts_that_vary_too_much_for_a_poisson_are_found():
+    data, rng = simulated(300, 1), np.random.default_rng(0)
+    mean, poisson = np.exp(4.5 + 0.1 * data["x0"]), Custom(dist.Poisson, "log")
+
+    def finding(y):
+        fit = pr.Model("y ~ x0", data.assign(y=y), family=poisson).mle()
+        return pr.diagnose(fit).findings["normality"]
+
+    assert finding(rng.poisson(mean)).status == "ok"
+    wide = finding(rng.negative_binomial(110, 110 / (110 + mean)))
+    assert wide.value == pytest.approx((1 + mean.mean() / 110) ** 0.5, rel=0.12)
+    assert "the intervals are too narrow" in wide.message
+
+
+def test_a_yes_or_no_outcome_in_logits_and_in_words(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.lognormal(size=200), "smokes": rng.integers(2, size=200)})
+    data["y"] = 1.0 * (rng.logistic(size=200) < data["smokes"] + np.log(data["x"]) - 2)
+    formula = "y ~ log(x) + smokes"
+    theirs = smf.logit("y ~ np.log(x) + smokes", data).fit(disp=False)
+    assert_allclose(
+        pr.Model(formula, data, family=Custom(dist.BernoulliLogits)).mle().coef,
+        theirs.params,
+        rtol=1e-6,
+    )
+    pr.save_fit(
+        pr.Model(formula, data, family=Custom(dist.Bernoulli, "logit")).mle(), tmp_path / "fit.nc"
+    )
+    per_log, smoking = theirs.get_margeff(dummy=True).margeff
+    first, second = pr.explain(pr.load_fit(tmp_path / "fit.nc")).sentences
+    assert first.startswith(
+        f"1% more x, at the margin, is associated with {per_log / 100:.5f} higher"
+    )
+    assert second.startswith(f"Having smokes = 1 rather than 0 is associated with {smoking:.3f}")
+
+
+def test_a_saved_fit_refuses_another_function_with_the_same_parameters(cars, tmp_path):
+    def family(function):
+        return Custom(function, "log", shape=dist.LogNormal(0, 3))
+
+    gamma = family(lambda mu, shape: dist.Gamma(shape, shape / mu))
+    fit = pr.Model("mpg ~ wt", cars, family=gamma).mle()
+    assert "custom Gamma(exp(X beta), shape)" in str(fit)
+    pr.save_fit(fit, path := tmp_path / "fit.nc")
+    assert pr.load_fit(path, gamma).predict().equals(fit.predict())
+    with pytest.raises(pr.ProbregError, match="the one that it was fitted with"):
+        pr.load_fit(path, family(lambda mu, shape: dist.Gamma(shape, 1 / mu)))
+
+
+LINE = pd.DataFrame({"x": np.arange(12.0), "y": [1, 0, 2, 1, 3, 5, 4, 6, 5, 9, 7, 10]})
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_distribution_with_a_link_of_its_own_ignores_the_outcomes_units(unit):
+    family, data = Custom(dist.LogNormal, scale=dist.HalfNormal(2)), LINE.assign(y=LINE["y"] + 1)
+    plain, scaled = (
+        pr.Model("y ~ x", data.assign(y=data["y"] * each), family=family) for each in (1, unit)
+    )
+    shift = [np.log(unit), 0]
+    assert_allclose(scaled.mle().coef - shift, np.polyfit(data["x"], np.log(data["y"]), 1)[::-1])
+    assert_allclose(scaled.map().coef - shift, plain.map().coef, rtol=1e-5)
+
+
+def test_a_rate_is_never_negative_under_the_identity_link():
+    fit = pr.Model("y ~ x", LINE, family=Custom(dist.Poisson)).mle()
+    best = optimize.minimize(
+        lambda v: -stats.poisson(v[0] + v[1] * LINE["x"]).logpmf(LINE["y"]).sum(),
+        [1, 0.7],
+        bounds=[(0.01, None)] * 2,
+    )
+    assert_allclose(fit.coef, best.x, rtol=1e-4)
+    assert fit.predict({"x": 0}, "observation")["lower"].item() == 0
+    assert fit.predictive_draws({"x": 0}, seed=0).min(axis=None) == 0
+    assert 0 < fit.predict({"x": 0})["lower"].item() < fit.probability_above(0, {"x": 0}).item() < 1
+    table = fit.summary()
+    assert_allclose(table["p_value"], 2 * stats.norm.sf(table["t"]), rtol=1e-6)
+
+
+def test_a_mean_that_is_infinite_is_not_made_up():
+    def log_logistic(location, spread):
+        return dist.TransformedDistribution(
+            dist.Logistic(location, spread), dist.transforms.ExpTransform()
+        )
+
+    family, z = (
+        Custom(log_logistic, spread=dist.HalfNormal(5)),
+        stats.logistic.ppf(np.arange(0.5, 60) / 60),
+    )
+    light, heavy = (
+        pr.Model("y ~ 1", {"y": np.exp(each * z)}, family=family).mle() for each in (0.5, 1.3)
+    )
+    angle = np.pi * light.parameters["spread"]
+    assert_allclose(light.fitted, angle / np.sin(angle), rtol=1e-4)
+    with pytest.warns(pr.ProbregWarning, match="no finite mean"):
+        assert heavy.fitted.isna().all()

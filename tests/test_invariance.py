@@ -276,7 +276,7 @@ def ask(fit, rival, change, order):
     answers["fitted"] = Answer(fitted, by_row.spread[:, 0])
     if is_sampled(fit):
         answers["bayes_r2"] = interval(pr.bayes_r2(fit))
-    else:  # a robust MLE simulates new outcomes and its scores, and nothing else
+    elif fit.family.is_additive:  # a robust MLE simulates only new outcomes and its scores
         answers |= {key: Answer(answers[key].values) for key in answers.keys() - {"observation"}}
     if fit.plausible is not None:
         scores = pr.loo(fit).pointwise.to_numpy()[order] + np.log(response.scale)
@@ -298,14 +298,14 @@ def is_sampled(fit):
 
 def importance(fit):
     """Weights of mean 1, as (rows, draws). A row's score errs as their average does."""
-    log_density = fit.plausible.evaluate(fit.design.block(fit.design.rows), fit.kept)[2]
+    log_density = fit.plausible.evaluate(fit.design.block(fit.design.rows), fit.kept).log_density
     return softmax(-log_density, axis=1) * log_density.shape[1]
 
 
 def effective_draws(fit):
     if not is_sampled(fit):
         return np.inf if fit.family.name == "gaussian" else SIMULATED_PAIRS
-    each = np.moveaxis(parameters(fit.draws), -1, 0)
+    each = np.moveaxis(parameters(fit.draws, ("beta", fit.family.parameters[0])), -1, 0)
     least = min(
         min(arviz_stats.ess(one, method="mean"), arviz_stats.ess(one, method="tail", prob=0.025))
         for one in each

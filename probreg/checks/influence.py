@@ -62,15 +62,17 @@ def check(residuals: Residuals) -> Finding:
     remedy = "transform the predictor that sets it apart"
     if residuals.fit.family.reduces:
         remedy = 'use `family="student_t"`'
-    elif not residuals.fit.family.is_additive:
+    size = rows["standardised"].abs().max()
+    residual, effect = f"{size:.1f} times the noise", " and widens every interval"
+    if not residuals.fit.family.is_additive:
         remedy = "use a family with heavier tails"
-    residual = f"{rows['standardised'].abs().max():.1f} times the noise"
+        residual, effect = f"a normal score of at least {np.floor(10 * size) / 10:.1f}", ""
     if largest > threshold:
         evidence = f"The fit leans on {_rows(rows)}: Cook's distance reaches {largest:.3g}"
         evidence += f" (limit {threshold:.3g}), and the residual {residual}."
     else:
         evidence = f"The residual of {_rows(rows)} reaches {residual}, which is beyond chance"
-        evidence += " and widens every interval."
+        evidence += f"{effect}."
     repair = f"Check for recording errors; if there are none, {remedy}."
     return Finding.warning(largest, threshold, evidence, repair)
 

@@ -8,16 +8,35 @@ from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF, Residuals
 
 CLOSE_ENOUGH = 0.99
+MOST_SPREAD = 1.15
 
 
 def normal_order(count: int) -> np.ndarray:
     return special.ndtri((np.arange(count) + 0.625) / (count + 0.25))
 
 
+def _wrong_spread(residuals: Residuals, scores: np.ndarray) -> Finding | None:
+    """A family with no scale of its own, such as the Poisson, can't match every spread."""
+    spread, count = float(np.sqrt(np.mean(scores**2))), len(scores)
+    high, low = np.sqrt(special.chdtri(count, [ALPHA / 2, 1 - ALPHA / 2]) / count)
+    fitting = (residuals.df / residuals.fit.nobs) ** 0.5  # the most that it shrinks residuals
+    limit = np.clip(spread, min(low, 1 / MOST_SPREAD) * fitting, max(high, MOST_SPREAD))
+    if limit == spread:
+        return None
+    message = (
+        f"The residuals, as normal scores, are {spread:.2f} times as spread out as the "
+        f"{residuals.fit.family.label} family allows (limit {limit:.2f}), so the intervals are too "
+        f"{'narrow' if spread > 1 else 'wide'}."
+    )
+    return Finding.warning(spread, limit, message, "Try a family with a parameter for its spread.")
+
+
 def check(residuals: Residuals) -> Finding:
     scores = np.sort(residuals.scores[~np.isnan(residuals.scores)])
     if len(scores) < LEAST_DF or not scores.std():
         return Finding.skipped("Too few rows have a residual of their own.")
+    if not residuals.fit.family.is_additive and (found := _wrong_spread(residuals, scores)):
+        return found
     straightness = np.corrcoef(scores, normal_order(len(scores)))[0, 1] ** 2
     # Royston's (1993) approximation to the null distribution of log(1 - W').
     u = np.log(len(scores))

@@ -40,12 +40,14 @@ def describe(fit: Fit) -> dict[str, object]:
     found: dict[str, object] = {
         "formula": fit.design.formula.text,
         "family": fit.family.name,
+        "link": fit.family.link,
         "method": fit.method,
         "nobs": fit.nobs,
         "dropped": fit.design.dropped_rows,
         "coef": fit.coef.to_dict(),
         "sigma": fit.sigma,
         "df": fit.df,
+        "parameters": fit.parameters.to_dict(),
         "summary": fit.summary().to_dict("index"),
     }
     if isinstance(fit, MLE):

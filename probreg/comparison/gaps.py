@@ -43,7 +43,8 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
                 table["gap"].abs() <= -special.ndtri(0.005 / max(len(table), 1)) * table["mc_error"]
             )
             # Under robust noise a posterior's mean differs from its peak, whatever the prior.
-            other = PRIOR if fit.prior.shrinks or fit.family.reduces else SKEW
+            is_skew = fit.is_posterior and not (fit.prior.shrinks or fit.family.reduces)
+            other = SKEW if is_skew else PRIOR
             tables[name] = table.assign(cause=np.where(chance, CHANCE, other), mle=reference)
     if not tables:
         index = pd.MultiIndex.from_arrays([[], []], names=["fit", "coef"])

@@ -6,17 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from probreg.data.columns import label
 from probreg.effects import wording
-from probreg.effects.changes import slope
+from probreg.effects.changes import contrast, enters_as_logarithm, slope
 from probreg.effects.inputs import is_continuous, is_smooth, levels_of
 from probreg.effects.intercept import describe_intercept, far_from_zero
 from probreg.effects.roles import Roles
+from probreg.effects.scenarios import averager_for, estimate
 from probreg.effects.varying import VaryingSlope
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.formula.encoding import CodedTerm
+from probreg.formula.expressions import Column, Variable
 from probreg.formula.formula import is_factor
 from probreg.formula.outcome import as_logarithm
 from probreg.support import arguments
@@ -61,20 +64,32 @@ def _on_average(fit: Fit, level: float) -> Iterator[str]:
     for name in list(design.formula.inputs)[:MOST_TERMS]:
         try:
             with quietly():
-                table = slope(fit, name, level=level)
+                steps, table = _average_changes(fit, name, level)
         except ProbregError as error:
             yield f"{name}: {error}"
             continue
-        steps = [f"{wording.unit_step(design, name)}, at the margin,"]
-        if not is_continuous(design, name):
-            reference, *others = map(label, levels_of(design, name))
-            steps = [f"{name} = {each} rather than {reference}" for each in others]
         for step, values in zip(steps[:MOST_LEVELS], table[INTERVAL].to_numpy(), strict=False):
             change = "a change that can't be estimated"
             change = change if np.isnan(values[0]) else wording.difference(design, values, level)
             yield f"{wording.subject(step)} is associated with {change}."
+        if len(steps) > MOST_LEVELS:
+            yield f"{name} has {len(steps) - MOST_LEVELS:,} more levels."
     if (hidden := len(design.formula.inputs) - MOST_TERMS) > 0:
         yield f"{hidden:,} more inputs are not described."
+
+
+def _average_changes(fit: Fit, name: str, level: float) -> tuple[list[str], pd.DataFrame]:
+    design = fit.design
+    if not is_continuous(design, name):
+        reference, *others = map(label, levels_of(design, name))
+        steps = [f"{name} = {each} rather than {reference}" for each in others]
+        return steps, slope(fit, name, level=level)
+    if Roles(design).is_indicator(Variable(name, Column(name, design.formula.inputs[name]))):
+        return [f"{name} = 1 rather than 0"], contrast(fit, {name: 0}, {name: 1}, level)
+    if enters_as_logarithm(design, name):
+        per_log = averager_for(fit).derivatives(name, [{}], per_log=True)
+        return [f"1% more {name}, at the margin,"], estimate(fit, per_log / 100, level)
+    return [f"{wording.unit_step(design, name)}, at the margin,"], slope(fit, name, level=level)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Any family's likelihood, by Newton's method on its NumPyro distribution. Imports JAX."""
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from probreg.linalg.reduction import Reduction, reduce_arrays
 from probreg.priors.base import OutcomeScales
 from probreg.support.errors import ProbregError
 
-_CANDIDATES, _PILOT_WIDTH = 96, 10.0
+_CANDIDATES, _PILOT_WIDTH = 32, 10.0
 
 
 class _Rows(NamedTuple):
@@ -28,6 +29,7 @@ class _Rows(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     priors: tuple[Distribution, ...]
+    unit: float  # of b
 
 
 def _parameters(family: Family, rows: _Rows, x: Array) -> dict[str, Array]:
@@ -73,32 +75,46 @@ def _derivatives(family: Family, rows: _Rows, centre: Array, steadied: Array, x:
 
 
 class General(Likelihood):
-    @cached_property
-    def _rough(self) -> tuple[np.ndarray, float]:
-        """The outcome on the linear predictor's scale, less its offset, and its spread there."""
-        y = self.block.y
-        with np.errstate(all="ignore"):  # halfway to the mean, as the link may be infinite at y
-            linked = LINKS[self.family.link].apply(y if self._is_plain else (y + y.mean()) / 2)
-        linked = np.where(np.isfinite(linked), linked - self.block.offset, 0)
-        return linked, float(linked.std() if self._is_plain else 1) or 1.0
-
     @property
     def _is_plain(self) -> bool:
         return self.family.link == "identity"
 
+    def _guesses(self) -> Iterator[tuple[np.ndarray, float]]:
+        """What the linear predictor may be like, less its offset, and its unit if it is."""
+        y, offset = self.block.y, self.block.offset
+        inside = (y + y.mean()) / 2  # as a link may be infinite at y
+        with np.errstate(all="ignore"):
+            guesses = [(LINKS[self.family.link].apply(inside), 1.0)]
+            if self._is_plain:
+                # The distribution may apply a link of its own. At a logit of exactly zero,
+                # NumPyro's gradient is wrong.
+                guesses = [
+                    (y, (y - offset).std() or 1.0),
+                    (np.log(inside), 1.0),
+                    (0 * y + 1e-9, 1.0),
+                ]
+        for linked, unit in guesses:
+            linear = np.where(np.isfinite(linked), linked - offset, 1e-9)
+            yield linear, unit
+            yield np.full_like(y, linear.mean()), unit  # a line may leave the location's range
+
     def _setup(self, Q: np.ndarray) -> tuple[_Rows, np.ndarray]:
-        """The rows, with b in units of that spread, and the best of many starts."""
-        (linked, unit), family, block = self._rough, self.family, self.block
-        root_weights = np.sqrt(block.weights / block.weights.mean())
-        basis = Q / root_weights[:, None] * (len(Q) ** 0.5 * unit)
-        priors = [family.default_prior(name) or Exponential(1 / unit) for name in family.parameters]
-        rows = _Rows(basis, block.offset, block.y, block.weights, tuple(priors))
-        # The distribution may apply a link of its own, so zero is tried too.
-        fits = (linked * root_weights) @ Q / (len(Q) ** 0.5 * unit) * np.array([[1], [1], [0]])
+        """The best of many starts, and the rows with b in its unit."""
+        family, block = self.family, self.block
+        root_weights, spread = np.sqrt(block.weights / block.weights.mean()), block.y.std() or 1.0
+        priors = [
+            family.default_prior(name) or Exponential(1 / spread) for name in family.parameters
+        ]
+        basis = Q / root_weights[:, None] * len(Q) ** 0.5
+        rows = _Rows(basis, block.offset, block.y, block.weights, tuple(priors), 1.0)
+        guesses, units = zip(*self._guesses(), strict=True)
+        fits = (np.array(guesses) * root_weights) @ Q / len(Q) ** 0.5
         rng = np.random.default_rng(0)
         free = rng.normal(0, 2, (_CANDIDATES, len(priors)))
-        free += np.log(unit) * rng.integers(-1, 2, free.shape)
-        candidates = np.column_stack([np.resize(fits, (_CANDIDATES, Q.shape[1])), free])
+        free += np.log(spread) * rng.integers(-1, 2, free.shape)
+        candidates = np.column_stack(
+            [fits.repeat(_CANDIDATES, axis=0), np.tile(free, (len(fits), 1))]
+        )
         heights, possible = map(np.asarray, _at_each(family, rows, candidates))
         if not np.isfinite(heights).any():
             at, outcome = possible.argmin(), self.design.formula.outcome.label
@@ -107,7 +123,10 @@ class General(Likelihood):
                 f"which is impossible under the {family.label} family. Correct such values, or "
                 "use a family, link and priors that allow them."
             )
-        return rows, candidates[np.where(np.isfinite(heights), heights, -np.inf).argmax()]
+        best = np.where(np.isfinite(heights), heights, -np.inf).argmax()
+        start, unit = candidates[best], float(units[best // _CANDIDATES])
+        start[: Q.shape[1]] /= unit
+        return rows._replace(basis=basis * unit, unit=unit), start
 
     def _climb(self, rows: _Rows, x: np.ndarray, steadied: bool) -> tuple[np.ndarray, Derivatives]:
         return newton(partial(_derivatives, self.family, rows, x, steadied), x)
@@ -145,7 +164,7 @@ class General(Likelihood):
             )
         k, weights = self.Q.shape[1], self.block.weights
         root = np.linalg.inv(np.linalg.cholesky(found.hessian)).T
-        unit = self._rough[1] * weights.sum() ** 0.5
+        unit = rows.unit * weights.sum() ** 0.5
         to_beta = self.design.rank.inverse_with_intercept * unit
         parameters = {name: float(found.extra[1][name]) for name in self.family.parameters}
         return Maximum(

@@ -60,7 +60,7 @@ class Family(ABC):
         return self.distribution(LINKS[self.link].inverse(linear), weights, **parameters)
 
     def describe(self, linear: str, weights: str | None) -> str:
-        location = linear if self.link == "identity" else f"inverse {self.link}({linear})"
+        location = LINKS[self.link].written.format(linear)
         return f"{self.label}({', '.join([location, *self.parameters])})"
 
     def describe_prior(self, name: str) -> str:

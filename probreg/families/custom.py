@@ -54,8 +54,7 @@ class Custom(Family):
     ) -> None:
         self.function, self.priors = distribution, priors
         self.link = arguments.one_of("link", link, LINKS)
-        name = getattr(distribution, "__name__", "<lambda>")
-        self.label = "custom" if name == "<lambda>" else name
+        self.label = getattr(distribution, "__name__", "<lambda>")
         for name, prior in priors.items():
             if name in _TAKEN or name.startswith("_"):
                 raise ProbregError(f"The name {name!r} is taken. Rename that parameter.")
@@ -76,6 +75,8 @@ class Custom(Family):
                 f"The family's {call} must return a NumPyro distribution with one number for each "
                 f"location, such as dist.Gumbel(location, scale); got a {type(found).__name__}."
             )
+        if self.label == "<lambda>":
+            self.label = f"custom {type(found).__name__}"
 
     def __repr__(self) -> str:
         priors = "".join(f", {name}={self.describe_prior(name)}" for name in self.priors)
@@ -91,4 +92,6 @@ class Custom(Family):
     def distribution(
         self, location: Array, weights: ArrayLike, **parameters: ArrayLike
     ) -> Distribution:
-        return self.function(location, **parameters)
+        # So that a negative rate, say, has no density.
+        valid = distributions.is_valid(self.function(location, **parameters))
+        return self.function(jnp.where(valid, location, jnp.nan), **parameters)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probreg.support.errors import ProbregError, suggestion
-from probreg.support.lazy import dist, jax
+from probreg.support.lazy import dist, jax, jnp
 
 if TYPE_CHECKING:
+    from jax import Array
     from numpyro.distributions import Distribution
 
 
@@ -36,6 +37,15 @@ def require_scalar(value: Distribution, what: str, low: float = -np.inf) -> None
             f"{what} must be one distribution of {numbers}, and {show(value)} isn't. "
             "Use HalfNormal, Exponential, LogNormal or TruncatedNormal(..., low=0)."
         )
+
+
+def is_valid(distribution: Distribution) -> Array:
+    """Where its parameters are in range. Compiled code doesn't check, and gives nonsense."""
+    valid = jnp.ones(distribution.batch_shape, bool)
+    for name, allowed in distribution.arg_constraints.items():
+        if name in vars(distribution) and not dist.constraints.is_dependent(allowed):
+            valid &= allowed(getattr(distribution, name))
+    return valid
 
 
 def moved(prior: Distribution, value: float, steps: np.ndarray) -> np.ndarray:
@@ -87,15 +97,19 @@ def _is_standard(value: Distribution) -> bool:
     return isinstance(value, dist.TransformedDistribution) and bool(value.arg_constraints)
 
 
-def named(name: str) -> type[Distribution]:
-    """The NumPyro distribution of this name. Nothing else in NumPyro can be reached by name."""
+def by_name() -> dict[str, type[Distribution]]:
+    """NumPyro's distributions. Nothing else in NumPyro can be reached by name."""
     classes = {
         each: found
         for each in dist.__all__
         if isinstance(found := getattr(dist, each), type) and issubclass(found, dist.Distribution)
     }
-    classes |= {"TruncatedNormal": dist.TruncatedNormal, "TruncatedCauchy": dist.TruncatedCauchy}
-    if name not in classes:
+    functions = ("Bernoulli", "Geometric", "TruncatedCauchy", "TruncatedNormal")
+    return classes | {each: getattr(dist, each) for each in functions}
+
+
+def named(name: str) -> type[Distribution]:
+    if name not in (classes := by_name()):
         raise ProbregError(
             f"{name!r} isn't a prior or a NumPyro distribution. {suggestion(name, classes)}"
         )

@@ -19,12 +19,17 @@ class Link(NamedTuple):
 
     apply: Callable[[np.ndarray], np.ndarray]
     inverse: Callable[[Array], Array]
+    written: str
 
 
 LINKS = {
-    "identity": Link(np.asarray, lambda linear: linear),
-    "log": Link(np.log, lambda linear: jnp.exp(linear)),
-    "logit": Link(special.logit, lambda linear: jax.nn.sigmoid(linear)),
-    "probit": Link(special.ndtri, lambda linear: jax.scipy.special.ndtr(linear)),
-    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), lambda linear: -jnp.expm1(-jnp.exp(linear))),
+    "identity": Link(np.asarray, lambda linear: linear, "{}"),
+    "log": Link(np.log, lambda linear: jnp.exp(linear), "exp({})"),
+    "logit": Link(special.logit, lambda linear: jax.nn.sigmoid(linear), "logistic({})"),
+    "probit": Link(special.ndtri, lambda linear: jax.scipy.special.ndtr(linear), "Phi({})"),
+    "cloglog": Link(
+        lambda p: np.log(-np.log1p(-p)),
+        lambda linear: -jnp.expm1(-jnp.exp(linear)),
+        "1 - exp(-exp({}))",
+    ),
 }

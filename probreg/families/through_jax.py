@@ -11,7 +11,8 @@ from numpyro.distributions import Distribution
 from scipy import special
 
 from probreg.families.base import Family, Outcomes, Parameters, strata
-from probreg.support.errors import ProbregError
+from probreg.families.distributions import is_valid
+from probreg.support.errors import ProbregError, warn
 
 Method = Callable[[Distribution, Array], Array]
 
@@ -30,7 +31,10 @@ def _mean(found: Distribution, _: Array) -> Array:
 
 
 def _mean_of_quantiles(found: Distribution, _: Array) -> Array:
-    return jax.vmap(found.icdf)(special.ndtr(_NODES)) @ (_SHARES / _SHARES.sum())
+    """NaN if the outermost nodes matter, as they do when the mean is infinite."""
+    terms = jax.vmap(found.icdf)(special.ndtr(_NODES)) * (_SHARES / _SHARES.sum())
+    sizes = jnp.abs(terms)
+    return jnp.where(sizes[0] + sizes[-1] > 0.003 * sizes.sum(), jnp.nan, terms.sum())
 
 
 def _cdf(found: Distribution, y: Array) -> Array:
@@ -49,12 +53,12 @@ def _draw(found: Distribution, seed: Array) -> Array:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply(family: Family, method: Method, values: Array) -> Array:
+def _apply(family: Family, method: Method, values: Array) -> tuple[Array, Array]:
     """`values` has the rows: argument, linear predictor, weight, then the parameters."""
 
-    def one(argument: Array, linear: Array, weight: Array, *parameters: Array) -> Array:
+    def one(argument: Array, linear: Array, weight: Array, *parameters: Array) -> tuple:
         found = family.at(linear, weight, **dict(zip(family.parameters, parameters, strict=True)))
-        return jnp.asarray(method(found, argument), float)
+        return jnp.asarray(method(found, argument), float), is_valid(found)
 
     return jax.vmap(one)(*values)
 
@@ -68,6 +72,14 @@ def _has(family: Family, method: Method) -> bool:
     return True
 
 
+def _from_valid_draws(results: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Let a row's other draws stand in for those that put it out of the family's range."""
+    count, first = valid.sum(axis=-1, keepdims=True), np.argsort(~valid, axis=-1, kind="stable")
+    others = np.take_along_axis(first, np.arange(valid.shape[-1]) % np.maximum(count, 1), axis=-1)
+    found = np.where(valid, results, np.take_along_axis(results, others, axis=-1))
+    return np.where(count > 0, found, np.nan)
+
+
 class ThroughJax(Outcomes):
     def __init__(self, family: Family, parameters: Parameters) -> None:
         self._family, self._parameters = family, [parameters[each] for each in family.parameters]
@@ -75,14 +87,20 @@ class ThroughJax(Outcomes):
     def _map(self, method: Method, *arrays: np.ndarray | float) -> np.ndarray:
         """`method` at each (argument, linear predictor, weight), in chunks of a fixed size."""
         columns = np.broadcast_arrays(*arrays, *self._parameters)
-        values, found = np.array(columns, float).reshape(len(columns), -1), [np.empty(0)]
+        values, found = np.array(columns, float).reshape(len(columns), -1), [np.empty((2, 0))]
         size = _CHUNKS[values.shape[1] > 8 * _CHUNKS[0]]
         with jax.enable_x64(True):
             for start in range(0, values.shape[1], size):
                 chunk = values[:, start : start + size]
                 padded = np.pad(chunk, ((0, 0), (0, size - chunk.shape[1])), "edge")
-                found.append(np.asarray(_apply(self._family, method, padded))[: chunk.shape[1]])
-        return np.concatenate(found).reshape(columns[0].shape)
+                found.append(np.array(_apply(self._family, method, padded))[:, : chunk.shape[1]])
+        results, valid = np.hstack(found).reshape(2, *columns[0].shape)
+        if method in (_mean, _mean_of_quantiles) and not np.isfinite(results[valid > 0]).all():
+            warn(
+                f"The {self._family.label} distribution has no finite mean at some of its "
+                "parameters, and predictions and effects are means. Use `predictive_draws`."
+            )
+        return results if valid.all() else _from_valid_draws(results, valid > 0)
 
     def mean(self, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         for method in (_mean, _mean_of_quantiles):

@@ -32,6 +32,11 @@ class BayesianFit(Fit):
         """The prior, bound to the data again."""
         return Problem(self.design, self.prior, self.family, self.parameter_priors)
 
+    @property
+    def _under(self) -> str:
+        kind = f", {self.family.label} {'noise' if self.family.is_additive else 'family'}"
+        return f"under {self.prior!r}{'' if self.family.reduces else kind}"
+
     def has_own_prior(self, name: str) -> bool:
         """Whether the user chose this parameter's prior."""
         return isinstance(self.parameter_priors.get(name), Given | Unstored)

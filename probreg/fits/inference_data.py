@@ -62,8 +62,10 @@ def inference_data(fit: Posterior) -> xr.DataTree:
     if "mu" not in groups["posterior"]:
         groups["posterior"] = groups["posterior"].merge(by_row("mu", block.y - errors.T))
     groups["log_likelihood"] = by_row("y", log_density.T)
-    groups["posterior_predictive"] = by_row("y", simulated)
-    groups["observed_data"] = xr.Dataset({"y": ("row", block.y.copy())}, row)
+    # ArviZ knows counts by their type.
+    kind = int if not fit.family.is_additive and _are_counts(block.y, simulated) else float
+    groups["posterior_predictive"] = by_row("y", simulated.astype(kind, copy=False))
+    groups["observed_data"] = xr.Dataset({"y": ("row", block.y.astype(kind))}, row)
     inputs = {
         name.replace("/", "_") + "_" * (name == "row"): ("row", np.array(design.rows.columns[name]))
         for name in design.formula.inputs
@@ -85,6 +87,10 @@ def _of_the_prior(fit: Posterior) -> dict[str, xr.Dataset]:
             {name: each[None] for name, each in draws.items()}, fit.kept_names
         )
     return found
+
+
+def _are_counts(*arrays: np.ndarray) -> bool:
+    return all(((each % 1 == 0) & (np.abs(each) < 2**53)).all() for each in arrays)
 
 
 def _labels(index: pd.Index) -> np.ndarray:

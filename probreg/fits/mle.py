@@ -80,6 +80,11 @@ class MLE(Fit):
         return self.nobs - len(self.kept)
 
     @property
+    def _dof(self) -> float:
+        """Of its t statistics. With no scale to estimate, they are as good as normal."""
+        return self.residual_df if self.family.parameters else 1e12
+
+    @property
     def sse(self) -> float:
         """The weighted sum of squared residuals."""
         if self.family.reduces:
@@ -130,7 +135,7 @@ class MLE(Fit):
 
     @cached_property
     def elliptical(self) -> Elliptical:
-        return Elliptical(self.beta, self.root, self.sigma, self.residual_df)
+        return Elliptical(self.beta, self.root, self.sigma, self._dof)
 
     @cached_property
     def plausible(self) -> Draws:
@@ -151,13 +156,11 @@ class MLE(Fit):
         """
         robust = arguments.one_of("cov", cov, ("classical", "HC3")) == "HC3"
         sd = np.linalg.norm(self._hc3_root() if robust else self.root, axis=1)
-        half = sd * special.stdtrit(
-            self.residual_df, (1 + arguments.probability("level", level)) / 2
-        )
+        half = sd * special.stdtrit(self._dof, (1 + arguments.probability("level", level)) / 2)
         with np.errstate(divide="ignore", invalid="ignore"):
             t = self.beta / sd
         bounds = {"lower": self.beta - half, "upper": self.beta + half}
-        tests = {"t": t, "p_value": 2 * special.stdtr(self.residual_df, -np.abs(t))}
+        tests = {"t": t, "p_value": 2 * special.stdtr(self._dof, -np.abs(t))}
         return self.by_coefficient({"estimate": self.beta, "sd": sd, **bounds, **tests})
 
     def require_gaussian(self, what: str) -> None:
@@ -189,6 +192,15 @@ class MLE(Fit):
         unknown = alone > 1e-6 * np.linalg.norm(inverse, axis=1)
         return np.where(unknown[:, None], np.nan, inverse @ R.T)
 
+    def _parameter_interval(self, name: str, root: np.ndarray) -> str:
+        steps = special.stdtrit(self.residual_df, [0.025, 0.975]) * np.linalg.norm(root)
+        try:
+            prior = self.family.default_prior(name)
+        except ProbregError:  # a saved fit may lack its family
+            return ""
+        low, high = np.sort(distributions.moved(prior, self.estimates[name], steps))
+        return f" (95% interval {number(low, digits=3)} to {number(high, digits=3)})"
+
     def parts(self) -> Sequence[str | pd.DataFrame]:
         lines = [f"sigma {number(self.sigma)} on {self.residual_df:,} degrees of freedom"]
         family = self.family
@@ -196,11 +208,16 @@ class MLE(Fit):
             kind = "R²" if self.design.formula.intercept else "uncentred R²"
             lines.append(f"{kind} {self.r2:.4f}, adjusted {self.r2_adjusted:.4f}")
             lines[-1] += f"; {self.f_test}" if self.f_test.df else ""
-        else:
+        elif self.parameter_root is None:
             lines = [
                 f"{name} {number(value)}" for name, value in (self.estimates | family.fixed).items()
             ]
-            lines[:1] = [f"{each}: {family.sigma_meaning}".rstrip(": ") for each in lines[:1]]
+            lines[0] += f": {family.sigma_meaning}"
+        else:
+            lines = [
+                f"{name} {number(self.estimates[name])}{self._parameter_interval(name, root)}"
+                for name, root in zip(family.parameters, self.parameter_root, strict=True)
+            ]
         lines.append(f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f}")
         if (
             family.is_additive

@@ -16,7 +16,7 @@ class Mode(BayesianFit):
 
     @property
     def title(self) -> str:
-        return f"Posterior mode under {self.prior!r}"
+        return f"Posterior mode {self._under}"
 
     @property
     def plausible(self) -> None:

@@ -41,11 +41,7 @@ class Posterior(BayesianFit):
 
     @property
     def title(self) -> str:
-        family = self.family
-        noise = f", {family.label} {'noise' if family.is_additive else 'family'}" * (
-            not family.reduces
-        )
-        return f"Posterior under {self.prior!r}{noise}"
+        return f"Posterior {self._under}"
 
     @property
     def kept_names(self) -> list[str]:

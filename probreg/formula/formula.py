@@ -191,7 +191,8 @@ def _numeric(variable: Variable, role: str) -> Variable:
     if variable.expression.kind in LABELLED or is_call(variable.expression, *BASES):
         raise NotNumbers(
             f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
-            f"as.numeric({variable.label}) converts it or names the value that isn't a number.",
+            f"as.numeric({variable.label}) converts it or names the value that isn't a number."
+            f' For 0 or 1, write I({variable.label} == "level").',
             column_of(variable.expression),
         )
     return variable

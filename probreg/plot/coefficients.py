@@ -116,7 +116,9 @@ def forest(fits: Any, names: list[str] | None = None, standardize: bool = True) 
     axes.set_ylim(heights[-1] - 0.6, heights[0] + 0.6)
     axes.tick_params(axis="y", length=0, labelleft=True)
     axes.axvline(0, color=GREY, lw=0.8, zorder=0)
-    axes.set_xlabel("slope × column's sd" if standardize else "coefficient")
+    links = list(dict.fromkeys(fit.family.link for fit in named.values()))
+    scale = "" if links == ["identity"] else f", on the {' or '.join(links)} scale"
+    axes.set_xlabel(("slope × column's sd" if standardize else "coefficient") + scale)
     if not names and len(sds) > MOST_ROWS:
         axes.set_title(
             f"the largest {MOST_ROWS} of {len(sds):,}", loc="right", fontsize=7, color=GREY

@@ -32,7 +32,9 @@ def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray
     labels, values = fit.by_parameter()
     if names is None:
         worst = [labels[convergence.worst(values).r_hat_at]] if fit.run.problems else []
-        scales = [name for name in ("sigma", "tau", "df") if name in fit.run.draws]
+        scales = [
+            name for name in (*fit.family.parameters, *fit.prior.parameters) if name in labels
+        ]
         clearest = np.argsort(-np.abs(fit.beta) / (fit.plausible.beta.std(axis=0) + 1e-300))
         wanted = list(dict.fromkeys([*worst, *scales, *(labels[at] for at in clearest)]))
         names = sorted(wanted[:MOST_PARAMETERS], key=labels.index)
@@ -152,6 +154,7 @@ def _predictive(simulated: np.ndarray, observed: np.ndarray, outcome: object) ->
     figure.axes[0].set(
         xlabel=text(outcome), ylabel="share of rows below", xlim=(low - margin, high + margin)
     )
+    figure.axes[0].locator_params(axis="x", nbins=5)
     for each in figure.axes[0].lines:
         each.set_rasterized(True)
     legend(figure, [Line2D([], [], color=each) for each in (INK, SKY)], ["observed", "simulated"])

@@ -113,7 +113,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
 
     There is one line for each value of `by`, by default the strongest factor. Other predictors
     are averaged over, and the points are adjusted to match. There is no light band when sigma
-    reflects a given lam and not the noise, nor for your own family.
+    reflects a given lam and not the noise. Your own family has neither that band nor adjustment.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
     design, found = fit.design, residuals_of(fit)
@@ -124,7 +124,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
             f"{by!r} has too many values for one line each. Use a factor of up to {MOST_GROUPS}"
             " levels."
         )
-    adjusted = bool(set(design.formula.inputs) - {var, by})
+    adjusted = fit.family.is_additive and bool(set(design.formula.inputs) - {var, by})
     figure, axes = panel(
         var, design.formula.outcome.label + (", adjusted" if adjusted else ""), found.sample_note
     )

@@ -84,10 +84,10 @@ def _fitted_label(fit: Fit) -> str:
 def residuals(fit: Fit) -> Figure:
     """Residuals against fitted values. Healthy: an even band around zero."""
     found = residuals_of(require_fit(fit))
-    # Under weights, only the standardised residuals should have an even spread.
+    # Under weights or the user's family, only standardised residuals have an even spread.
     y, label = (
         ("standardised", "standardised residual")
-        if fit.design.formula.weights
+        if fit.design.formula.weights or not fit.family.is_additive
         else ("residual",) * 2
     )
     figure, axes = _scatter(found, "fitted", y, (_fitted_label(fit), label))

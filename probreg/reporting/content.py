@@ -210,7 +210,11 @@ class Content:
         for name, fit in self._distinct_models().items():
             if len(rows := self.diagnoses[name].flagged[:MOST_LISTED]):
                 table = rows[["observed", "fitted", "residual"]].map(number, sd=fit.sigma)
-                last = "cooks_distance" if fit.family.reduces else "weight"
+                last = (
+                    "weight"
+                    if fit.family.is_additive and not fit.family.reduces
+                    else "cooks_distance"
+                )
                 table[last.replace("cooks_", "Cook's ")] = [f"{each:.2f}" for each in rows[last]]
                 tables[name] = table.rename_axis("row") if table.index.nlevels == 1 else table
         return tables

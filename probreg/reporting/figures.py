@@ -11,7 +11,7 @@ from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
 from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
 from probreg.reporting.images import data_url
-from probreg.support.errors import ProbregError
+from probreg.support.errors import ProbregError, listing
 
 _MOST_PATH_CELLS = 2e7
 
@@ -52,6 +52,8 @@ def relationships(fit: Fit) -> Iterator[Shown]:
     # The points are the line plus residuals, and the bands rest on sigma.
     if not sigma_reflects_lam(fit):
         caption = "Healthy: the line runs through the middle of its points."
+        if not fit.family.is_additive:
+            caption = "The points are as observed; the line averages over any other predictors."
         caption = residuals_of(fit).obstacle or caption
         yield from _show(f"The fit along {var}", caption + bands, plot.line, fit, var)
     partners = [name for term in terms for name in term.inputs if name != var]
@@ -66,7 +68,7 @@ def relationships(fit: Fit) -> Iterator[Shown]:
         )
     if fit.nobs >= 100 and not residuals_of(fit).obstacle:
         caption = (
-            "The outcome's mean in equal-sized bins, ± two standard errors. Healthy: the fitted"
+            "The outcome's mean between quantiles, ± two standard errors. Healthy: the fitted"
             " line passes through nearly all the bars."
         )
         yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
@@ -89,16 +91,18 @@ def regression_to_the_mean(fits: dict[str, Fit]) -> Iterator[Shown]:
 def forest(fits: dict[str, Fit], lead: Fit) -> Iterator[Shown]:
     """Of the fits whose slopes are in the lead's units."""
     units = lead.design.formula.outcome.label, lead.family.link
-    fits = {
-        k: fit
-        for k, fit in fits.items()
+    alike = {
+        name: fit
+        for name, fit in fits.items()
         if (fit.design.formula.outcome.label, fit.family.link) == units
     }
     caption = (
         "Each slope times its column's standard deviation, with 50% and 95% intervals; a mode has "
         "none. Healthy: fits of one formula overlap, unless a prior is meant to shrink."
     )
-    return _show("The slopes, side by side", caption, plot.forest, fits)
+    if others := [name for name in fits if name not in alike]:
+        caption += f" Left out, being on another scale: {listing(others)}."
+    return _show("The slopes, side by side", caption, plot.forest, alike)
 
 
 def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import threading
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -64,7 +63,7 @@ def load_fit(path: FilePath, family: Family | None = None) -> Fit:
     So a family that is your own code isn't in it: pass it as `family`, to do more than summarise.
     """
     fit = _load(path)
-    return fit if family is None else replace(fit, family=restored(fit.family, as_family(family)))
+    return fit if family is None else restored(fit, as_family(family))
 
 
 def _load(path: FilePath) -> Fit:

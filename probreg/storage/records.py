@@ -22,7 +22,7 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
     record = {
         "kind": next(name for name, kind in _KINDS.items() if isinstance(fit, kind)),
         "design": design,
-        "family": families.to_record(fit.family),
+        "family": families.to_record(fit),
         "assumptions": fit.assumptions,
         "numbers": {"estimates": fit.estimates, "method": fit.method},
     }
