@@ -85,7 +85,7 @@ def test_predictions_stay_lazy_and_reports_use_a_labelled_sample(data, tmp_path)
 
 
 def test_what_cannot_be_reduced_says_so(data):
-    with pytest.raises(pr.ProbregError, match="student_t family needs every row"):
+    with pytest.raises(pr.ProbregError, match="Student-t family needs every row"):
         pr.Model("y ~ x0", dd.from_pandas(data, npartitions=3), family="student_t").sample()
 
 

@@ -44,7 +44,8 @@ class BayesianFit(Fit):
     @property
     def least_spread(self) -> float:
         # On wide data a shrinkage fit leaves residuals far smaller than the noise.
-        return self.sigma if self.prior.shrinks and self.family.reduces else 0.0
+        is_wide = 2 * len(self.kept) > self.nobs
+        return self.sigma if is_wide and self.prior.shrinks and self.family.reduces else 0.0
 
     def bridge(self) -> list[str]:
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""
