@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 from scipy.special import logsumexp
-from support import ignoring_warnings, simulated
+from support import assert_same_distribution, ignoring_warnings, simulated
 
 import probreg as pr
 from probreg.engines.run import Request
@@ -195,3 +195,18 @@ def test_the_printed_call_reproduces_a_learned_mode_with_factors(kind, cars):
     assert call.endswith("standardize='symmetric')")
     again = pr.Model(formula, cars, prior=eval(f"pr.{call}")).map()
     pd.testing.assert_series_equal(again.coef, fit.coef, rtol=1e-4)
+
+
+def test_a_given_lasso_on_tall_data_has_the_documented_posterior(cars):
+    centred = cars[["wt", "qsec", "mpg"]].pipe(lambda each: each - each.mean()).to_numpy()
+    grid = np.stack(np.meshgrid(np.linspace(-9, 1, 401), np.linspace(-2, 3, 401)), -1).reshape(
+        -1, 2
+    )
+    sse = ((centred[:, 2] - grid @ centred[:, :2].T) ** 2).sum(axis=1)
+    objective = sse + 60 * np.abs(grid).sum(axis=1)
+    k = 31 + 2 - objective.min() * (31 - 2) / sse[objective.argmin()]
+    weights = objective ** (-(31 + 4 - max(k, 0)) / 2)
+    mean = np.average(grid, axis=0, weights=weights)
+    sd = np.average((grid - mean) ** 2, axis=0, weights=weights) ** 0.5
+    fit = pr.Model("mpg ~ wt + qsec", cars, prior=pr.Lasso(60)).sample(3000, seed=0)
+    assert_same_distribution(fit.draws["beta"].to_numpy()[..., 1:], mean=mean, sd=sd)

@@ -9,6 +9,7 @@ import numpy as np
 from probreg.engines.gaussian import lasso
 from probreg.engines.gaussian.left_out_sigma import LeftOutSigma, calibrate
 from probreg.priors.base import Slopes
+from probreg.priors.scalar import Power
 
 
 class Penalised(NamedTuple):
@@ -49,6 +50,13 @@ class AtLam:
 
     @cached_property
     def left_out(self) -> LeftOutSigma:
+        data, (theta, sigma, df, _) = self.slopes.coded, self.mode
+        if 2 * data.p <= data.total_df:  # with rows to spare, the mode's residuals are enough
+            is_ridge = self.slopes.is_normal
+            penalty = self.lam * (theta @ theta if is_ridge else np.abs(theta).sum())
+            exponent = data.total_df if is_ridge else 2 * data.total_df - df
+            implied_df = df + penalty / sigma**2 if sigma else np.inf
+            return LeftOutSigma(Power(float(max(0, exponent - implied_df))), False)
         # The lasso's search starts where its prior is as wide as the mode's slopes, or wider.
-        start = max(self.mode.sigma, (self.lam * np.abs(self.mode.theta).mean() / 2) ** 0.5)
+        start = max(sigma, (self.lam * np.abs(theta).mean() / 2) ** 0.5)
         return calibrate(self.slopes, self.lam, start)
