@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from probreg.families import Family
 from probreg.fits.uncertainty import Inputs
 from probreg.linalg.reduction import row_blocks
 from probreg.model import Model
@@ -34,14 +35,14 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        prior: Any = None,
+        prior: object = None,
         *,
-        sigma_prior: Any = None,
-        family: Any = "gaussian",
+        sigma_prior: object = None,
+        family: str | Family = "gaussian",
         fit_intercept: bool = True,
         draws: int = 1000,
         chains: int = 4,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.prior = prior
         self.sigma_prior = sigma_prior

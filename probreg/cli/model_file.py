@@ -72,7 +72,7 @@ def _checked(content: dict[str, Any], folder: Path) -> ModelFile:
     return ModelFile(folder, recipes, read, **texts)
 
 
-def _require_keys(table: Any, known: Collection[str], where: str) -> None:
+def _require_keys(table: object, known: Collection[str], where: str) -> None:
     if not isinstance(table, dict):
         raise ProbregError(f"Expected keys and values {where}, got {table!r}.")
     for key in table:

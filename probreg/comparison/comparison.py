@@ -1,9 +1,8 @@
 """The `compare` function and its result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
@@ -177,6 +176,6 @@ def _cell(estimate: float, sd: float, others_sd: float) -> str:
     return f"{number(estimate, sd)} ({number(sd, sd)})"
 
 
-def compare(fits: Any, level: float = 0.95) -> Comparison:
+def compare(fits: Fit | Sequence[Fit] | Mapping[str, Fit], level: float = 0.95) -> Comparison:
     """Lay fits side by side. `fits` is a dict of them by name, or a list."""
     return Comparison(named_fits(fits), arguments.probability("level", level))

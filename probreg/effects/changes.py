@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,9 @@ from probreg.support import arguments
 from probreg.support.errors import ProbregError
 
 
-def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFrame:
+def slope(
+    fit: Fit, var: str, at: Mapping[str, object] | None = None, level: float = 0.95
+) -> pd.DataFrame:
     """The change in the predicted outcome per unit of `var`: `estimate`, `lower`, `upper`.
 
     Parameters
@@ -71,7 +72,12 @@ def slope(fit: Fit, var: str, at: Any = None, level: float = 0.95) -> pd.DataFra
     return table.set_axis(scenarios.index_of(given, var))
 
 
-def contrast(fit: Fit, before: Any, after: Any, level: float = 0.95) -> pd.DataFrame:
+def contrast(
+    fit: Fit,
+    before: Mapping[str, object] | pd.DataFrame,
+    after: Mapping[str, object] | pd.DataFrame,
+    level: float = 0.95,
+) -> pd.DataFrame:
     """The change in the predicted outcome when inputs go from `before` to `after`.
 
     Each is a dict of values by column, or a table. Lists give one row per position. Inputs that
@@ -104,7 +110,7 @@ def _changes(
     return table
 
 
-def _side(design: Design, values: Any, what: str) -> dict[str, list]:
+def _side(design: Design, values: object, what: str) -> dict[str, list]:
     """Whole rows of a table set every input, so their other columns can't be misspelt ones."""
     columns, inputs = scenarios.columns_of(values, what), design.formula.inputs
     if not isinstance(values, Mapping) and inputs.keys() <= columns.keys():

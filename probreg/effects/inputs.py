@@ -15,7 +15,7 @@ from probreg.support.errors import ProbregError, suggestion
 _FEW_VALUES = 12
 
 
-def require_input(design: Design, name: Any) -> str:
+def require_input(design: Design, name: object) -> str:
     if not isinstance(name, str) or name not in design.formula.inputs:
         raise ProbregError(
             f"{name!r} isn't one of the model's input columns."

@@ -1,8 +1,7 @@
 """Inverse prediction: the input at which the mean outcome reaches a target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,12 @@ Search = tuple[list[tuple[float, float, float]], np.ndarray, np.ndarray]  # solu
 
 
 def solve(
-    fit: Fit, var: str, target: float, at: Any = None, level: float = 0.95, scale: str = "model"
+    fit: Fit,
+    var: str,
+    target: float,
+    at: Mapping[str, object] | None = None,
+    level: float = 0.95,
+    scale: str = "model",
 ) -> pd.DataFrame:
     """Every value of `var` at which the predicted mean equals `target`, with an interval.
 

@@ -7,7 +7,6 @@ Where the mean isn't the linear predictor, the rows' predictions are averaged fo
 
 from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +26,7 @@ from probreg.support import limits
 from probreg.support.errors import ProbregError, warn
 
 
-def columns_of(values: Any, what: str) -> dict[str, list]:
+def columns_of(values: object, what: str) -> dict[str, list]:
     if hasattr(values, "columns"):
         values = as_frame(values).to_dict("list")
     if not isinstance(values, Mapping | pd.Series):
@@ -40,7 +39,7 @@ def columns_of(values: Any, what: str) -> dict[str, list]:
     return found
 
 
-def combinations(at: Any) -> list[Setting]:
+def combinations(at: object) -> list[Setting]:
     """Every combination of the listed values, as the user wrote them."""
     columns = columns_of({} if at is None else at, "at")
     count = np.prod([len(each) for each in columns.values()], dtype=float)

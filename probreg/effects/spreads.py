@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,14 +46,14 @@ def spreads(design: Design, names: Sequence[str], counts: Sequence[int]) -> dict
     return found
 
 
-def _survey(design: Design, names: Sequence[str], surveys: list[Survey]) -> list[Any]:
+def _survey(design: Design, names: Sequence[str], surveys: list[Survey]) -> list:
     work, merge = partial(_summarise, names, surveys), partial(_merge, surveys)
     return reduce_over(design, "An explanation", work, merge)
 
 
-def _summarise(names: Sequence[str], surveys: list[Survey], rows: Rows) -> list[Any]:
+def _summarise(names: Sequence[str], surveys: list[Survey], rows: Rows) -> list:
     return [each.summarise(rows.columns[name]) for name, each in zip(names, surveys, strict=True)]
 
 
-def _merge(surveys: list[Survey], first: list[Any], second: list[Any]) -> list[Any]:
+def _merge(surveys: list[Survey], first: list, second: list) -> list:
     return [each.merge(a, b) for each, a, b in zip(surveys, first, second, strict=True)]

@@ -49,7 +49,7 @@ def sample(program: Whitened, start: dict[str, float], request: Request) -> Run:
         centre, is_white = starting_point(form, numbers, start)
         example = np.zeros((int(np.clip(_BATCH_CELLS // n, 8, 64)), len(centre)))
 
-        def batched(function: Any) -> Callable:
+        def batched(function: Callable) -> Callable:
             with jax.enable_x64(True):
                 return partial(
                     _in_batches, compiled(function, form, numbers, example), numbers, len(example)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +45,7 @@ def _kernel(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> 
 
 
 @partial(jax.jit, static_argnums=0)
-def _initialise(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> Any:
+def _initialise(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> HMCState:
     return _kernel(form, numbers, z, key, accept)[1]
 
 
@@ -118,7 +117,7 @@ def _sample(
     settling = range(windows[0].end + 1, windows[-1].start)
     most_steps = 1 if jumps else _MOST_STEPS_PER_CALL
 
-    def run_chain(chain: tuple[HMCState, np.random.Generator]) -> Any:
+    def run_chain(chain: tuple[HMCState, np.random.Generator]) -> tuple | None:
         (state, rng), pieces, done, steps = chain, [], 0, 1
         with jax.enable_x64(True):
             while done < total and not stop.is_set():

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import PyTreeDef
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import potential_energy
@@ -58,7 +59,7 @@ def split(program: Model) -> tuple[Hashable, list]:
     return (structure, fixed, _classes(structure)), jax.device_put(numbers)
 
 
-def _classes(structure: Any) -> tuple:
+def _classes(structure: PyTreeDef) -> tuple:
     """JAX takes two dataclasses with the same fields for one, as a ridge for a lasso."""
     node = structure.node_data()
     return node and (node[0], *map(_classes, structure.children()))

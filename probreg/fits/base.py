@@ -123,7 +123,7 @@ class Fit(Readable, ABC):
         """The coefficients in the data's units. NaN where aliased."""
         return self.by_coefficient({"estimate": self.beta})["estimate"]
 
-    def by_coefficient(self, columns: dict[str, Any]) -> pd.DataFrame:
+    def by_coefficient(self, columns: Mapping[str, np.ndarray | float]) -> pd.DataFrame:
         """Values of the kept coefficients, as a table of all of them."""
         names = pd.Index(self.design.names, name="coef")
         return pd.DataFrame(columns, index=names[self.kept]).reindex(names)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import PLAIN, Columns, Rows, as_frame, level_name, screen
+from probreg.data.columns import PLAIN, Columns, Rows, Values, as_frame, level_name, screen
 from probreg.data.containers import as_table
 from probreg.data.times import in_zone
 from probreg.design.design import Design
@@ -32,7 +31,7 @@ class NewRows:
 
     @classmethod
     def of(
-        cls, design: Design, kept: np.ndarray, new: Any, with_noise: bool, quiet: bool = False
+        cls, design: Design, kept: np.ndarray, new: object, with_noise: bool, quiet: bool = False
     ) -> "NewRows":
         """Check `new`, or take the training rows if it is None."""
         if new is None:
@@ -99,7 +98,7 @@ def warn_unidentified(design: Design, count: int) -> None:
     )
 
 
-def _as_frame(design: Design, new: Any) -> pd.DataFrame:
+def _as_frame(design: Design, new: object) -> pd.DataFrame:
     if not isinstance(new, np.ndarray | list):
         return as_frame(new)
     names, array = list(design.formula.inputs), np.asanyarray(new)
@@ -124,7 +123,7 @@ def show_value(design: Design, name: str, value: float) -> str:
     return plain(value, 4).replace(",", "")
 
 
-def extrapolation(design: Design, columns: dict[str, Any]) -> Iterator[str]:
+def extrapolation(design: Design, columns: dict[str, Values]) -> Iterator[str]:
     """A note, if any of these values lies outside the data's range."""
     outside = []
     for name, (low, high) in design.ranges.items():

@@ -5,6 +5,7 @@ uses it to whiten priors of any shape.
 """
 
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ class Conditional:
             df=float(data.total_df - f),
         )
 
-    def log_marginal(self, sigma: np.ndarray, gamma: Any) -> np.ndarray:
+    def log_marginal(self, sigma: np.ndarray, gamma: np.ndarray | float) -> np.ndarray:
         """The log likelihood of sigma with the coefficients integrated out, up to a constant."""
         sse, log_determinant = self.collapsed(gamma / sigma)
         return -self.df * np.log(sigma) - 0.5 * (sse / sigma**2 + log_determinant)
@@ -122,7 +123,9 @@ class Conditional:
         variance = along**2 @ (posterior.sd**2).T + np.outer((flat**2).sum(axis=1), sigma**2)
         return fixed[:, None] + along @ posterior.mean.T, variance
 
-    def whitening(self, sigma: Any, gamma: Any, numpy: Any = np, held: Any = ()) -> "Whitening":
+    def whitening(
+        self, sigma: Any, gamma: Any, numpy: ModuleType = np, held: Any = ()
+    ) -> "Whitening":
         """The map from standard normal draws to this posterior. `numpy` may be JAX's."""
         combine = numpy.concatenate([numpy.ones(1), -numpy.asarray(held, dtype=float)])
         sd = gamma / numpy.hypot(1, gamma / sigma * self.d)
@@ -149,7 +152,7 @@ class Whitening(NamedTuple):
     mean: Any
     sd: Any
     flat_c: Any
-    numpy: Any
+    numpy: ModuleType
 
     def forward(self, z: Any) -> Any:
         of, f = self.of, len(self.of.flat_inverse)

@@ -61,7 +61,7 @@ class Model(Readable):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: object,
         *,
         prior: object = None,
         sigma_prior: object = None,
@@ -73,7 +73,9 @@ class Model(Readable):
         self._problem = require_sound(Problem(build_design(formula, data, weights), *chosen))
 
     @classmethod
-    def from_arrays(cls, X: Any, y: Any, *, intercept: bool = True, **options: Any) -> "Model":
+    def from_arrays(
+        cls, X: Any, y: ArrayLike, *, intercept: bool = True, **options: Any
+    ) -> "Model":
         """A model of `y` (n,) on the columns of `X` (n, p), named x0, x1, ... unless it is a table.
 
         The other options are those of `Model`; `weights` may be an array.

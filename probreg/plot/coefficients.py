@@ -1,6 +1,6 @@
 """Plots of coefficients: across fits, along a penalty, and as random quantities."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -65,7 +65,11 @@ def _quantiles(fit: Fit, names: list[str]) -> np.ndarray:
 
 
 @styled
-def forest(fits: Any, names: list[str] | None = None, standardize: bool = True) -> Figure:
+def forest(
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    names: list[str] | None = None,
+    standardize: bool = True,
+) -> Figure:
     """Slopes with 50% and 95% intervals, for one fit or a dict of them; by default the largest 20.
 
     With `standardize`, each is multiplied by its column's standard deviation to share one axis.

@@ -1,7 +1,6 @@
 """ArviZ's plots of chains and of predictive checks, on as much of a fit as stays legible."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -56,7 +55,7 @@ def _dataset(arrays: Sequence[np.ndarray]) -> xr.Dataset:
 
 
 def _panel_each(
-    plot: str, groups: dict[str, xr.Dataset], names: Sequence[str], **options: Any
+    plot: str, groups: dict[str, xr.Dataset], names: Sequence[str], **options: object
 ) -> Figure:
     _, columns, size = grid_shape(len(names))
     figure = through_arviz.draw(plot, groups, size, col_wrap=columns, **options)

@@ -1,6 +1,6 @@
 """Residual plots. Past 20,000 rows they show a random sample, and the most extreme of all."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ MOST_PANELS = 6
 _MOST_NAMED, _MOST_LEVELS = 4, 8
 
 
-def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Any = np.asarray) -> None:
+def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Callable = np.asarray) -> None:
     """A local linear smooth, with outliers pulled in."""
     known = np.isfinite(x) & np.isfinite(y)
     x, y = x[known], y[known]
@@ -50,7 +50,7 @@ def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Any = np.asarray)
 
 
 def _scatter(
-    found: Residuals, x: str, y: str, labels: tuple[str, str], transform: Any = None
+    found: Residuals, x: str, y: str, labels: tuple[str, str], transform: Callable | None = None
 ) -> tuple[Figure, Axes]:
     """Two columns of the residual table, with the flagged rows named."""
     note = found.sample_note and f"{found.sample_note}, and the extremes"

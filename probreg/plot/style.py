@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -92,16 +92,16 @@ def grid_shape(count: int) -> tuple[int, int, tuple[float, float]]:
     return rows, columns, (SIZE[0], max(1.55 * rows, SIZE[1]))
 
 
-def panels(count: int, **shared: Any) -> tuple[Figure, list[Axes]]:
+def panels(count: int, sharey: bool = False) -> tuple[Figure, list[Axes]]:
     rows, columns, size = grid_shape(count)
     figure = Picture(size)
-    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
 
 
-def points(axes: Axes, x: Any, y: Any, colour: str = BLUE, among: int = 0) -> None:
+def points(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str = BLUE, among: int = 0) -> None:
     """Rasterised, so that a page stays small and holds no row's values."""
     count = max(len(x), among, 1)
     size = np.clip(40 / count**0.5 + 1.5, 1.5, 4.5)

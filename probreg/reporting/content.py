@@ -4,7 +4,6 @@ import platform
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,7 +83,7 @@ class Content:
     def fit(self) -> Fit:
         return self.fits[self.lead]
 
-    def verdict(self) -> dict[str, Any]:
+    def verdict(self) -> dict[str, object]:
         findings = self.diagnoses[self.lead].findings
         made = [check for check, each in findings.items() if each.status != "skipped"]
         warned = list(self.diagnoses[self.lead].warnings)
@@ -104,7 +103,7 @@ class Content:
         text = f"{self.lead} passes all {len(made)} checks that were made.{unmade}"
         return {"status": "ok", "headline": "No problem found.", "text": text}
 
-    def found(self) -> dict[str, Any]:
+    def found(self) -> dict[str, object]:
         fit, table, note = self.fit, self.comparison.coefficient_text(), ""
         if len(table) > MOST_COEFFICIENTS + 2:
             shown = [
@@ -164,7 +163,7 @@ class Content:
             text += f", and {_share(left_out)} in rows left out of the fit"
         return f"{text}."
 
-    def trust(self) -> dict[str, Any]:
+    def trust(self) -> dict[str, object]:
         lead = self.diagnoses[self.lead]
         statuses = {name: each.to_frame()["status"] for name, each in self.diagnoses.items()}
         matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=_spaced)
@@ -219,7 +218,7 @@ class Content:
                 tables[name] = table.rename_axis("row") if table.index.nlevels == 1 else table
         return tables
 
-    def _convergence(self) -> dict[str, Any] | None:
+    def _convergence(self) -> dict[str, object] | None:
         posteriors = {name: fit for name, fit in self.fits.items() if isinstance(fit, Posterior)}
         if not posteriors:
             return None
@@ -240,7 +239,7 @@ class Content:
             "figures": list(figures.chains(name, posteriors[name])),
         }
 
-    def differences(self) -> dict[str, Any]:
+    def differences(self) -> dict[str, object]:
         ranking, notes = self.comparison.predictive_text() if len(self.fits) > 1 else (None, [])
         if ranking is not None:
             ranking.columns = ["elpd", "se", "gap to best", "its se", "weight"]
@@ -274,7 +273,7 @@ class Content:
                     steps.append((f"{_spaced(check)} of {name}", diagnosis.warnings[check].repair))
         return steps
 
-    def reproduction(self) -> dict[str, Any]:
+    def reproduction(self) -> dict[str, object]:
         fits = []
         for name, fit in self.fits.items():
             design = fit.design

@@ -1,7 +1,7 @@
 """The report's figures, each with what it shows and what healthy looks like."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from probreg import plot
 from probreg.checks import Diagnosis
@@ -23,7 +23,7 @@ class Shown(NamedTuple):
     alt: str
 
 
-def _show(title: str, caption: str, draw: Callable, *arguments: Any) -> Iterator[Shown]:
+def _show(title: str, caption: str, draw: Callable, *arguments: object) -> Iterator[Shown]:
     try:
         figure = draw(*arguments)
     except ProbregError:  # this plot doesn't apply to this fit

@@ -2,17 +2,18 @@
 
 import html
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from probreg.comparison import compare
+from probreg.fits import Fit
 from probreg.reporting.content import Content
 from probreg.support.errors import quietly
-from probreg.support.files import as_path, replacing
+from probreg.support.files import FilePath, as_path, replacing
 from probreg.support.parallel import one_blas_thread
 
 
@@ -50,7 +51,11 @@ class Report:
 
 
 def report(
-    fits: Any, path: Any = None, *, title: str | None = None, description: str | None = None
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    path: FilePath | None = None,
+    *,
+    title: str | None = None,
+    description: str | None = None,
 ) -> Report:
     """Write what was found, whether it can be trusted, why the fits differ and what to try next.
 

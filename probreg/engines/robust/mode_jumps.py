@@ -6,7 +6,7 @@ The Jacobian of that map comes from the program too, so the jumps are exact unde
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ _MOST_PER_SWEEP, _LEAST_PER_SWEEP = 32, 2
 _SOLVED = 1e-6  # in sigmas
 
 
-def _coordinates(target: Target, to_b: Array, z: Array) -> Any:
+def _coordinates(target: Target, to_b: Array, z: Array) -> Array:
     found = target.parameters(z)
     scales = jnp.array([found["sigma"], found.get("df", 2.0) - 1])
     return jnp.concatenate([to_b @ found["beta"], jnp.log(scales)])
