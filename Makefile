@@ -29,6 +29,7 @@ reports: $(UV)
 	done
 
 calibrate: $(UV)
+	$(RUN) pytest -m long
 	PYTHONPATH=tests $(RUN) python -m studies
 
 benchmark: $(UV)

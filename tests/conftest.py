@@ -1,3 +1,4 @@
+import numpyro  # noqa: F401 (ArviZ 1.3 leaves it half imported unless it comes first)
 import pytest
 from hypothesis import HealthCheck, settings
 

@@ -10,8 +10,10 @@ from probreg.priors.penalties import LassoSlopes
 
 
 def is_quick(case):
-    """NUTS is slow, so on priors that have a faster engine it is left to the long run."""
-    return case.engine != "nuts" or not isinstance(case.prior, pr.Ridge | pr.Lasso | pr.Horseshoe)
+    """Those of the exact engine, and one of each other's. The long run has them all."""
+    if case.engine == "gibbs":
+        return case.prior == pr.Lasso() and case.n > case.p
+    return case.engine == "exact" or case.family == "laplace"
 
 
 @pytest.mark.parametrize("case", list(filter(is_quick, sbc.CASES)), ids=str)
@@ -21,6 +23,7 @@ def test_ranks_are_uniform(case):
     assert ran >= 0.8
 
 
+@pytest.mark.long
 def test_a_broken_sampler_fails_the_calibration(monkeypatch):
     correct = LassoSlopes.update_local
     monkeypatch.setattr(LassoSlopes, "update_local", lambda *arguments: 4 * correct(*arguments))
@@ -32,7 +35,7 @@ def test_lad_intervals_cover(noise):
     assert 0.92 <= coverage.robust("laplace", "mle", noise, 200, 300).mean() <= 0.98
 
 
-@pytest.mark.parametrize("method", ["mle", "sample"])
+@pytest.mark.parametrize("method", ["mle", pytest.param("sample", marks=pytest.mark.long)])
 def test_slopes_contrasts_and_inverse_predictions_cover(method):
     with ignoring_warnings():
         for rate in coverage.questions(method, 80):
@@ -44,6 +47,7 @@ def test_a_small_given_penalty_does_not_narrow_the_intervals():
         assert np.min(coverage.given_penalty(pr.Ridge(lam=0.1), 100, 50, 40)) > 0.92
 
 
+@pytest.mark.long
 def test_a_sound_model_seldom_raises_any_alarm():
     repeats = 200
     assert alarms.false_alarms(60, repeats)["any"] < 0.05 + 3 * (0.05 * 0.95 / repeats) ** 0.5

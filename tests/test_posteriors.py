@@ -156,6 +156,7 @@ def test_copied_and_constant_columns_and_a_near_perfect_fit(prior):
     assert 0.6e-9 < fit.sigma < 1.6e-9
 
 
+@pytest.mark.long
 def test_the_horseshoe_recovers_a_noiseless_sparse_signal_from_wide_data():
     data = simulated(30, 60, noise=lambda rng, n: 1e-8 * rng.normal(size=n))
     with ignoring_warnings():

@@ -172,11 +172,17 @@ def test_damaged_foreign_and_newer_files_are_refused(cars, tmp_path, monkeypatch
         pr.load_fit(path)
 
 
-@pytest.mark.parametrize("kind", ["mle", "mode", "posterior"])
-def test_format_1_still_opens(kind, cars):
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [
+        *((version, kind) for version in (1, 2) for kind in ("mle", "mode", "posterior")),
+        (2, "custom"),
+    ],
+)
+def test_every_format_still_opens(version, kind, cars):
     """These files are never regenerated: they stand for the ones that users have saved."""
-    fit = pr.load_fit(FIXTURES / f"format1_{kind}.nc")
-    expected = json.loads((FIXTURES / "format1_predictions.json").read_text())[kind]
+    fit = pr.load_fit(FIXTURES / f"format{version}_{kind}.nc")
+    expected = json.loads((FIXTURES / f"format{version}_predictions.json").read_text())[kind]
     with ignoring_warnings():
         assert_allclose(
             fit.predict(cars[:3], "observation"), np.array(expected, dtype=float), rtol=1e-9
