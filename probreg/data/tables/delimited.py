@@ -158,8 +158,12 @@ def _read_body(
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             for _ in range(layout.header.last_line):
                 file.readline()
+            source: Path | TextIO = file
+            plain = layout.header.last_line == 1 and file.newlines in ("\n", "\r\n")
+            if plain and "skiprows" not in settings:  # pandas is quicker given the path.
+                source, more = path, more | {"skiprows": 1, "encoding": file.encoding}
             try:
-                return pd.read_csv(file, **settings | more)
+                return pd.read_csv(source, **settings | more)
             except pd.errors.EmptyDataError:
                 return pd.DataFrame()
 
@@ -206,7 +210,7 @@ def _check_rows(
     reader = _cells(islice(file, above, None), layout.separator)
     bare, last, odd, width, line = [], deque[int](maxlen=footer or 0), [], named, 0
     for at, cells in enumerate(reader):
-        if any(map(str.strip, cells)):
+        if (cells and cells[0].strip()) or "".join(cells).strip():
             last.append(at)
             if len(cells) != width and (len(cells) < named or "".join(cells[width:]).strip()):
                 width = max(width, *(i for i, cell in enumerate(cells, 1) if cell.strip()))
