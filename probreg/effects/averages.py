@@ -223,7 +223,7 @@ class Averager:
                 both = np.outer(self._value(fixed), self._value(averaged))
                 # In an interaction the first variable varies fastest.
                 by_variable = both.reshape(fixed.widths + averaged.widths, order="F")
-                row[columns] += by_variable.transpose(np.argsort(order)).ravel(order="F")
+                row[columns] += by_variable.transpose(*np.argsort(order)).ravel(order="F")
         return found
 
     def _value(self, factor: _Factor) -> np.ndarray:

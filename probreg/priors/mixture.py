@@ -36,7 +36,7 @@ class Shrinkage(Slopes):
     def sample_scale(self, sigma: Array) -> Array:
         """Sigma times tau."""
         if self.lam is not None:
-            return sigma * self.tau_given(sigma)  # type: ignore[arg-type]
+            return jnp.multiply(sigma, self.tau_given(sigma))  # type: ignore[arg-type]
         tau = numpyro.sample("tau", self.tau.distribution())
         for name, value in self.implied(sigma, tau).items():  # type: ignore[arg-type]
             numpyro.deterministic(name, value)

@@ -221,7 +221,7 @@ def _is_combination(optimum: Optimum, found: Found) -> bool:
         nearest = np.linalg.norm(centres - b @ basis[:-2], axis=1).argmin()
         b = b - basis[:-2] @ (centres[nearest] - centres[0])
     moved = np.linalg.norm(b - best.b) / best.sigma
-    return bool(found.mixtures) and moved < 1 and abs(np.log(optimum.sigma / best.sigma)) < 0.03
+    return bool(found.mixtures and moved < 1 and abs(np.log(optimum.sigma / best.sigma)) < 0.03)
 
 
 def _in_whole_space(optima: list[Optimum], n: int, learns_df: bool) -> ModeSet:
