@@ -1,10 +1,10 @@
 """Plots of coefficients: across fits, along a penalty, and as random quantities."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import special, stats
@@ -12,9 +12,10 @@ from scipy import special, stats
 from probreg.effects import bootstrap
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import named_fits, require_fit
+from probreg.formula.expressions import Variable
+from probreg.formula.formula import is_factor
 from probreg.model import Model
 from probreg.model.path import PenaltyPath
-from probreg.plot import through_arviz
 from probreg.plot.style import (
     BLUE,
     COLOURS,
@@ -28,40 +29,84 @@ from probreg.plot.style import (
     panel,
     reference,
     styled,
-    text,
+    wrapped,
 )
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, suggestion
 
 MOST_ROWS, MOST_NAMED_PATHS = 20, 6
-_QUANTILES = (np.arange(400) + 0.5) / 400
+_LEVELS = np.array([0.025, 0.25, 0.75, 0.975])
+_MOST_SCALES, _MOST_RATIO = 3, 10
 
 
 def column_sds(fit: Fit) -> pd.Series:
     return pd.Series(fit.design.reduction.sd[:-1], fit.design.slope_names)
 
 
+def _described(fits: dict[str, Fit]) -> pd.DataFrame:
+    """Each coefficient's term, and a label such as "grade = 2 × dose"."""
+    found = {"Intercept": ("Intercept", "Intercept")}
+    for fit in fits.values():
+        for term in fit.design.encoder.terms:
+            parts = [
+                _parts(fit, *each) for each in zip(term.variables, term.contrasted, strict=True)
+            ]
+            # In an interaction the first variable varies fastest.
+            labels = (" × ".join(each[::-1]) for each in product(*parts[::-1]))
+            for name, label in zip(fit.design.names[term.columns], labels, strict=True):
+                found[name] = term.label, label
+    table = pd.DataFrame.from_dict(found, orient="index", columns=["term", "label"])
+    return table.assign(label=table["label"].mask(table["label"].duplicated(False), table.index))
+
+
+def _parts(fit: Fit, variable: Variable, contrasted: bool) -> list[str]:
+    names = fit.design.encoder.column_names(variable, contrasted)
+    if not (is_factor(variable) and variable.is_column_as_factor(variable.columns[0])):
+        return names
+    levels = fit.design.encoder.levels(variable)[int(contrasted) :]
+    return [f"{variable.columns[0]} = {level}" for level in levels]
+
+
 def largest_slopes(fits: dict[str, Fit], most: int) -> list[str]:
-    """The slopes that move the outcome most, for any of the fits, in the formulas' order."""
+    """The slopes that move the outcome most, for any of the fits, in the formulas' order.
+
+    Terms take turns, so that a factor with many levels doesn't crowd out the others.
+    """
     sizes = [
         (fit.coef * column_sds(fit)).reindex(fit.design.slope_names).abs()
         / (fit.design.reduction.sd[-1] or 1)
         for fit in fits.values()
     ]
     size = pd.concat(sizes, axis=1, sort=False).max(axis=1).dropna()
-    return list(size.index[size.index.isin(size.nlargest(most).index)])
+    ranked = size.sort_values(ascending=False, kind="stable")
+    turn = ranked.groupby(_described(fits)["term"]).cumcount().sort_values(kind="stable")
+    return list(size.index[size.index.isin(turn.index[:most])])
 
 
-def _quantiles(fit: Fit, names: list[str]) -> np.ndarray:
-    """Evenly spaced quantiles of each coefficient, as (quantiles, names). NaN if it has none."""
+def _intervals(fit: Fit, names: list[str]) -> np.ndarray:
+    """Each coefficient's estimate and then its quantiles, as (5, names). NaN if it has none."""
     if isinstance(fit, Posterior):
-        draws = pd.DataFrame(fit.plausible.beta, columns=fit.kept_names, copy=False).reindex(
-            columns=names
+        draws = pd.DataFrame(fit.plausible.beta, columns=fit.kept_names, copy=False)
+        return np.vstack(
+            [fit.coef.reindex(names), np.quantile(draws.reindex(columns=names), _LEVELS, axis=0)]
         )
-        return np.quantile(draws, _QUANTILES, axis=0)
     table = fit.moments().reindex(names)
-    t = special.stdtrit(max(fit.nobs - len(fit.kept), 1), _QUANTILES)
+    t = np.append(0, special.stdtrit(max(fit.nobs - len(fit.kept), 1), _LEVELS))
     return table["estimate"].to_numpy() + np.outer(t, table["sd"].fillna(0))
+
+
+def _by_scale(values: np.ndarray, terms: np.ndarray) -> list[np.ndarray]:
+    """The rows in a few sets, the largest first, split where one axis would flatten some."""
+    reach = pd.Series(np.nan_to_num(np.abs(values)).max(axis=(0, 1)))
+    # A factor's small levels stay with its others, and an exact zero shows on any scale.
+    size = np.maximum(reach, reach.groupby(terms).transform("median")).to_numpy()
+    size = np.log(np.where(size > 1e-12 * size.max(), size, size.max() or 1))
+    sets = [np.argsort(-size, kind="stable")]
+    for _ in range(_MOST_SCALES - 1):
+        at = int(np.argmax([np.ptp(size[each]) for each in sets]))
+        if np.ptp(size[sets[at]]) > np.log(_MOST_RATIO):
+            sets[at : at + 1] = np.split(sets[at], [np.diff(size[sets[at]]).argmin() + 1])
+    return [np.sort(each) for each in sets]
 
 
 @styled
@@ -72,7 +117,8 @@ def forest(
 ) -> Figure:
     """Slopes with 50% and 95% intervals, for one fit or a dict of them; by default the largest 20.
 
-    With `standardize`, each is multiplied by its column's standard deviation to share one axis.
+    With `standardize`, each is multiplied by its column's standard deviation, and slopes too small
+    to be seen beside the largest get a panel with a finer scale. Without it, there is one axis.
     """
     named = named_fits(fits)
     sds = (
@@ -82,51 +128,45 @@ def forest(
     known = {name for fit in named.values() for name in fit.design.names}
     for name in set(chosen) - known:
         raise ProbregError(f"No fit has the coefficient {name!r}. {suggestion(name, known)}")
-    standardize = standardize and "Intercept" not in chosen
-    values = np.array([_quantiles(fit, chosen) for fit in named.values()]) * (
+    one_axis, standardize = not standardize, standardize and "Intercept" not in chosen
+    values = np.array([_intervals(fit, chosen) for fit in named.values()]) * (
         sds[chosen].to_numpy() if standardize else 1
     )
-    coords = {
-        "chain": [0],
-        "draw": range(len(_QUANTILES)),
-        "coef": range(len(chosen)),
-        "model": range(len(named)),
-    }
-    data = xr.Dataset(
-        {"beta": (("chain", "draw", "coef", "model"), values.transpose(1, 2, 0)[None])}, coords
+    described = _described(named).loc[chosen]
+    labels = [wrapped(each, 26) for each in described["label"]]
+    inches = np.array(
+        [0.06 + 0.14 * max(each.count("\n") + 1, 0.7 * len(named)) for each in labels]
     )
+    sets = [np.arange(len(chosen))] if one_axis else _by_scale(values, described["term"].to_numpy())
+    heights = [inches[rows].sum() + 0.1 for rows in sets]
+    figure = Picture((SIZE[0], max(0.4 + 0.55 * len(sets) + sum(heights), 1.8)))
+    column = figure.subplots(len(sets), squeeze=False, height_ratios=heights)[:, 0]
     colours = np.resize(COLOURS, len(named)).tolist()
-    height = max(1.2 + len(chosen) * (0.1 + 0.1 * len(named)), 2.2)
-    intervals = {
-        "ci_kind": "eti",
-        "ci_probs": (0.5, 0.95),
-        "point_estimate": "mean",
-        "combined": True,
-    }
-    figure = through_arviz.draw(
-        "forest",
-        {"posterior": data},
-        (SIZE[0], height),
-        labels=["coef"],
-        color=colours,
-        figure_kwargs={"width_ratios": [1e-6, 1]},
-        **intervals,
-    )
-    spare, axes = figure.axes
-    spare.remove()
-    # ArviZ's own column of labels doesn't widen to fit them.
-    heights = np.arange(len(chosen))[::-1] - 0.2
-    axes.set_yticks(heights, [text(name, 26) for name in chosen])
-    axes.set_ylim(heights[-1] - 0.6, heights[0] + 0.6)
-    axes.tick_params(axis="y", length=0, labelleft=True)
-    axes.axvline(0, color=GREY, lw=0.8, zorder=0)
+    for axes, rows, height in zip(column, sets, heights, strict=True):
+        middles = inches[rows] / 2 - np.cumsum(inches[rows]) - 0.05
+        for at, colour in enumerate(colours):
+            y, each = middles + 0.08 * ((len(named) - 1) / 2 - at), values[at][:, rows]
+            for ends, width in (([1, 4], 1), ([2, 3], 2.5)):
+                axes.plot(each[ends], [y, y], color=colour, lw=width, solid_capstyle="butt")
+            axes.scatter(each[0], y, s=14, facecolor="white", edgecolor=colour, zorder=3)
+        axes.set_yticks(middles, [labels[at] for at in rows])
+        axes.set_ylim(-height, 0)
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.axvline(0, color=GREY, lw=0.8, zorder=0)
+        if axes is not column[0]:
+            axes.set_title("on a finer scale", loc="right", fontsize=7, color=GREY)
     links = list(dict.fromkeys(fit.family.link for fit in named.values()))
-    scale = "" if links == ["identity"] else f", on the {' or '.join(links)} scale"
-    axes.set_xlabel(("slope × column's sd" if standardize else "coefficient") + scale)
+    scale = "" if links == ["identity"] else f",\non the {' or '.join(links)} scale"
+    column[-1].set_xlabel(("slope × column's sd" if standardize else "coefficient") + scale)
     if not names and len(sds) > MOST_ROWS:
-        axes.set_title(
-            f"the largest {MOST_ROWS} of {len(sds):,}", loc="right", fontsize=7, color=GREY
+        note = f"{MOST_ROWS} of {len(sds):,}, each term's largest first"
+        note = (
+            note
+            if described["term"].duplicated().any()
+            else f"the largest {MOST_ROWS} of {len(sds):,}"
         )
+        column[0].set_title(note, loc="right", fontsize=7, color=GREY)
     if len(named) > 1:
         legend(figure, [Line2D([], [], color=each, marker="o") for each in colours], list(named))
     return figure

@@ -15,7 +15,7 @@ from probreg.fits.uncertainty import Inputs
 from probreg.model import Model
 from probreg.model.simulation import PriorPredictive
 from probreg.plot import through_arviz
-from probreg.plot.style import BLUE, GREY, INK, SIZE, SKY, grid_shape, legend, styled, text
+from probreg.plot.style import BLUE, GREY, INK, SIZE, SKY, grid_shape, legend, styled, text, wrapped
 from probreg.scoring import leave_one_out
 from probreg.support.errors import ProbregError, suggestion
 
@@ -62,7 +62,7 @@ def _panel_each(
     for axes, name in zip(figure.axes, names, strict=False):
         for place in ("center", "right"):
             axes.set_title("", loc=place)  # type: ignore[arg-type]
-        axes.set_title(text(name, 22), loc="left", fontsize=9)
+        axes.set_title(wrapped(name, 22), loc="left", fontsize=9)
         axes.set(xlabel="", ylabel="")
         axes.locator_params(nbins=3)
         for each in axes.lines:

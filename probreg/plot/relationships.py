@@ -1,13 +1,15 @@
 """The outcome against one predictor: the fitted line, conditional means, and slopes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from probreg.checks.residuals import residuals_of
@@ -20,25 +22,29 @@ from probreg.effects.scenarios import as_inputs, averager_for, estimate
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.fits.bayesian import BayesianFit
+from probreg.plot.grid import grid_for
 from probreg.plot.style import (
     BLUE,
     COLOURS,
     GREY,
     INK,
     ORANGE,
+    SIZE,
     legend,
     panel,
+    panels,
     points,
     reference,
     styled,
     text,
+    wrapped,
 )
+from probreg.plot.ticks import short
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
-from probreg.support.formatting import plain
 
 MOST_GROUPS = 6
-_GRID = 60
+_MOST_OVERLAID, _MOST_NAMED = 3, 40
 
 
 def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -57,7 +63,7 @@ def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.
         locator = LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=6)  # type: ignore[assignment]
         axes.xaxis.set(
             major_locator=locator,
-            major_formatter=FuncFormatter(lambda x, _: plain(x)),
+            major_formatter=FuncFormatter(lambda x, _: short(x)),
             minor_formatter=NullFormatter(),
         )
     return np.asarray
@@ -91,10 +97,26 @@ def _along(fit: Fit, var: str | None) -> str:
     return var
 
 
-def _grid(axes: Axes, x: np.ndarray) -> np.ndarray:
-    if axes.get_xscale() == "log":
-        return np.geomspace(x.min(), x.max(), _GRID)
-    return np.linspace(x.min(), x.max(), _GRID)
+def _curve(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: str, alpha: float) -> Line2D:
+    """An estimate in its band. A line with many turns is thin, so that they stay apart."""
+    turns = np.count_nonzero(np.diff(np.diff(table["estimate"].dropna()) > 0))
+    width = 0.7 if turns > 30 and len(x) > 100 else 1.5
+    axes.fill_between(x, table["lower"], table["upper"], color=colour, alpha=alpha, lw=0, zorder=3)
+    darker = tuple(0.7 * each for each in to_rgb(colour))  # than the points beneath it
+    return axes.plot(x, table["estimate"], color=darker, lw=width, zorder=4)[0]
+
+
+def _frames(count: int, x: str, y: str, note: str) -> tuple[Figure, list[Axes]]:
+    """The axes for each of some lines: the same for a few, and otherwise a panel each."""
+    if count <= _MOST_OVERLAID:
+        figure, axes = panel(x, y, note)
+        return figure, [axes] * count
+    figure, frames = panels(count, sharex=True, sharey=True)
+    figure.supxlabel(text(x, 52), fontsize=9)
+    figure.supylabel(text(y), fontsize=9)
+    if note:
+        figure.suptitle(note, fontsize=7, color=GREY, x=0.98, ha="right")
+    return figure, frames
 
 
 def _default_group(fit: Fit, var: str) -> str | None:
@@ -111,9 +133,10 @@ def _default_group(fit: Fit, var: str) -> str | None:
 def line(fit: Fit, var: str | None = None, by: str | None = None, level: float = 0.95) -> Figure:
     """The fit over the data, with a dark band for the mean and a light one for new rows.
 
-    There is one line for each value of `by`, by default the strongest factor. Other predictors
-    are averaged over, and the points are adjusted to match. There is no light band when sigma
-    reflects a given lam and not the noise. Your own family has neither that band nor adjustment.
+    There is one line for each value of `by`, by default the strongest factor, and past three a
+    panel each. A line spans its own rows and averages the other predictors over them, and the
+    points are adjusted to match. There is no light band where three lines share a panel, or when
+    sigma reflects a given lam. Your own family has neither that band nor adjustment.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
     design, found = fit.design, residuals_of(fit)
@@ -125,47 +148,49 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
             " levels."
         )
     adjusted = fit.family.is_additive and bool(set(design.formula.inputs) - {var, by})
-    figure, axes = panel(
-        var, design.formula.outcome.label + (", adjusted" if adjusted else ""), found.sample_note
-    )
-    shown_as, averager, lines = on_axis(axes, design, var), averager_for(fit, rough=True), {}
-    weight = float(np.median(found.block.weights))
-    knows_noise = fit.family.is_additive and not sigma_reflects_lam(fit)
-    for colour, group in zip(COLOURS, groups, strict=False):
+    members = {
+        group: np.asarray(found.rows.columns[by] == design.read(by, [group])[0])
+        if by
+        else np.ones(len(found.rows), bool)
+        for group in groups
+    }
+    members = {group: inside for group, inside in members.items() if inside.any()}
+    outcome = design.formula.outcome.label + (", adjusted" if adjusted else "")
+    figure, frames = _frames(len(members), var, outcome, found.sample_note)
+    averager, lines = averager_for(fit, rough=True), {}
+    weight, overlaid = float(np.median(found.block.weights)), frames.count(frames[0])
+    shows_noise = fit.family.is_additive and not sigma_reflects_lam(fit) and overlaid <= 2
+    colours = COLOURS if overlaid > 1 else [BLUE] * len(frames)
+    for axes, colour, (group, inside) in zip(frames, colours, members.items(), strict=False):
         setting = {by: design.read(by, [group])[0]} if by else {}
-        inside = (
-            np.asarray(found.rows.columns[by] == setting[by])
-            if by
-            else np.ones(len(found.rows), bool)
-        )
-        if not inside.any():
-            continue
-        x = found.rows.columns[var][inside]
-        grid = _grid(axes, x)
+        shown_as, x = on_axis(axes, design, var), found.rows.columns[var][inside]
+        own, is_log = found.rows.take(np.flatnonzero(inside)), axes.get_xscale() == "log"
+        grid = grid_for(fit, var, own, (x.min(), x.max()), is_log)
         rows = averager.rows([setting | {var: each} for each in grid])
         mean = estimate(fit, rows, level, quiet=True)
         y = found.block.y[inside]
         if adjusted:
             y = np.interp(x, grid, mean["estimate"]) + found.table["residual"].to_numpy()[inside]
-        if knows_noise:
+        if shows_noise:
             wide = fit.predictive(as_inputs(fit, rows, weight)).interval(level, observation=True)
             wide += 0 * mean["estimate"].to_numpy()
             axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
         points(axes, shown_as(x), y, colour, among=len(inside))
-        axes.fill_between(
-            shown_as(grid), mean["lower"], mean["upper"], color=colour, alpha=0.3, lw=0, zorder=3
-        )
-        (lines[f"{text(by, 16)} = {level_name(group)}"],) = axes.plot(
-            shown_as(grid), mean["estimate"], color=colour, zorder=4
-        )
-    if by:
+        label = f"{by} = {level_name(group)}"
+        lines[label] = _curve(axes, shown_as(grid), mean, colour, 0.3)
+        if overlaid < len(frames):
+            axes.set_title(wrapped(label, 22), fontsize=9)
+    if by and overlaid == len(frames):
         legend(figure, list(lines.values()), list(lines))
     return figure
 
 
 @styled
 def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
-    """The outcome's mean, ± two standard errors, in equal-count bins, beside the fit's."""
+    """The outcome's mean, ± two standard errors, in equal-count bins, beside the fit's.
+
+    The fit's means aren't joined, since a line through them would show a cycle as a slower one.
+    """
     var, bins = _along(fit, var), arguments.whole_number("bins", bins)
     found = residuals_of(fit)
     x, w = found.rows.columns[var], found.block.weights
@@ -181,11 +206,12 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
     se = np.sqrt(np.bincount(which, w * errors**2) / np.maximum(counts - 1, 1) / total)
     shown_as = on_axis(axes, fit.design, var)
     if axes.get_xscale() == "log":  # error bars would stretch the axis down to 1
-        axes.set_xlim(middle[0] / 1.2, middle[-1] * 1.2)
-    middle = shown_as(middle)
+        axes.set_xlim(x.min() / 1.1, x.max() * 1.1)
+    middle, spans = shown_as(middle), pd.Series(x).groupby(which).agg(["min", "max"]).to_numpy()
+    axes.hlines(fitted, *shown_as(spans.T), color=ORANGE)
     handles = [
-        axes.errorbar(middle, observed, 2 * se, fmt="o", color=BLUE, ms=4),
-        *axes.plot(middle, fitted, color=ORANGE),
+        axes.errorbar(middle, observed, 2 * se, fmt="o", color=BLUE, ms=4, zorder=3),
+        *axes.plot(middle, fitted, "_", color=ORANGE, ms=10, mew=1.5),
     ]
     legend(figure, handles, ["observed", "fitted"])
     return figure
@@ -218,41 +244,48 @@ def sd_line(fit: Fit, var: str | None = None) -> Figure:
     return figure
 
 
+def _by_level(axes: Axes, table: pd.DataFrame, levels: list) -> None:
+    """An interval for each level. Names that don't fit side by side go down the page."""
+    table = table.assign(name=[level_name(each) for each in levels])
+    if len(table) <= _MOST_OVERLAID or len(table) * (table["name"].str.len().max() + 2) <= 44:
+        axes.vlines(table.index, table["lower"], table["upper"], color=BLUE)
+        axes.plot(table.index, table["estimate"], "o", color=BLUE)
+        axes.set_xticks(table.index, [wrapped(each, 15) for each in table["name"]])
+        axes.set_xlim(-0.5, len(table) - 0.5)
+        reference(axes)
+        return
+    names, title = [wrapped(each, 26) for each in table["name"]], axes.get_xlabel()
+    if len(table) > _MOST_NAMED:
+        table, names = table.sort_values("estimate", ignore_index=True), []
+        title += f", {len(table):,} levels by slope"
+    axes.hlines(table.index, table["lower"], table["upper"], color=BLUE, lw=1 if names else 0.4)
+    axes.plot(table["estimate"], table.index, "o", color=BLUE, ms=4 if names else 2)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel=axes.get_ylabel(), ylabel=title, ylim=(len(table) - 0.3, -0.7))
+    axes.axvline(0, color=GREY, lw=0.8, zorder=1)
+    lines = max((each.count("\n") + 1 for each in names), default=0)
+    cast(Figure, axes.figure).set_figheight(max(SIZE[1], 0.7 + 0.16 * lines * len(names)))
+
+
 @styled
 def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> Figure:
-    """The slope of `var`, with its interval, as `along` (by default `var`) changes."""
+    """The slope of `var`, with its interval, as `along` (by default `var`) changes.
+
+    Where `along` has levels, each level's slope is the average over its own rows.
+    """
     var, level = _along(fit, var), arguments.probability("level", level)
     design, averager = fit.design, averager_for(fit)
     along = require_input(design, along or var)
     figure, axes = panel(along, f"slope of {var}")
-    groups = groups_of(fit, along) or (
-        None if is_continuous(design, along) else levels_of(design, along)
-    )
-    values: Any
-    if groups:
-        values = design.read(along, groups)
-    else:
-        shown_as = on_axis(axes, design, along)
-        values = _grid(axes, np.array(design.ranges[along]))
-    table = estimate(
-        fit,
-        averager.derivatives(var, [{along: each} for each in values]),
-        level,
-        quiet=True,
-    )
-    if groups:
-        axes.vlines(table.index, table["lower"], table["upper"], color=BLUE)
-        axes.plot(table.index, table["estimate"], "o", color=BLUE)
-        axes.set_xticks(
-            table.index,
-            [text(level_name(each), 20) for each in groups],
-            rotation=60 * (len(groups) > 4),
-        )
-        axes.set_xlim(-0.7, len(groups) - 0.3)
-    else:
-        axes.fill_between(
-            shown_as(values), table["lower"], table["upper"], color=BLUE, alpha=0.25, lw=0
-        )
-        axes.plot(shown_as(values), table["estimate"], color=BLUE)
+    if not is_continuous(design, along) or groups_of(fit, along):
+        groups = groups_of(fit, along) or levels_of(design, along)
+        rows = averager.derivatives(var, [{along: each} for each in design.read(along, groups)])
+        _by_level(axes, estimate(fit, rows, level, quiet=True), groups)
+        return figure
+    shown_as = on_axis(axes, design, along)
+    is_log = axes.get_xscale() == "log"
+    grid = grid_for(fit, along, residuals_of(fit).rows, design.ranges[along], is_log)
+    rows = averager.derivatives(var, [{along: each} for each in grid])
+    _curve(axes, shown_as(grid), estimate(fit, rows, level, quiet=True), BLUE, 0.25)
     reference(axes)
     return figure

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
@@ -16,7 +17,18 @@ from probreg.effects.inputs import levels_of, require_input
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.plot.relationships import on_axis
-from probreg.plot.style import GREY, INK, ORANGE, panel, panels, points, reference, styled, text
+from probreg.plot.style import (
+    GREY,
+    INK,
+    ORANGE,
+    panel,
+    panels,
+    points,
+    reference,
+    styled,
+    text,
+    wrapped,
+)
 from probreg.support.errors import ProbregError
 
 MOST_PANELS = 6
@@ -118,13 +130,15 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
             points(each, x.codes + np.random.default_rng(0).uniform(-0.2, 0.2, len(x)), z)
             few = len(x.categories) <= _MOST_LEVELS
             labels = [text(level, 20) for level in x.categories] if few else []
-            each.set_xticks(range(len(labels)), labels, rotation=40 * (sum(map(len, labels)) > 16))
+            each.set_xticks(range(len(labels)), labels)
+            if len(labels) * max(map(len, labels), default=0) > 16:
+                setp(each.get_xticklabels(), rotation=50, ha="right", rotation_mode="anchor")
         else:
             shown_as = on_axis(each, design, name)
             points(each, shown_as(x), z)
             _trend(each, x, z, shown_as)
         reference(each)
-        each.set_xlabel(text(name, 24))
+        each.set_xlabel(wrapped(name, 24))
     figure.supylabel("standardised residual", fontsize=9)
     if found.sample_note:
         figure.suptitle(found.sample_note, fontsize=7, color=GREY, x=0.98, ha="right")

@@ -1,6 +1,7 @@
 """One colour-blind-safe look (Okabe and Ito's palette), applied only while a plot is made."""
 
 import io
+import textwrap
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ import numpy as np
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from probreg.plot.ticks import make_legible
 
 BLUE = "#0072B2"
 ORANGE = "#D55E00"
@@ -65,7 +68,10 @@ def styled(draw: Callable[Parameters, Figure]) -> Callable[Parameters, Figure]:
     @wraps(draw)
     def in_style(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Figure:
         with look():
-            return draw(*args, **kwargs)
+            figure = draw(*args, **kwargs)
+            for axes in figure.axes:
+                make_legible(axes, matplotlib.rcParams["font.size"])
+            return figure
 
     return in_style
 
@@ -76,6 +82,12 @@ def text(value: object, most: int = 42) -> str:
     if len(words) > most:
         words = f"{words[: most // 2]}…{words[len(words) - most // 2 + 1 :]}"
     return words.replace("$", r"\$")
+
+
+def wrapped(value: object, width: int) -> str:
+    """As `text`, but on up to four lines, so that names which differ still do."""
+    words = text(value, 4 * width).replace(r"\$", "$")
+    return "\n".join(textwrap.wrap(words, width, break_on_hyphens=False)).replace("$", r"\$")
 
 
 def panel(x: object = "", y: object = "", note: str = "") -> tuple[Figure, Axes]:
@@ -92,12 +104,13 @@ def grid_shape(count: int) -> tuple[int, int, tuple[float, float]]:
     return rows, columns, (SIZE[0], max(1.55 * rows, SIZE[1]))
 
 
-def panels(count: int, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+def panels(count: int, sharey: bool = False, sharex: bool = False) -> tuple[Figure, list[Axes]]:
     rows, columns, size = grid_shape(count)
     figure = Picture(size)
-    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharex=sharex, sharey=sharey).flat)
     for spare in axes[count:]:
         spare.remove()
+        axes[count - columns].tick_params(labelbottom=True)
     return figure, axes[:count]
 
 
@@ -114,7 +127,7 @@ def reference(axes: Axes, y: float = 0.0) -> None:
 
 
 def legend(figure: Figure, handles: list, labels: list, title: str | None = None) -> None:
-    shown = [text(each, 30) for each in labels]
+    shown = [wrapped(each, 52) for each in labels]
     columns = max(min(len(shown), 52 // (max(map(len, shown)) + 6)), 1)
     # A leading space keeps matplotlib from hiding a label that starts with an underscore.
     figure.legend(
