@@ -132,4 +132,15 @@ CATALOGUE = {
         "`stackloss` in R's datasets package.",
         licence="GPL-2.0-or-later",
     ),
+    "toothgrowth": Description(
+        title="An experiment on vitamin C and tooth growth in 60 guinea pigs",
+        columns={
+            "len": "length of the odontoblasts, the cells that grow the teeth",
+            "supp": "how the vitamin was given: OJ orange juice, VC ascorbic acid",
+            "dose": "vitamin C, mg a day",
+        },
+        source="Crampton (1947), The Journal of Nutrition 33(5), in Bliss (1952), The Statistics "
+        "of Bioassay. `ToothGrowth` in R's datasets package.",
+        licence="GPL-2.0-or-later",
+    ),
 }
