@@ -174,9 +174,9 @@ def test_one_unpredictable_row_does_not_crown_the_worse_fit(method):
     assert_allclose(comparison.predictive["elpd"], expected)
     assert comparison.predictive.loc["better", "weight"] > 0.9
     assert list(comparison.left_out) == [0]
-    assert "299 of 300 rows that every fit can score. Left out: row 0, since better" in str(
-        comparison
+    assert '299 of 300 rows that every fit can score. Left out: row 0, since "better"' in " ".join(
+        str(comparison).split()
     )
     page = pr.report(fits).html
-    assert "From <strong>better</strong>" in page
-    assert "Clearly worse than better at predicting: worse." in page
+    assert "From the fit &#34;better&#34;" in page
+    assert "Clearly worse than &#34;better&#34; at predicting: &#34;worse&#34;." in page

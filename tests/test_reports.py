@@ -1,6 +1,7 @@
 """Plots and the report."""
 
 import base64
+import html
 import io
 import os
 import re
@@ -92,6 +93,33 @@ def test_the_report_answers_in_order_and_says_what_healthy_looks_like(page):
     assert all("Healthy" in caption for caption in captions)
 
 
+def in_view(page):
+    return html.unescape(re.sub('<details>.*?</details>|src="[^"]*"', "", page.html, flags=re.S))
+
+
+def test_only_the_plots_that_show_a_problem_stay_in_view():
+    data = simulated(300, 1)
+    sound = in_view(pr.report(pr.Model("y ~ x0", data).mle()))
+    noise = np.random.default_rng(1).normal(size=300)
+    data["y"] = data.x0 + noise * np.where(data.x0 > 0, 1.0, 0.5)
+    uneven = in_view(pr.report(pr.Model("y ~ x0", data).mle()))
+    assert "Size of the residuals" not in sound
+    assert "Size of the residuals" in uneven
+    assert "Leverage" not in uneven
+
+
+def test_a_fits_name_never_runs_into_the_prose(cars):
+    model = pr.Model("mpg ~ hp", cars, prior=pr.Ridge(lam=50))
+    fits = {
+        "zza": model.mle(),
+        "zzb": model.sample(seed=0),
+        "zzc": model.map(),
+        "zzd": pr.Model("log(mpg) ~ hp + wt", cars, family="laplace").mle(),
+    }
+    prose = re.sub('<thead>.*?</thead>|<th .*?</th>|src="[^"]*"', "", pr.report(fits).html)
+    assert set(re.findall("(.)zz[a-d](.)", html.unescape(prose))) == {('"', '"')}
+
+
 def test_the_report_names_only_the_rows_that_it_flags():
     data = simulated(200, 1).rename(index="patient-{:03}".format)
     data.loc["patient-007", "y"] = 40
@@ -107,6 +135,8 @@ def test_the_report_names_only_the_rows_that_it_flags():
         ("y ~ 0 + x0", (3, 1), {}, "mle"),
         ("y ~ .", (15, 60), {"prior": pr.Ridge(lam=1)}, "sample"),
         ("y ~ x0 + I(2 * x0) + I(x1 > 0)", (40, 2), {"family": "laplace"}, "mle"),
+        ("I(0 * y + 1) ~ x0", (40, 2), {}, "mle"),
+        ("y ~ x0", (3, 1), {}, "mle"),
         ("I(2 * x0) ~ x0", (40, 2), {}, "mle"),
     ],
 )
@@ -129,7 +159,7 @@ def test_every_model_has_a_small_report():
         assert (ROOT / "reports" / f"{model_file.stem}.html").stat().st_size < 700_000
 
 
-def test_in_a_browser_the_report_is_offline_quiet_and_fits_a_phone(page):
+def test_in_a_browser_the_report_is_offline_and_quiet_fits_a_phone_and_prints_whole(page):
     chromium = (
         os.environ.get("PROBREG_CHROMIUM")
         or shutil.which("chromium")
@@ -152,3 +182,11 @@ def test_in_a_browser_the_report_is_offline_quiet_and_fits_a_phone(page):
             assert errors == []
             assert tab.evaluate("document.documentElement.scrollWidth") <= 390
             assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        tab.goto(page.path.as_uri())
+        hidden = (
+            "[...document.querySelectorAll('img, table, pre, dd')]"
+            ".filter(each => !each.checkVisibility()).length"
+        )
+        assert tab.evaluate(hidden) > 10
+        tab.emulate_media(media="print")
+        assert tab.evaluate(hidden) == 0

@@ -21,9 +21,11 @@ def wide():
 def test_the_report_draws_nothing_that_rests_on_residuals_or_sigma(wide):
     content = Content(pr.compare({"ridge": wide}))
     found = content.found()
-    assert content.trust()["figures"] == []
-    assert [each.title for each in found["figures"]] == ["The slopes, side by side"]
-    assert found["note"].endswith("In ridge, sigma reflects lam and not the noise.")
+    assert content.trust()["figures"] == content.trust()["problems"] == []
+    assert [each.title for each in found["figures"] + found["more_figures"]] == [
+        "The slopes, side by side"
+    ]
+    assert found["note"].endswith('In "ridge", sigma reflects lam and not the noise.')
 
 
 def test_the_line_has_no_band_for_new_rows(wide):

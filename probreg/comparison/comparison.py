@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from probreg.comparison import gaps, ranking
+from probreg.comparison.names import all_quoted, quoted
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
@@ -66,7 +67,7 @@ class Comparison(Readable):
     def _verdict(self) -> list[str]:
         ranked, best = self.predictive.dropna().index, self.contenders
         if worse := [name for name in ranked if name not in best]:
-            return [f"Clearly worse than {ranked[0]} at predicting: {listing(worse)}."]
+            return [f"Clearly worse than {quoted(ranked[0])} at predicting: {all_quoted(worse)}."]
         equal = "No fit predicts clearly worse than the best, so the order and weights mean little."
         return [equal] * (len(ranked) > 1)
 
@@ -149,7 +150,9 @@ class Comparison(Readable):
                 own = f"has the distribution {fit.family.describe('X beta', None)}"
                 changes.append(noise if fit.family.effect else own)
             if changes:
-                lines.append(f"Unlike {first_name}, {name} {'; '.join(changes)}.")
+                lines.append(
+                    f"Unlike {quoted(first_name)}, the fit {quoted(name)} {'; '.join(changes)}."
+                )
         return lines
 
     def parts(self) -> Sequence[str | pd.DataFrame]:

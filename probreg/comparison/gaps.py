@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probreg.comparison.names import quoted
 from probreg.engines.convergence import statistics
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -55,10 +56,10 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
 def describe(name: str, table: pd.DataFrame) -> str:
     """One fit's gaps, in a sentence."""
     real, size = table[table["cause"] != CHANCE], table["gap"].abs()
-    mle = table["mle"].iloc[0]
+    fit, mle = f"The fit {quoted(name)}", quoted(table["mle"].iloc[0])
     if real.empty:
         return (
-            f"{name} matches {mle} to within Monte Carlo error: the largest gap is {size.max():.2f}"
+            f"{fit} matches {mle} to within Monte Carlo error: the largest gap is {size.max():.2f}"
             " standard errors."
         )
     slopes = real.drop(index="Intercept", errors="ignore")
@@ -69,6 +70,6 @@ def describe(name: str, table: pd.DataFrame) -> str:
         else "a skewed likelihood, whose mean isn't its peak"
     )
     return (
-        f"{name} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of"
+        f"{fit} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of"
         f" {cause}; {worst} moves by {size[worst]:.2f} standard errors."
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from probreg.comparison.names import all_quoted, quoted
 from probreg.comparison.same_rows import require_same_rows
 from probreg.design.passes import collect
 from probreg.fits import Fit
@@ -36,18 +37,20 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
     require_same_rows(scored, "Ranking")
     notes = []
     if modes := [name for name in fits if name not in scored]:
-        notes.append(f"Not ranked, since a mode has no predictive distribution: {listing(modes)}.")
+        notes.append(
+            f"Not ranked, since a mode has no predictive distribution: {all_quoted(modes)}."
+        )
     densities = [name for name, fit in scored.items() if not _has_atoms(fit)]
     if 0 < len(densities) < len(scored):
         scored = {name: fit for name, fit in scored.items() if name not in densities}
         if len(scored) == 1:
             raise ProbregError(
-                f"{listing(scored)} gives some outcomes a probability, which can't be ranked "
-                f"against the density of {listing(densities)}. Compare fits of one kind."
+                f"The fit {all_quoted(scored)} gives some outcomes a probability, which can't be "
+                f"ranked against the density of {all_quoted(densities)}. Compare fits of one kind."
             )
         notes.append(
             "Not ranked, since a density can't be compared with the probability that the others "
-            f"give some outcomes: {listing(densities)}."
+            f"give some outcomes: {all_quoted(densities)}."
         )
     names, first = pd.Index(scored, name="fit"), next(iter(scored.values()))
     pointwise = np.array([quiet_loo(fit).pointwise.to_numpy() for fit in scored.values()])
@@ -67,7 +70,7 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
     if not ranked.all():
         notes.append(
             f"Not ranked, since too few rows can be predicted from the others: "
-            f"{listing(names[~ranked])}."
+            f"{all_quoted(names[~ranked])}."
         )
     left_out = quiet_loo(first).pointwise.index[~common]
     if len(left_out):
@@ -75,7 +78,8 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
         notes.append(
             f"Ranked on the {common.sum():,} of {len(common):,} rows that every fit can score. "
             f"Left out: {rows} {listing(left_out)}, since "
-            f"{listing(names[ranked & unscored.any(axis=1)])} can't predict {them} from the others."
+            f"{all_quoted(names[ranked & unscored.any(axis=1)])} can't predict {them} from the "
+            "others."
         )
     if unscored.any():
         pointwise = pointwise[np.ix_(ranked, common)]
@@ -106,8 +110,8 @@ def _log_jacobian(name: str, fit: Fit) -> np.ndarray | float:
         if (slope > 0).all() or (slope < 0).all():
             return np.log(np.abs(slope))
     raise ProbregError(
-        f"The outcome of {name}, {outcome.label!r}, isn't a smooth, monotone function of one "
-        "column, so it can't be put on the others' scale. Use one outcome."
+        f"The outcome of {quoted(name)}, {outcome.label!r}, isn't a smooth, monotone function of "
+        "one column, so it can't be put on the others' scale. Use one outcome."
     )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from probreg.comparison.names import quoted
 from probreg.data.columns import Rows
 from probreg.design.passes import reduce_over
 from probreg.design.sources import Partitioned
@@ -26,14 +27,15 @@ def require_same_rows(fits: Mapping[str, Fit], purpose: str) -> None:
         ours, theirs = first.design.formula.outcome, fit.design.formula.outcome
         if theirs.columns != ours.columns:
             raise ProbregError(
-                f"{first_name} predicts {ours.label!r} and {name} predicts {theirs.label!r}, so "
-                "they can't be ranked. Compare models of one outcome."
+                f"The fit {quoted(first_name)} predicts {ours.label!r} and {quoted(name)} predicts "
+                f"{theirs.label!r}, so they can't be ranked. Compare models of one outcome."
             )
         if fit.design is not first.design and not _same_rows(first, fit):
             raise ProbregError(
-                f"{first_name} and {name} were fitted to different rows ({first.nobs:,} and "
-                f"{fit.nobs:,}), or to rows in another order, so they can't be ranked. Fit both to "
-                "one table, after dropping the rows that either finds incomplete."
+                f"The fits {quoted(first_name)} and {quoted(name)} are to different rows "
+                f"({first.nobs:,} and {fit.nobs:,}), or to rows in another order, so they can't be "
+                "ranked. Fit both to one table, after dropping the rows that either finds "
+                "incomplete."
             )
 
 

@@ -4,6 +4,7 @@ import platform
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from probreg.checks.residuals import residuals_of
 from probreg.comparison import Comparison
 from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.gaps import CHANCE
+from probreg.comparison.names import quoted
 from probreg.design.passes import lacks_rows
 from probreg.effects import explain
 from probreg.engines import convergence
@@ -29,6 +31,7 @@ from probreg.support.errors import ProbregError, listing, quietly
 from probreg.support.formatting import number, rounded_summary
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
+SENTENCES_IN_VIEW, COEFFICIENTS_IN_VIEW = 5, 14
 _OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
 
@@ -91,16 +94,17 @@ class Content:
         unmade = f" {skipped} more couldn't be made." if skipped else ""
         if warned:
             text = (
-                f"{self.lead} fails {len(warned)} of {len(made)} checks:"
+                f"The fit {quoted(self.lead)} fails {len(warned)} of {len(made)} checks:"
                 f" {listing(map(_spaced, warned), 9)}.{unmade}"
             )
             return {"status": "warning", "headline": "Read with care.", "text": text}
         if "linearity" not in made and "normality" not in made:
             text = (
-                f"The residuals of {self.lead} couldn't be checked. {findings['normality'].message}"
+                f"The residuals of the fit {quoted(self.lead)} couldn't be checked."
+                f" {findings['normality'].message}"
             )
             return {"status": "skipped", "headline": "Not fully checked.", "text": text}
-        text = f"{self.lead} passes all {len(made)} checks that were made.{unmade}"
+        text = f"The fit {quoted(self.lead)} passes all {len(made)} checks that were made.{unmade}"
         return {"status": "ok", "headline": "No problem found.", "text": text}
 
     def found(self) -> dict[str, object]:
@@ -114,16 +118,19 @@ class Content:
             slopes = len(self.comparison.coefficients) - 1
             note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
             table = table[table.index.isin(shown)]
+        explanation = explain(fit)
+        sentences = explanation.sentences
+        along = list(figures.relationships(fit))
         return {
-            "explanation": explain(fit),
+            "sentences": sentences[:SENTENCES_IN_VIEW],
+            "more_sentences": sentences[SENTENCES_IN_VIEW:],
+            "caveat": explanation.caveat,
+            "table_in_view": len(table) <= COEFFICIENTS_IN_VIEW,
             "strength": self._strength(),
             "table": table,
             "note": " ".join([note, *self._sigma_meanings()]),
-            "figures": [
-                *figures.relationships(fit),
-                *figures.regression_to_the_mean(self.fits),
-                *figures.forest(self.fits, fit),
-            ],
+            "figures": [*along[:1], *figures.forest(self.fits, fit)],
+            "more_figures": [*along[1:], *figures.regression_to_the_mean(self.fits)],
         }
 
     def _sigma_meanings(self) -> list[str]:
@@ -137,9 +144,9 @@ class Content:
         for name, fit in self.fits.items():
             if not fit.family.is_additive:
                 caution = "so a slope needn't be a change in the mean"
-                meanings[f"In {name}, {fit.assumptions[0]}, {caution}."] = None
+                meanings[f"In {quoted(name)}, {fit.assumptions[0]}, {caution}."] = None
         return [
-            *(f"In {name}, sigma reflects lam and not the noise." for name in of_lam),
+            *(f"In {quoted(name)}, sigma reflects lam and not the noise." for name in of_lam),
             *meanings,
         ]
 
@@ -158,6 +165,8 @@ class Content:
             if not pd.isna(left_out):
                 text += f". In left-out rows the model accounts for {_share(left_out)} {whole}"
             return f"{text}."
+        if pd.isna(r2):
+            return ""
         text = f"The model accounts for {_share(r2)} {whole} ({kind})"
         if not pd.isna(left_out):
             text += f", and {_share(left_out)} in rows left out of the fit"
@@ -174,13 +183,21 @@ class Content:
                 if name != self.lead and (check in _OF_THE_FIT_ALONE or check not in told):
                     told.add(check)
                     others.append((name, _spaced(check), finding))
+        problems, healthy = self._check_figures()
+        for name, diagnosis in self.diagnoses.items():
+            if "convergence" in diagnosis.warnings and isinstance(diagnosis.fit, Posterior):
+                problems += figures.chains(name, diagnosis.fit)
+                break
+        conflicts = (each for pair in self.diagnoses.items() for each in figures.priors(*pair))
         return {
+            "warnings": [(_spaced(check), each) for check, each in lead.warnings.items()],
+            "problems": [*problems, *islice(conflicts, 1)],
             "matrix": matrix if len(self.fits) > 1 else None,
             "findings": [(_spaced(check), each) for check, each in lead.findings.items()],
             "others": others,
             "sample_note": lead.sample_note,
             "flagged": self._flagged(),
-            "figures": self._check_figures(),
+            "figures": healthy,
             "convergence": self._convergence(),
         }
 
@@ -194,15 +211,22 @@ class Content:
             name: self.fits[name] for name in names if self.fits[name].design.source is not None
         }
 
-    def _check_figures(self) -> list[list[figures.Shown]]:
-        shown = {
-            name: list(figures.basic_checks(name, fit))
-            for name, fit in self._distinct_models().items()
-            if not residuals_of(fit).obstacle
-        }
-        if self.lead in shown:
-            shown[self.lead] += figures.further_checks(self.diagnoses[self.lead])
-        return list(shown.values())
+    def _check_figures(self) -> tuple[list[figures.Shown], list[figures.Shown]]:
+        """Those that show a problem, from the first fit that has it, and the rest."""
+        problems, rest = [], []
+        told: set[str] = set()
+        for name, fit in self._distinct_models().items():
+            if residuals_of(fit).obstacle:
+                continue
+            diagnosis = self.diagnoses[name]
+            shown = list(figures.basic_checks(name, fit))
+            if name == self.lead:
+                shown += figures.further_checks(diagnosis)
+            failed = diagnosis.warnings.keys() - told
+            problems += [each for each in shown if each.check in failed]
+            rest += [each for each in shown if each.check not in failed]
+            told |= failed
+        return problems, rest
 
     def _flagged(self) -> dict[str, pd.DataFrame]:
         tables = {}
@@ -214,7 +238,9 @@ class Content:
                     if fit.family.is_additive and not fit.family.reduces
                     else "cooks_distance"
                 )
-                table[last.replace("cooks_", "Cook's ")] = [f"{each:.2f}" for each in rows[last]]
+                table[last.replace("cooks_", "Cook's ")] = [
+                    number(each, sd=0.1) for each in rows[last]
+                ]
                 tables[name] = table.rename_axis("row") if table.index.nlevels == 1 else table
         return tables
 
@@ -236,7 +262,9 @@ class Content:
             "name": name,
             "table": table,
             "note": note,
-            "figures": list(figures.chains(name, posteriors[name])),
+            "figures": []
+            if "convergence" in self.diagnoses[name].warnings
+            else list(figures.chains(name, posteriors[name])),
         }
 
     def differences(self) -> dict[str, object]:
@@ -250,16 +278,13 @@ class Content:
             gaps = self.comparison.gaps["gap"].unstack(0, sort=False)
             largest = gaps.abs().max(axis=1).nlargest(MOST_PARAMETERS).index
             gaps = gaps[gaps.index.isin(largest)].map(number, sd=0.1)
-        conflicts = [
-            shown for name, each in self.diagnoses.items() for shown in figures.priors(name, each)
-        ]
         return {
             "lines": [*self.comparison.explanations(), *self.comparison.model_differences()],
             "gaps": gaps,
             "bridges": list(bridges),
             "ranking": ranking,
             "notes": notes,
-            "figures": [*conflicts[:1], *figures.path(self.fits)],
+            "figures": list(figures.path(self.fits)),
         }
 
     def next_steps(self) -> list[tuple[str, str]]:
@@ -270,7 +295,9 @@ class Content:
         for name, diagnosis in self.diagnoses.items():
             for check in _OF_THE_FIT_ALONE:
                 if name != self.lead and check in diagnosis.warnings:
-                    steps.append((f"{_spaced(check)} of {name}", diagnosis.warnings[check].repair))
+                    steps.append(
+                        (f"{_spaced(check)} of {quoted(name)}", diagnosis.warnings[check].repair)
+                    )
         return steps
 
     def reproduction(self) -> dict[str, object]:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from probreg import plot
 from probreg.checks import Diagnosis
 from probreg.checks.residuals import residuals_of
+from probreg.comparison.names import all_quoted, quoted
 from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
 from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
 from probreg.reporting.images import data_url
-from probreg.support.errors import ProbregError, listing
+from probreg.support.errors import ProbregError
 
 _MOST_PATH_CELLS = 2e7
 
@@ -21,9 +22,12 @@ class Shown(NamedTuple):
     title: str
     caption: str
     alt: str
+    check: str  # the one whose failure it would show, if any
 
 
-def _show(title: str, caption: str, draw: Callable, *arguments: object) -> Iterator[Shown]:
+def _show(
+    title: str, caption: str, draw: Callable, *arguments: object, check: str = ""
+) -> Iterator[Shown]:
     try:
         figure = draw(*arguments)
     except ProbregError:  # this plot doesn't apply to this fit
@@ -34,7 +38,7 @@ def _show(title: str, caption: str, draw: Callable, *arguments: object) -> Itera
         if axes.get_ylabel() and axes.get_xlabel()
         else ""
     )
-    yield Shown(data_url(figure), title, caption, alt)
+    yield Shown(data_url(figure), title, caption, alt, check)
 
 
 def relationships(fit: Fit) -> Iterator[Shown]:
@@ -101,22 +105,23 @@ def forest(fits: dict[str, Fit], lead: Fit) -> Iterator[Shown]:
         "none. Healthy: fits of one formula overlap, unless a prior is meant to shrink."
     )
     if others := [name for name in fits if name not in alike]:
-        caption += f" Left out, being on another scale: {listing(others)}."
+        caption += f" Left out, being on another scale: {all_quoted(others)}."
     return _show("The slopes, side by side", caption, plot.forest, alike)
 
 
 def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
     yield from _show(
-        f"Residuals of {name}",
+        f"Residuals of {quoted(name)}",
         "Healthy: an even band around zero, and a level orange trend.",
         plot.residuals,
         fit,
+        check="linearity",
     )
     caption = (
         f"Healthy: if the noise is {fit.family.label}, all the points stay in the grey band 95"
         " times in 100."
     )
-    yield from _show(f"QQ plot of {name}", caption, plot.qq, fit)
+    yield from _show(f"QQ plot of {quoted(name)}", caption, plot.qq, fit, check="normality")
 
 
 def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
@@ -126,6 +131,7 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
         "Healthy: a level trend. A slope means uneven noise.",
         plot.scale_location,
         fit,
+        check="constant_variance",
     )
     edge = "outside any dashed lines" if fit.family.reduces else "far to the right"
     yield from _show(
@@ -133,6 +139,7 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
         f"Rows to the right have unusual predictors. Healthy: none {edge}.",
         plot.leverage,
         fit,
+        check="influence",
     )
     if "linearity" in warned:
         yield from _show(
@@ -140,6 +147,7 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
             "Healthy: every trend is level. A bend shows where a curve is missing.",
             plot.residuals_by_predictor,
             fit,
+            check="linearity",
         )
     if "independence" in warned:
         yield from _show(
@@ -147,6 +155,7 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
             "Healthy: no runs, waves or drift.",
             plot.residuals_in_order,
             fit,
+            check="independence",
         )
     if isinstance(fit, Posterior):
         caption = (
@@ -160,12 +169,13 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
                 "Where rows fall in their left-out predictions. Healthy: close to zero throughout.",
                 plot.loo_pit,
                 fit,
+                check="calibration",
             )
 
 
 def chains(name: str, fit: Posterior) -> Iterator[Shown]:
     return _show(
-        f"Chains of {name}",
+        f"Chains of {quoted(name)}",
         "Each colour is a chain. Healthy: overlapping, level bands with no drift.",
         plot.trace,
         fit,
@@ -176,7 +186,7 @@ def priors(name: str, diagnosis: Diagnosis) -> Iterator[Shown]:
     if "prior_conflict" in diagnosis.warnings:
         caption = "Healthy: the posterior rises steeply somewhere within the prior's gentler rise."
         yield from _show(
-            f"Prior and posterior of {name}", caption, plot.prior_posterior, diagnosis.fit
+            f"Prior and posterior of {quoted(name)}", caption, plot.prior_posterior, diagnosis.fit
         )
 
 

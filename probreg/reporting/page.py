@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from probreg.comparison import compare
+from probreg.comparison.names import quoted
 from probreg.fits import Fit
 from probreg.reporting.content import Content
 from probreg.support.errors import quietly
@@ -30,6 +31,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["with_code"] = _with_code
+_TEMPLATES.filters["quoted"] = quoted
 
 
 @dataclass(frozen=True, repr=False)
