@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
@@ -132,7 +131,8 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
             labels = [text(level, 20) for level in x.categories] if few else []
             each.set_xticks(range(len(labels)), labels)
             if len(labels) * max(map(len, labels), default=0) > 16:
-                setp(each.get_xticklabels(), rotation=50, ha="right", rotation_mode="anchor")
+                for label in each.get_xticklabels():
+                    label.set(rotation=50, ha="right", rotation_mode="anchor")
         else:
             shown_as = on_axis(each, design, name)
             points(each, shown_as(x), z)
