@@ -1,14 +1,28 @@
 """Regressions beside the model's own, which ask what a change to it would gain."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from probreg.checks.residuals import Residuals, residuals_of
+from probreg.design.design import Block
+from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import least_squares_hat
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# log_y, LogPrice, lnwage and the economists' lwage, but not logins or logistics.
+_LOGGED = re.compile(
+    r"log(?!s$|in(s|$)|ons?$|os?$|outs?$|offs?$|ic|ist|ging|ger|book).*|ln.*|lg"
+    r"|l(wage|price|salary|income|sales|gdp|rent|cost|pop|psa)s?"
+)
+
+
+def is_named_as_log(column: str) -> bool:
+    return any(_LOGGED.fullmatch(word.lower()) for word in _WORDS.findall(column))
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,33 +30,27 @@ class Auxiliary:
     residuals: Residuals
 
     @cached_property
-    def _projection(self) -> tuple[np.ndarray, np.ndarray | None, int]:
+    def Q(self) -> np.ndarray:
+        """An orthonormal basis of the model's weighted columns."""
         Q = least_squares_hat(self.residuals.fit).Q(self.residuals.block)
         if not self.residuals.sample_note:
-            return Q, None, Q.shape[1]
+            return np.ascontiguousarray(Q)  # by rows, as sparse products need
         values, vectors = np.linalg.eigh(Q.T @ Q)
         seen = values > 1e-9 * values[-1]  # a sample can miss a rare level
-        return Q, vectors[:, seen] / np.sqrt(values[seen]), int(seen.sum())
+        return Q @ (vectors[:, seen] / np.sqrt(values[seen]))
 
     @property
     def df(self) -> int:
-        return len(self.residuals.rows) - self._projection[2]
+        return len(self.residuals.rows) - self.Q.shape[1]
 
     def unexplained(self, values: np.ndarray) -> np.ndarray:
         """What the model's columns leave of these, which are already weighted."""
-        Q, root, _ = self._projection
-        along = Q.T @ values
-        return values - Q @ (along if root is None else root @ (root.T @ along))
-
-    def spans(self, values: np.ndarray) -> bool:
-        """Whether these (rows, columns) are combinations of the model's own."""
-        weighted = values * np.sqrt(self.residuals.block.weights)[:, None]
-        return bool(np.linalg.norm(self.unexplained(weighted)) <= 1e-5 * np.linalg.norm(weighted))
+        return values - self.Q @ (self.Q.T @ values)
 
     @cached_property
     def _has_constant(self) -> bool:
-        intercept = self.residuals.fit.design.formula.intercept
-        return intercept or self.spans(np.ones((len(self.residuals.rows), 1)))
+        ones = np.sqrt(self.residuals.block.weights)
+        return bool(np.linalg.norm(self.unexplained(ones)) <= 1e-5 * np.linalg.norm(ones))
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """Less their means, if the model has a constant to take those up."""
@@ -54,18 +62,43 @@ class Auxiliary:
         block, formula = self.residuals.block, self.residuals.fit.design.formula
         plain = formula.outcome.label in formula.outcome.columns and not formula.offsets
         plain &= self.residuals.fit.family.is_additive
+        plain &= not is_named_as_log(formula.outcome.label)
         if not plain or block.y.min() <= 0 or self.df < 3:
             return -np.inf
         both = np.column_stack([block.y, np.log(block.y)]) * np.sqrt(block.weights)[:, None]
         raw, logged = (self.unexplained(both) ** 2).sum(axis=0) + 1e-300
         return float(len(block.y) / 2 * np.log(raw / logged) - np.log(block.y).sum())
 
+    @cached_property
+    def _is_positive(self) -> bool:
+        """Whether the outcome is known to be positive in the rows outside the sample too."""
+        design = self.residuals.fit.design
+        if not self.residuals.sample_note:
+            return bool(self.residuals.block.y.min() > 0)
+        return not lacks_rows(design) and design.reduce_blocks(_least_outcome, min) > 0
+
+    @property
+    def _log(self) -> str:
+        return f"the outcome `log({self.residuals.fit.design.formula.outcome.spelling})`"
+
     def log_repair(self, rival_gain: float = 0.0) -> str | None:
-        """The log outcome as a repair, if it is clearly better."""
-        formula = self.residuals.fit.design.formula
-        if self.log_gain > max(3, 0.01 * len(self.residuals.rows), rival_gain):
-            return f"the outcome `log({formula.outcome.spelling})`"
-        return None
+        """The log outcome as a repair, if it is possible and clearly better."""
+        is_better = self.log_gain > max(3, 0.01 * len(self.residuals.rows), rival_gain)
+        return self._log if is_better and self._is_positive else None
+
+    def advice(self, *repairs: str | None) -> str:
+        """The repairs as a sentence, with the price of a log if that is among them."""
+        text = f"Try {', or '.join(filter(None, repairs))}."
+        if self._log in text:
+            text += (
+                " A log changes what is estimated: percentage changes in the geometric mean, "
+                "instead of differences in the mean."
+            )
+        return text
+
+
+def _least_outcome(block: Block) -> float:
+    return float(block.y.min(initial=np.inf))
 
 
 @once_per_fit

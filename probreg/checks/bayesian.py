@@ -3,12 +3,13 @@
 import numpy as np
 from scipy import special
 
+from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF
 from probreg.engines import convergence as chains
-from probreg.fits import Posterior
+from probreg.fits import Fit, Posterior
 from probreg.model import Model
-from probreg.scoring.leave_one_out import loo_pit
+from probreg.scoring.leave_one_out import loo, loo_pit
 from probreg.support.errors import ProbregError, quietly
 
 LEAST_MISCALIBRATION = 0.05  # the largest gap between nominal and actual probability
@@ -43,10 +44,11 @@ def calibration(fit: Posterior) -> Finding:
         f"(LOO-PIT distance from uniform {gap:.3f}; limit {threshold:.3f})"
     )
     if gap <= threshold:
-        return Finding.ok(gap, threshold, f"Predictions are calibrated: {evidence}.")
+        message = f"Over all rows together, predictions aren't clearly miscalibrated: {evidence}."
+        return Finding.ok(gap, threshold, message)
     family = '`family="student_t"`' if fit.family.reduces else "another family"
-    repair = f"Mend any other finding first; then try {family}"
-    repair += " or a log outcome." if fit.family.is_additive else "."
+    auxiliary = auxiliary_of(fit)
+    repair = f"Mend any other finding first. {auxiliary.advice(auxiliary.log_repair(), family)}"
     if fit.prior.given_lam:
         repair += f" If `lam` was a guess, learn it with `{type(fit.prior).__name__}()`."
     return Finding.warning(gap, threshold, f"Predictions are miscalibrated: {evidence}.", repair)
@@ -86,6 +88,11 @@ def prior_conflict(fit: Posterior) -> Finding:
         gaps["the coefficients together"] = max(-special.stdtrit(df, tail), 0)
     if fit.has_own_prior("sigma") and fit.family.reduces:
         gaps["sigma"] = np.log(fit.sigma / mle.sigma) * (2 * df) ** 0.5
+    reason = ""
+    if max(abs(gap) for name, gap in gaps.items() if name != "sigma") > threshold:
+        reason = _why_it_shrinks(fit, mle)
+    if reason and abs(gaps.get("sigma", 0)) > threshold:
+        gaps, reason = {"sigma": gaps["sigma"]}, ""
     slopes_first = sorted(
         gaps, key=lambda name: -abs(gaps[name]) * (0.5 if name == "Intercept" else 1)
     )
@@ -96,14 +103,37 @@ def prior_conflict(fit: Posterior) -> Finding:
     size = abs(gaps[name])
     evidence = f"{name} by {size:.2g} standard errors from the MLE (limit {threshold:.1f})"
     if size <= threshold:
-        return Finding.ok(
-            size,
-            threshold,
-            f"The prior agrees with the data: at most, the posterior moves {evidence}.",
+        message = f"The prior doesn't clearly conflict with the data: at most, it moves {evidence}."
+        return Finding.ok(size, threshold, message)
+    if reason:
+        message = (
+            f"The prior shrinks the slopes, as it is meant to, and {reason}. It moves {name} by "
+            f"{size:.2g} standard errors from the MLE, so read each slope as a shrunken estimate."
         )
-    repair = "Widen the prior, and check that it is in the data's units."
-    if fit.prior.given_lam:
+        return Finding.ok(size, threshold, message)
+    repair = "If that isn't meant, widen the prior, and check that it is in the data's units."
+    if name == "sigma":
+        repair = "Widen sigma's prior, and check that it is in the outcome's units."
+    elif fit.prior.given_lam:
         repair = f"Lower `lam`, or learn it with `{type(fit.prior).__name__}()`."
+    elif fit.has_own_prior("tau"):
+        repair = "Widen the prior of `tau`, or leave it at its default."
     return Finding.warning(
         size, threshold, f"The prior overrides the data: it moves {evidence}.", repair
     )
+
+
+def _why_it_shrinks(fit: Posterior, mle: Fit) -> str:
+    """What justifies a shrinkage prior's distance from the MLE; empty if nothing does."""
+    prior = fit.prior
+    if "tau" in prior.parameters and not fit.has_own_prior("tau"):
+        return "the data chose how much"
+    # A gain on the other slopes mustn't excuse a wrong belief about one.
+    is_belief = any(name in getattr(prior, "by_name", ()) for name in fit.design.names)
+    if is_belief or not prior.shrinks or fit.design.source is None or fit.design.is_sampled:
+        return ""
+    with quietly():
+        gain = np.nansum(loo(fit).pointwise.to_numpy() - loo(mle).pointwise.to_numpy())
+    if gain <= 0:
+        return ""
+    return f"it predicts left-out rows better than the MLE (by {gain:,.1f} in elpd)"

@@ -1,18 +1,31 @@
 """Can the predictors' effects be told apart? Variance inflation, conditioning and aliases."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from probreg.checks.finding import Finding
+from probreg.checks.steadying import Steadying, steadying_of
 from probreg.design.design import Design
 from probreg.fits import Fit
 from probreg.fits.bayesian import BayesianFit
+from probreg.linalg.rank import Rank, find_rank
 from probreg.support.errors import listing
 from probreg.support.formatting import plain
 
 MOST_VIF = 10.0
+
+
+class _Group(NamedTuple):
+    """Slopes that are judged together, with their mean VIF in the data alone."""
+
+    name: str
+    vif: float
+    steadied: bool
 
 
 def variance_inflation(design: Design) -> pd.Series:
@@ -22,59 +35,95 @@ def variance_inflation(design: Design) -> pd.Series:
     return pd.Series(vif, design.slope_names, name="vif")
 
 
-def _families(design: Design) -> np.ndarray:
-    """A label for each slope, shared by the terms that are made from the same columns."""
+def _families(design: Design, join: bool) -> np.ndarray:
+    """A label for each slope, shared by the terms that are made from the same columns.
+
+    A term of several columns either joins their families or is labelled -1.
+    """
     terms = design.encoder.terms
     inputs = {name: at for at, name in enumerate(design.formula.inputs)}
-    used = [[inputs[name] for each in term.variables for name in each.columns] for term in terms]
+    used = [[inputs[name] for name in term.inputs] for term in terms]
     first, other = np.array([(each[0], at) for each in used for at in each]).T
     links = coo_array((np.ones(len(first)), (first, other)), (len(inputs), len(inputs)))
-    labels = connected_components(links, directed=False)[1]
-    return np.repeat(labels[[each[0] for each in used]], [term.width for term in terms])
+    joined = connected_components(links, directed=False)[1]
+    labels = [joined[each[0]] if join else each[0] if len(each) == 1 else -1 for each in used]
+    return np.repeat(labels, [term.width for term in terms])
+
+
+def _inflation(rank: Rank, at: np.ndarray) -> float:
+    return float(np.sum((rank.independent.X[:-1, at] @ rank.inverse[at]) ** 2) / len(at))
+
+
+def _groups(design: Design, prior: Steadying | None) -> Iterator[_Group]:
+    """A square or an interaction is collinear with its own variables harmlessly.
+
+    So each family of terms is judged as a whole against the others. Then the main effects are
+    judged alone, lest an interaction hide that its two variables are nearly one.
+    """
+    views = [(design.rank, np.arange(design.reduction.p), _families(design, join=True))]
+    labels = _families(design, join=False)
+    if 1 < len(main := np.flatnonzero(labels >= 0)) < len(labels):
+        views.append((find_rank(design.reduction.select(main)), main, labels[main]))
+    for rank, slopes, labels in views:
+        given = prior and prior.among(slopes)
+        for label in np.unique(labels[rank.kept]):
+            at = np.flatnonzero(labels[rank.kept] == label)
+            vif, own = _inflation(rank, at), slopes[labels == label]
+            steadied = bool(given and vif > MOST_VIF and given.steadies(own, vif, MOST_VIF))
+            yield _Group(f"`{design.slope_names[own[0]]}`", vif, steadied)
 
 
 def check(fit: Fit) -> Finding:
-    design, shrinks = fit.design, isinstance(fit, BayesianFit) and fit.prior.shrinks
+    design = fit.design
     if design.reduction.p < 2:
         return Finding.skipped("It takes two slopes to be collinear.")
     rank, names = design.rank, design.slope_names
     if rank.residual_df < 1:
         return Finding.skipped("With more coefficients than rows, only the prior tells them apart.")
+    vif = variance_inflation(design)
+    prior, aliases = steadying_of(fit) if vif.max() > MOST_VIF else None, ""
     if len(rank.aliased):
-        evidence = f"Some columns are combinations of others: {listing(rank.aliases(names), 4)}."
-        return _entangled(shrinks, np.inf, evidence, "Remove such terms, or use `Ridge()`.")
+        aliases = f"Some columns are combinations of others: {listing(rank.aliases(names), 4)}."
+        if not prior or not all(
+            prior.steadies(at, np.inf, MOST_VIF) for at in rank.aliased[:, None]
+        ):
+            return _warning(fit, np.inf, aliases, "Remove such terms")
+        aliases += " Only the prior tells them apart."
 
-    # A square or an interaction is collinear with its own variables harmlessly, so each family of
-    # terms is judged as a whole against the others.
-    R, labels = rank.independent.X[:-1], _families(design)
-    groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    inflation = np.array([np.sum((R[:, at] @ rank.inverse[at]) ** 2) / len(at) for at in groups])
-    vif, worst = variance_inflation(design), inflation.max()
+    groups = sorted(_groups(design, prior), key=lambda group: -group.vif)
+    tangled = [each for each in groups if each.vif > MOST_VIF]
+    loose = [each for each in tangled if not each.steadied]
+    if aliases and not loose:
+        return Finding.ok(np.inf, MOST_VIF, aliases)
+    worst, R = (loose or groups)[0].vif, rank.independent.X[:-1]
     evidence = (
         f"VIF {plain(worst)}; limit {MOST_VIF:g}; condition number "
         f"{plain(np.linalg.cond(R / rank.independent.length[:-1]), 2)}"
     )
-    if worst <= MOST_VIF:
-        message = f"The predictors can be told apart ({evidence})."
+    if not tangled:
+        message = f"No predictor is nearly a linear combination of the others ({evidence})."
         if vif.max() > MOST_VIF:
             message += (
-                f" `{vif.idxmax()}` has VIF {plain(vif.max())} only against terms of its own"
-                " variables, which does no harm."
+                f" `{vif.idxmax()}` alone has VIF {plain(vif.max())}, but a variable's levels, "
+                "powers and interactions are judged together."
             )
         return Finding.ok(worst, MOST_VIF, message)
-    tangled = listing(
-        f"`{names[groups[at][0]]}`" for at in np.argsort(-inflation) if inflation[at] > MOST_VIF
+    named = listing(dict.fromkeys(each.name for each in loose or tangled))
+    message = (
+        f"The other predictors nearly determine {named} ({evidence}), so the data say less about "
+        "each slope alone. Predictions for rows like these are unharmed."
     )
-    return _entangled(
-        shrinks,
-        worst,
-        f"The other predictors nearly determine {tangled} ({evidence}), so the data say little "
-        "about each slope alone. Predictions are unharmed.",
-        "To read these slopes, drop or combine some of them, or use `Ridge()`.",
-    )
+    if loose:
+        return _warning(fit, worst, message, "To read these slopes, drop or combine some of them")
+    return Finding.ok(worst, MOST_VIF, f"{message} The prior steadies these slopes.")
 
 
-def _entangled(shrinks: bool, vif: float, evidence: str, repair: str) -> Finding:
-    if shrinks:
-        return Finding.ok(vif, MOST_VIF, f"{evidence} The prior steadies them.")
-    return Finding.warning(vif, MOST_VIF, evidence, repair)
+def _warning(fit: Fit, vif: float, evidence: str, repair: str) -> Finding:
+    if not isinstance(fit, BayesianFit) or not fit.prior.shrinks:
+        return Finding.warning(vif, MOST_VIF, evidence, f"{repair}, or use `Ridge()`.")
+    if fit.prior.given_lam:
+        repair += f", or learn `lam` with `{type(fit.prior).__name__}()`"
+    elif "tau" not in fit.prior.parameters:
+        repair += ", or give them narrower priors"
+    evidence += " The prior does little to tell them apart."
+    return Finding.warning(vif, MOST_VIF, evidence, f"{repair}.")

@@ -1,6 +1,6 @@
 """A check, and its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from probreg.fits import Fit
@@ -42,6 +42,11 @@ class Check(NamedTuple):
     name: str
     find: Callable[..., Finding]
     applies: Callable[[Fit], bool] = lambda fit: True
+
+
+def in_words(names: Sequence[str]) -> str:
+    """A list such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def p_clause(p: float) -> str:

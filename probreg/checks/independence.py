@@ -32,13 +32,15 @@ def check(residuals: Residuals) -> Finding:
         return Finding.ok(
             statistic,
             threshold,
-            f"Neighbouring rows' residuals are not clearly related ({evidence}).",
+            f"In the table's order, neighbouring rows' residuals are not clearly related "
+            f"({evidence}). Other orders, longer lags and groups of rows weren't tested.",
         )
     return Finding.warning(
         statistic,
         threshold,
-        f"Neighbouring rows' residuals are correlated, at about {(expected - statistic) / 2:.2f} "
-        f"({evidence}), so the intervals can't be taken at face value.",
+        "In the table's order, neighbouring rows' residuals are correlated, at about "
+        f"{(expected - statistic) / 2:.2f} ({evidence}), so the intervals can't be taken at face "
+        "value.",
         "If the rows are in time order, add a trend, a season or the previous outcome; if they come"
         " in groups, add the group as a factor; if they are sorted by a predictor, see linearity.",
     )

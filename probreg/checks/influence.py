@@ -53,7 +53,7 @@ def check(residuals: Residuals) -> Finding:
     rows, largest = influential(residuals), distances.max()
     if rows.empty:
         message = (
-            f"No row sways the fit more than chance allows. The largest Cook's distance is "
+            f"No single row has much sway over the whole fit: the largest Cook's distance is "
             f"{largest:.3g} (limit {threshold:.3g})."
         )
         if len(far := discounted(residuals)):

@@ -5,123 +5,203 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from probreg.checks.added_term import AddedTerm, Gain
 from probreg.checks.auxiliary import Auxiliary, auxiliary_of
-from probreg.checks.finding import ALPHA, Finding, p_clause
+from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import LEAST_DF, Residuals
 from probreg.formula.expressions import Variable, spell
 from probreg.formula.formula import is_factor
 
-LEAST_SHARE = 0.01  # of the residual variance
-_MOST_CURVES, _MOST_INTERACTING, _MOST_LEVELS = 100, 10, 10
+LEAST_SHARE = 0.01  # of the residual variance, beyond what so many columns explain by chance
+_MOST_CURVES, _MOST_INTERACTING, _MOST_NAMED = 100, 10, 3
+_LEAST_SIGNAL = 4  # the fitted values' variance, over what noise alone would give them
+#: Each kind of term's part of the error rate.
+_KINDS = {"intercept": 4, "power": 8, "two powers": 1, "interaction": 8, "fitted": 2}
+
+
+class _Candidate(NamedTuple):
+    kind: str
+    subject: str
+    term: str
+    added: AddedTerm
 
 
 class _Test(NamedTuple):
-    p: float
-    share: float
+    """`p` and `threshold` allow for the other tests. `excess` is the share less chance's part."""
+
+    kind: str
+    subject: str
     term: str
-    columns: int
+    share: float
+    excess: float
+    p: float
+    threshold: float
+
+    @property
+    def evidence(self) -> str:
+        limits = f"{p_clause(self.p)}; limits {self.threshold:.1%} and p = {ALPHA}"
+        return f"{self.share:.1%} of the residual variance ({limits})"
 
 
 def check(residuals: Residuals) -> Finding:
     auxiliary = auxiliary_of(residuals.fit)
     if auxiliary.df < LEAST_DF:
         return Finding.skipped("The model has too few rows per coefficient to test another term.")
-    root_weights = np.sqrt(residuals.block.weights)
-    errors = auxiliary.unexplained(residuals.pulls)
-
-    tests = []
-    for candidates in (_curves(auxiliary), _interactions(auxiliary)):
-        found = [_test(auxiliary, errors, each, root_weights) for each in candidates]
-        count = 2 * sum(each is not None for each in found)  # each kind gets half the error rate
-        tests += [(each._replace(p=each.p * count), count) for each in found if each]
+    inputs = _by_columns(residuals)
+    tests = _tests(auxiliary, inputs)
     if not tests:
-        return Finding.skipped("The model leaves no curve or interaction to test.")
-    alarming = [each for each in tests if each[0].p < ALPHA and each[0].share > LEAST_SHARE]
-    best, count = max(alarming, key=lambda each: each[0].share) if alarming else min(tests)
-    by_chance = special.betainccinv(
-        best.columns / 2, (auxiliary.df - best.columns) / 2, ALPHA / count
-    )
-    threshold = max(LEAST_SHARE, by_chance)
-    evidence = (
-        f"{best.share:.1%} of the residual variance ({p_clause(best.p)}; limit {threshold:.1%})"
-    )
+        return Finding.skipped("The model leaves no curve or interaction that these rows can test.")
+    alarming = [each for each in tests if each.p < ALPHA and each.share > each.threshold]
     if not alarming:
+        best = max(tests, key=lambda each: each.share / each.threshold)
         message = (
-            f"No clear curve or interaction is missing. At most, {best.term} would explain"
-            f" {evidence}."
+            f"Nothing that was tried clearly improves the fit: {_tried(tests, len(inputs))}. "
+            f"Nearest to its limit, {best.term} would explain {best.evidence}."
         )
-        return Finding.ok(best.share, threshold, message)
-    log = auxiliary.log_repair(-len(errors) / 2 * np.log1p(-min(best.share, 1 - 1e-12)))
-    repair = f"Try adding {best.term}" + (f", or {log}, which fits better still." if log else ".")
+        if best.share > best.threshold:
+            message += " That would be clear if the noise were known to be even."
+        return Finding.ok(best.share, best.threshold, message)
+
+    # A plain term is the better advice, unless a vaguer one explains clearly more.
+    handicap = {"two powers": 0.75, "fitted": 0.65}
+    best = max(alarming, key=lambda each: each.excess * handicap.get(each.kind, 1))
     message = (
-        f"The residuals follow a pattern that the model misses: one more term explains {evidence}."
+        f"The residuals follow a pattern that the model misses: {best.term} would explain "
+        f"{best.evidence}."
     )
-    return Finding.warning(best.share, threshold, message, repair)
+    return Finding.warning(best.share, best.threshold, message, _repair(auxiliary, best, tests))
 
 
-Candidate = list[tuple[str, np.ndarray]]  # alternatives: the first that the model lacks is tested
+def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
+    if best.kind != "fitted":
+        rows = len(auxiliary.residuals.rows)
+        log = auxiliary.log_repair(-rows / 2 * np.log1p(-min(best.share, 1 - 1e-12)))
+        return auxiliary.advice(f"adding {best.term}", log and f"{log}, which fits better still")
+    additive = auxiliary.residuals.fit.family.is_additive
+    scale = auxiliary.log_repair() or (
+        "another scale for the outcome" if additive else "another link"
+    )
+    terms = [each for each in tests if each.kind != "fitted" and each.excess > 0]
+    first = max(terms, key=lambda each: each.excess, default=None)
+    return auxiliary.advice(
+        scale,
+        first and f"adding powers and interactions, first {first.term} ({first.share:.1%} alone)",
+    )
 
 
-def _curves(auxiliary: Auxiliary) -> Iterator[Candidate]:
+def _tests(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> list[_Test]:
+    errors = auxiliary.unexplained(auxiliary.residuals.pulls)
+    found: list[tuple[str, str, str, Gain]] = [
+        (kind, subject, term, added.gain(errors, confirm_below=ALPHA))
+        for source in (_curves, _interactions, _curve_in_fitted)
+        for kind, subject, term, added in source(auxiliary, inputs)
+        if 0 < added.columns <= auxiliary.df - LEAST_DF / 2 and errors.any()
+    ]
+    kinds, tests = [each[0] for each in found], []
+    parts = sum(_KINDS[kind] for kind in set(kinds))
+    for kind, subject, term, gain in found:
+        count, df = kinds.count(kind) * parts / _KINDS[kind], auxiliary.df - gain.columns
+        kept = df / auxiliary.df
+        by_chance = special.betainccinv(gain.columns / 2, df / 2, ALPHA / count)
+        threshold = max(1 - (1 - LEAST_SHARE) * kept, by_chance)
+        excess = 1 - (1 - gain.share) / kept
+        p = gain.p * count
+        tests.append(_Test(kind, subject, term, gain.share, excess, p, threshold))
+    return tests
+
+
+def _tried(tests: list[_Test], inputs: int) -> str:
+    powers, pairs = (
+        [each.subject for each in tests if each.kind == kind] for kind in ("power", "interaction")
+    )
+    parts = [each.term for each in tests if each.kind == "intercept"]
+    if powers:
+        named = in_words(powers) if len(powers) <= _MOST_NAMED else f"{len(powers)} predictors"
+        parts.append(f"further powers of {named}")
+    if len(pairs) > _MOST_NAMED:
+        among = f" among the {_MOST_INTERACTING} strongest of {inputs:,} predictors"
+        parts.append(f"{len(pairs)} two-way interactions{among * (inputs > _MOST_INTERACTING)}")
+    elif pairs:
+        parts.append(f"the interaction{'s' * (len(pairs) > 1)} {in_words(pairs)}")
+    return "; ".join(parts + [each.term for each in tests if each.kind == "fitted"])
+
+
+def _by_columns(residuals: Residuals) -> list[list[Variable]]:
+    """The variables made from each input, strongest input first: `hp`, and then `I(hp^2)`."""
+    found: dict[tuple[str, ...], list[Variable]] = {}
+    for variable in residuals.predictors:
+        found.setdefault(variable.columns, []).append(variable)
+    return [sorted(each, key=lambda variable: len(variable.label)) for each in found.values()]
+
+
+def _curves(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Candidate]:
     residuals = auxiliary.residuals
     if not residuals.fit.design.formula.intercept:
-        yield [("an intercept", np.ones((len(residuals.rows), 1)))]
-    by_columns: dict[tuple[str, ...], list[Variable]] = {}
-    for variable in residuals.predictors[:_MOST_CURVES]:
-        if not is_factor(variable):
-            by_columns.setdefault(variable.columns, []).append(variable)
-    for columns, variables in by_columns.items():
-        # The plainest spelling of these columns: `hp` rather than `I(hp^2)`.
-        simplest = min(variables, key=lambda each: len(each.label))
-        x, name = residuals.values(simplest), simplest.spelling
+        ones = np.ones((len(residuals.rows), 1))
+        yield _Candidate("intercept", "", "an intercept", AddedTerm.of(auxiliary, ones))
+    numeric = (next((each for each in group if not is_factor(each)), None) for group in inputs)
+    for simplest in list(filter(None, numeric))[:_MOST_CURVES]:
+        x, name, columns = residuals.values(simplest), simplest.spelling, simplest.columns
         if x.ndim > 1 or name.startswith("I("):
             x, name = residuals.rows.columns[columns[0]], spell(columns[0])
             if len(columns) > 1 or not isinstance(x, np.ndarray):
                 continue
         x = auxiliary.centred(x[:, None]) / (x.std() or 1)
-        yield [(f"`{name}`", x), *((f"`I({name}^{power})`", x**power) for power in (2, 3, 4))]
+        for power in (1, 2, 3, 4):
+            if (added := AddedTerm.of(auxiliary, x**power)).columns:
+                term = name if power == 1 else f"I({name}^{power})"
+                yield _Candidate("power", f"`{name}`", f"`{term}`", added)
+                # An S-shaped curve has no square in it.
+                both = AddedTerm.of(auxiliary, np.hstack([x**power, x ** (power + 1)]))
+                if both.columns == 2:
+                    yield _Candidate("two powers", "", f"`{term} + I({name}^{power + 1})`", both)
+                break
 
 
-def _interactions(auxiliary: Auxiliary) -> Iterator[Candidate]:
-    """Of variables whose main effects the model has, so that centring them changes nothing."""
-    residuals = auxiliary.residuals
-    columns: dict[tuple[str, ...], tuple[Variable, np.ndarray]] = {}
-    for variable in sorted(
-        residuals.predictors[:_MOST_INTERACTING], key=lambda each: len(each.label)
-    ):
-        values = residuals.values(variable)
-        if is_factor(variable):
-            if len(values.categories) > _MOST_LEVELS:
-                continue
-            values = values.codes[:, None] == np.arange(1, len(values.categories))
-        values = auxiliary.centred(values.reshape(len(values), -1))
-        if variable.columns not in columns and auxiliary.spans(values):
-            columns[variable.columns] = variable, values
-    for (a, first), (b, second) in combinations(columns.values(), 2):
-        product = (first[:, :, None] * second[:, None]).reshape(len(first), -1)
-        yield [(f"`{a.spelling}:{b.spelling}`", product)]
+class _Side(NamedTuple):
+    """One side of an interaction: a factor's levels, or else centred columns."""
+
+    name: str
+    values: np.ndarray
+    levels: np.ndarray | None
 
 
-def _test(
-    auxiliary: Auxiliary, errors: np.ndarray, candidate: Candidate, root_weights: np.ndarray
-) -> _Test | None:
-    """An F test, which a sandwich test must confirm so that unequal variances don't fool it."""
-    for term, values in candidate:
-        weighted = values * root_weights[:, None]
-        U, d, _ = np.linalg.svd(auxiliary.unexplained(weighted), full_matrices=False)
-        U = U[:, d > 1e-5 * np.linalg.norm(weighted)]
-        count, df = U.shape[1], auxiliary.df - U.shape[1]
-        if not count or df < LEAST_DF / 2 or not errors.any():
-            continue
-        gain = U.T @ errors
-        left = errors - U @ gain
-        sandwich = (U.T * left**2) @ U * len(left) / df
-        wald = min(
-            gain @ np.linalg.lstsq(sandwich, gain)[0], gain @ gain * df / (left @ left + 1e-300)
-        )
-        return _Test(
-            special.fdtrc(count, df, wald / count), gain @ gain / (errors @ errors), term, count
-        )
+def _main_effect(auxiliary: Auxiliary, variables: list[Variable]) -> _Side | None:
+    """The plainest whose main effect the model has, so that centring it changes nothing."""
+    for variable in variables:
+        found, levels = auxiliary.residuals.values(variable), None
+        if isinstance(found, pd.Categorical):
+            values, levels = np.ones((len(found), 1)), pd.factorize(found.codes)[0]
+        else:
+            values = auxiliary.centred(found.reshape(len(found), -1))
+        if AddedTerm.of(auxiliary, values, levels).is_in_model:
+            return _Side(variable.spelling, values, levels)
     return None
+
+
+def _interactions(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Candidate]:
+    sides = filter(None, (_main_effect(auxiliary, each) for each in inputs[:_MOST_INTERACTING]))
+    for a, b in combinations(sorted(sides, key=lambda side: len(side.name)), 2):
+        product = (a.values[:, :, None] * b.values[:, None]).reshape(len(a.values), -1)
+        levels = b.levels if a.levels is None else a.levels
+        if a.levels is not None and b.levels is not None:
+            levels = pd.factorize(a.levels * (b.levels.max() + 1) + b.levels)[0]
+        term = f"`{a.name}:{b.name}`"
+        yield _Candidate("interaction", term, term, AddedTerm.of(auxiliary, product, levels))
+
+
+def _curve_in_fitted(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Candidate]:
+    """Ramsey's RESET, which sees a bend that is spread thinly over many pairs of predictors."""
+    fit, block = auxiliary.residuals.fit, auxiliary.residuals.block
+    linear = block.X[:, fit.kept] @ fit.beta
+    if len(inputs) < 2 or linear.std() <= 1e-12 * np.abs(linear).max():
+        return
+    x = auxiliary.centred(linear[:, None]) / linear.std()
+    # Fitted values that are largely noise are most extreme in the noisiest rows, and seem curved.
+    noise = fit.sigma**2 * auxiliary.residuals.parameters if fit.family.is_additive else 0
+    if linear.var() * fit.design.reduction.weight > _LEAST_SIGNAL * noise:
+        added = AddedTerm.of(auxiliary, np.hstack([x**2, x**3]))
+        yield _Candidate("fitted", "", "a curve in the fitted values", added)

@@ -46,9 +46,12 @@ def check(residuals: Residuals) -> Finding:
     family = residuals.fit.family
     evidence = f"QQ straightness W' = {straightness:.3f}; limit {threshold:.3f}"
     if straightness >= threshold:
-        message = f"The residuals have the shape of {family.label} noise ({evidence})."
+        message = (
+            f"The residuals don't clearly depart from {family.label} noise in shape ({evidence})."
+        )
         return Finding.ok(straightness, threshold, message)
 
+    auxiliary = auxiliary_of(residuals.fit)
     z = (scores - scores.mean()) / scores.std()
     skew, kurtosis = np.mean(z**3), np.mean(z**4) - 3
     robust = (
@@ -58,7 +61,7 @@ def check(residuals: Residuals) -> Finding:
     )
     if abs(skew) > 0.3 and 4 * skew**2 > abs(kurtosis):
         fault = f"skewed to the {'right' if skew > 0 else 'left'}"
-        repair = auxiliary_of(residuals.fit).log_repair() or f"a transformed outcome, or {robust}"
+        repair = auxiliary.log_repair() or f"another scale for the outcome, or {robust}"
     elif kurtosis > 0:
         fault, repair = "heavy-tailed", robust
     else:
@@ -69,4 +72,4 @@ def check(residuals: Residuals) -> Finding:
         f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"
         " rows may be off."
     )
-    return Finding.warning(straightness, threshold, message, f"Try {repair}.")
+    return Finding.warning(straightness, threshold, message, auxiliary.advice(repair))

@@ -7,12 +7,12 @@ import pandas as pd
 from scipy import special
 
 from probreg.checks.auxiliary import auxiliary_of
-from probreg.checks.finding import ALPHA, Finding, p_clause
+from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import Residuals
 from probreg.data.columns import Values
 
 LEAST_RATIO = 1.3  # of the noise's sizes
-_MOST_VARIABLES, _MOST_GROUPS, _LEAST_GROUP = 50, 10, 8
+_MOST_VARIABLES, _MOST_GROUPS, _LEAST_GROUP, _MOST_NAMED = 50, 10, 8, 4
 
 
 def breusch_pagan(errors: np.ndarray, Z: np.ndarray) -> tuple[float, float]:
@@ -25,7 +25,7 @@ def breusch_pagan(errors: np.ndarray, Z: np.ndarray) -> tuple[float, float]:
 
 def check(residuals: Residuals) -> Finding:
     usable, tests = ~np.isnan(residuals.scores), []
-    scores = residuals.scores[usable]
+    scores, tried = residuals.scores[usable], []
     for name, values in _variables(residuals):
         groups, Z = _groups(values[usable])
         inside = groups >= 0
@@ -33,6 +33,8 @@ def check(residuals: Residuals) -> Finding:
             spread = np.sqrt(pd.Series(scores[inside] ** 2).groupby(groups[inside]).mean())
             ratio = spread.max() / max(spread.min(), 1e-3 * spread.max(), 1e-300)
             tests.append((breusch_pagan(scores[inside], Z[inside])[1], ratio, name))
+            some = f" ({Z.shape[1]} of its levels)"
+            tried.append(name if inside.all() else name + some)
     if not tests:
         return Finding.skipped(
             "There are too few rows, or no predictor, to compare the noise along."
@@ -44,11 +46,16 @@ def check(residuals: Residuals) -> Finding:
         f"({p_clause(p * len(tests))}; limits {LEAST_RATIO} and p = {ALPHA})"
     )
     if not alarming:
-        return Finding.ok(
-            ratio, LEAST_RATIO, f"No clear sign of uneven noise. At worst it is {evidence}."
+        if len(tried) > _MOST_NAMED:
+            tried[_MOST_NAMED - 1 :] = [f"{len(tried) - _MOST_NAMED + 1} other inputs"]
+        message = (
+            f"The noise isn't clearly uneven along {in_words(tried)}. "
+            f"Where the sign is strongest, it is {evidence}."
         )
+        return Finding.ok(ratio, LEAST_RATIO, message)
+    auxiliary = auxiliary_of(residuals.fit)
     repairs = [
-        auxiliary_of(residuals.fit).log_repair(),
+        auxiliary.log_repair(),
         "`weights` that are low where the noise is large",
     ]
     if not residuals.fit.family.is_additive:
@@ -56,9 +63,7 @@ def check(residuals: Residuals) -> Finding:
     if residuals.fit.family.reduces:
         repairs.append('`mle().summary(cov="HC3")` for standard errors that allow for it')
     message = f"The noise is uneven, so intervals are too narrow in places: it is {evidence}."
-    return Finding.warning(
-        ratio, LEAST_RATIO, message, f"Try {', or '.join(filter(None, repairs))}."
-    )
+    return Finding.warning(ratio, LEAST_RATIO, message, auxiliary.advice(*repairs))
 
 
 def _variables(residuals: Residuals) -> Iterator[tuple[str, Values]]:

@@ -56,6 +56,18 @@ def power(check, n, repeats):
     return hits / repeats
 
 
+def linearity_alarms(n, levels, slope_sd, repeats):
+    """With a factor of many levels, whose slopes differ by `slope_sd`."""
+    hits = 0
+    for seed in range(repeats):
+        rng, table = np.random.default_rng([seed, 2]), simulated(n, 3, [seed, n])
+        g = np.arange(n) % levels
+        table["y"] += rng.normal(size=levels)[g] + rng.normal(0, slope_sd, levels)[g] * table["x0"]
+        table = table.assign(g=[f"g{at}" for at in g], h=rng.choice(list("ab"), n))
+        hits += warned(pr.Model("y ~ .", table).mle())["linearity"]
+    return hits / repeats
+
+
 def tables():
     sizes = (30, 150, 1000)
     columns = {f"{n:,} rows": false_alarms(n, 1000) for n in sizes}
@@ -78,5 +90,15 @@ def tables():
         (
             [check, fault, *(f"{power(check, n, 200):.0%}" for n in sizes)]
             for check, fault in faults.items()
+        ),
+    )
+    yield (
+        ["Linearity, 300 rows", "Equal slopes", "Slopes with sd 0.5"],
+        (
+            [
+                f"{levels} levels",
+                *(f"{linearity_alarms(300, levels, sd, 200):.1%}" for sd in (0, 0.5)),
+            ]
+            for levels in (5, 30)
         ),
     )

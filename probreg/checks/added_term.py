@@ -1,0 +1,112 @@
+"""What one more term would explain, without ever forming a column for each of its levels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from probreg.checks.auxiliary import Auxiliary
+
+_SPANNED = 1e-7  # the share of a direction's squared length that the model's columns may leave
+
+
+class Gain(NamedTuple):
+    """`p` is the F test's, or a larger one that allows for uneven noise."""
+
+    share: float
+    columns: int
+    p: float
+
+
+@dataclass(frozen=True, eq=False)
+class AddedTerm:
+    """Orthonormal columns U, each zero outside one level, against the model's orthonormal Q.
+
+    With UᵀQ = A diag(s) Bᵀ, what the model leaves of U has the Gram matrix I - A diag(s²) Aᵀ.
+    """
+
+    auxiliary: Auxiliary
+    levels: np.ndarray
+    U: sparse.csr_array
+    overlap: np.ndarray  # UᵀQ
+
+    @classmethod
+    def of(
+        cls, auxiliary: Auxiliary, values: np.ndarray, levels: np.ndarray | None = None
+    ) -> "AddedTerm":
+        """The (rows, columns) `values`; or, for `levels` of a factor in the model, their slopes."""
+        (n, width), root_weights = values.shape, np.sqrt(auxiliary.residuals.block.weights)
+        codes = np.zeros(n, int) if levels is None else levels
+        # The model has each level's mean, so taking it out first changes only the rounding.
+        taken = int(levels is not None and np.ptp(values, axis=0).all())
+        blocks = _orthonormal([*[root_weights] * taken, *values.T * root_weights], codes)[taken:]
+        places = width * codes[:, None] + np.arange(width)
+        U = sparse.csr_array(
+            (np.column_stack(blocks).ravel(), places.ravel(), width * np.arange(n + 1))
+        )
+        return cls(auxiliary, codes, U, U.T @ auxiliary.Q)
+
+    @property
+    def is_in_model(self) -> bool:
+        return bool(self.U.data @ self.U.data - np.sum(self.overlap**2) < _SPANNED)
+
+    @cached_property
+    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """A, and the inverse of 1 - s², which is zero where the model has that direction."""
+        C = self.overlap
+        if len(C) <= C.shape[1]:
+            squares, A = np.linalg.eigh(C @ C.T)
+        else:
+            A, s, _ = np.linalg.svd(C, full_matrices=False)
+            squares = s**2
+        return A, (1 - squares >= _SPANNED) / np.maximum(1 - squares, _SPANNED)
+
+    @cached_property
+    def columns(self) -> int:
+        """How many the model lacks."""
+        return round(self.U.data @ self.U.data) - int(np.sum(self._spectrum[1] == 0))
+
+    def gain(self, errors: np.ndarray, confirm_below: float) -> Gain:
+        """For `errors` that are orthogonal to the model's columns."""
+        along, df = self.U.T @ errors, self.auxiliary.df - self.columns
+        A, inverse = self._spectrum
+        slopes = along + A @ ((inverse - 1) * (along @ A))
+        explained, total = max(float(along @ slopes), 0.0), float(errors @ errors)
+        share = min(explained / total, 1.0)
+        p = special.betaincc(self.columns / 2, df / 2, share)
+        if p < confirm_below:
+            left = errors - self.auxiliary.unexplained(self.U @ slopes)
+            p = max(p, self._robust_p(explained, left, df))
+        return Gain(share, self.columns, float(p))
+
+    def _robust_p(self, explained: float, left: np.ndarray, df: int) -> float:
+        """The F test with each row's own variance, and Satterthwaite's count of columns."""
+        (A, inverse), Q = self._spectrum, self.auxiliary.Q
+        # Each row's added leverage: along A, what the model leaves of U; elsewhere, U itself.
+        UA = self.U @ A
+        along = (UA - Q @ (self.overlap.T @ A)) ** 2 @ inverse
+        added = (along + self.U.power(2).sum(axis=1) - np.einsum("ij,ij->i", UA, UA)).clip(0)
+        free = 1 - np.einsum("ij,ij->i", Q, Q) - added
+        variance = np.where(free > 1e-6, left**2 / free.clip(1e-6), left @ left / df) + 1e-100
+        expected, even = (np.bincount(self.levels, each) for each in (added * variance, added))
+        columns = max(self.columns * min(_effective(expected) / _effective(even), 1), 1)
+        return special.fdtrc(columns, df, explained / expected.sum())
+
+
+def _effective(parts: np.ndarray) -> float:
+    """How many equal parts would be as concentrated."""
+    return float(parts.sum() ** 2 / (parts @ parts))
+
+
+def _orthonormal(columns: list[np.ndarray], codes: np.ndarray) -> list[np.ndarray]:
+    """Gram-Schmidt within every level at once. A column is zero where it adds nothing."""
+    done: list[np.ndarray] = []
+    for column in columns:
+        before = np.bincount(codes, column**2)
+        for earlier in done:
+            column = column - earlier * np.bincount(codes, earlier * column)[codes]
+        after = np.bincount(codes, column**2)
+        done.append(column / np.sqrt(np.where(after > 1e-14 * before, after, np.inf))[codes])
+    return done
