@@ -2,12 +2,13 @@
 
 A term is a product. Its variables whose inputs are all set are the same in every row, so only the
 product of the others is averaged, and that average serves every setting. Many such averages are in
-the reduction already; those that aren't share one pass.
+the reduction already; those that aren't share one pass. Results have a row for each setting and,
+within it, for each subgroup.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
@@ -19,13 +20,32 @@ from probreg.data.columns import Rows, Values
 from probreg.design.design import Design
 from probreg.design.passes import lacks_rows, reduce_over
 from probreg.effects.inputs import has_slope
+from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.formula.chain import NotInvertible, chain_of
 from probreg.formula.encoding import CodedTerm, Encoder
 from probreg.formula.expressions import Variable
+from probreg.formula.formula import is_factor
+from probreg.support import limits
 from probreg.support.errors import ProbregError, listing
 
-Setting = dict[str, Any]  # a number, or a level's label, for some inputs
+Setting = dict[str, Any]  # a number, a level's label or a `Moved`, for some inputs
+Pair = tuple[Setting, Setting]  # before and after
 Total = np.ndarray | ProbregError  # one bad setting mustn't spoil a shared pass
+
+
+class Moved(NamedTuple):
+    """In a setting: each row's own value, plus `by` or, if `relative`, times 1 + `by`."""
+
+    by: float
+    relative: bool = False
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return x * (1 + self.by) if self.relative else x + self.by
+
+
+def set_inputs(setting: Setting) -> list[str]:
+    """Those that have one value in every row."""
+    return [name for name, value in setting.items() if not isinstance(value, Moved)]
 
 
 class _Slope(NamedTuple):
@@ -42,6 +62,7 @@ class _Factor(NamedTuple):
     widths: tuple[int, ...]
     setting: tuple[tuple[str, Any], ...]
     slope: _Slope | None = None
+    by: Subgroups = ALL_ROWS
 
     @property
     def inputs(self) -> list[str]:
@@ -49,7 +70,7 @@ class _Factor(NamedTuple):
 
     @property
     def free(self) -> list[str]:
-        return [name for name in self.inputs if name not in dict(self.setting)]
+        return [name for name in self.inputs if name not in set_inputs(dict(self.setting))]
 
 
 class _Product(NamedTuple):
@@ -59,6 +80,7 @@ class _Product(NamedTuple):
     averaged: _Factor
     order: tuple[int, ...]
     columns: slice
+    times: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +88,7 @@ class Averager:
     """Average rows of the design, with the offset as a last entry. Averages are cached."""
 
     design: Design
+    by: Subgroups = ALL_ROWS
     _found: dict[_Factor, Total] = field(default_factory=dict)
 
     def row(self, setting: Setting) -> np.ndarray:
@@ -73,29 +96,54 @@ class Averager:
 
     def rows(self, settings: Sequence[Setting], only: Collection[str] | None = None) -> np.ndarray:
         """`row` for each setting, in one pass. `only` keeps just the terms of these inputs."""
-        terms = self._terms if only is None else self._reading(only)
+        terms = self._terms if only is None else self.reading(only)
         found = self._assemble([self._products(terms, each) for each in settings])
         found[:, 0] += self.design.formula.intercept and only is None
         return found
 
+    def changes(self, pairs: Sequence[Pair]) -> np.ndarray:
+        """The average row after each change, less that before it."""
+        return self._assemble([self._change(*each) for each in pairs])
+
+    def prepare_changes(self, asked: Iterable[tuple[Pair, Subgroups]]) -> None:
+        """Find in one pass what these changes will need, each over its own subgroups."""
+        self._fetch([replace(self, by=by)._change(*pair) for pair, by in asked])
+
+    def _change(self, before: Setting, after: Setting) -> list[_Product]:
+        changed = [name for name in before | after if before.get(name) != after.get(name)]
+        move = after.get(changed[0]) if len(changed) == 1 else None
+        plan: list[_Product] = []
+        for term in self.reading(changed):
+            if isinstance(move, Moved) and self.is_straight(term, changed[0], move.relative):
+                # The derivative needs no row, and loses no digit to the input's origin.
+                size = np.log1p(move.by) if move.relative else move.by
+                parts = self._product_rule(term, before, self.slope(changed[0], move.relative))
+                plan += [each._replace(times=size) for each in parts]
+            else:
+                plan += [self._split(term, after), self._split(term, before)._replace(times=-1.0)]
+        return plan
+
+    @property
+    def present(self) -> np.ndarray:
+        """Which subgroups have rows."""
+        ones = _Factor((), (), (), (), by=self.by)
+        self._fetch([[_Product(ones, ones, (), slice(0))]])
+        return np.isfinite(self._value(ones)[:, 0])
+
     def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
         """`row` as a function of one input, which revisits only that input's terms."""
         others = [each for each in self._terms if name not in each.inputs]
-        moving = self._reading([name])
+        moving = self.reading([name])
         self.prepare([setting | {name: self.design.ranges[name][1]}])
         rest = self._assemble([self._products(others, setting)])[0]
         rest[0] += self.design.formula.intercept
         return lambda x: rest + self._assemble([self._products(moving, setting | {name: x})])[0]
 
-    def derivative(self, name: str, setting: Setting, per_log: bool = False) -> np.ndarray:
-        """The average row's derivative in one input, or in its logarithm."""
-        return self.derivatives(name, [setting], per_log)[0]
-
     def derivatives(
         self, name: str, settings: Sequence[Setting], per_log: bool = False
     ) -> np.ndarray:
-        """`derivative` for each setting, in one pass."""
-        slope, terms = self.slope(name, per_log), self._reading([name])
+        """The average row's derivative in one input, or in its logarithm, in one pass."""
+        slope, terms = self.slope(name, per_log), self.reading([name])
         return self._assemble([self._products(terms, each, slope) for each in settings])
 
     def prepare(
@@ -103,12 +151,12 @@ class Averager:
     ) -> None:
         """Find in one pass what these rows, or their derivatives in `name`, will need."""
         slope = None if name is None else self.slope(name, per_log)
-        terms = self._terms if name is None else self._reading([name])
+        terms = self._terms if name is None else self.reading([name])
         self._fetch([self._products(terms, each, slope) for each in settings])
 
     def is_separable(self, name: str, setting: Setting) -> bool:
         """Whether the same averages serve every value of this input."""
-        products = self._products(self._reading([name]), setting | {name: 0.0})
+        products = self._products(self.reading([name]), setting | {name: 0.0})
         return not any(name in each.averaged.inputs for each in products)
 
     @cached_property
@@ -117,8 +165,18 @@ class Averager:
         offsets = (CodedTerm((each,), (False,), last) for each in self.design.formula.offsets)
         return [*self.design.encoder.terms, *offsets]
 
-    def _reading(self, names: Collection[str]) -> list[CodedTerm]:
-        return [term for term in self._terms if any(name in names for name in term.inputs)]
+    def reading(self, names: Collection[str]) -> list[CodedTerm]:
+        """The terms, offsets included, that read any of these inputs."""
+        found = {at for name in names for at in self._positions.get(name, ())}
+        return [self._terms[at] for at in sorted(found)]
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for at, term in enumerate(self._terms):
+            for name in term.inputs:
+                found.setdefault(name, []).append(at)
+        return found
 
     @cached_property
     def _widths(self) -> dict[tuple[Variable, bool], int]:
@@ -156,7 +214,7 @@ class Averager:
         return [each for term in terms for each in self._product_rule(term, setting, slope)]
 
     def _product_rule(self, term: CodedTerm, setting: Setting, slope: _Slope) -> Iterator[_Product]:
-        if slope.name not in setting and self._is_straight(term, slope):
+        if slope.name not in setting and self.is_straight(term, slope.name, slope.per_log):
             setting = setting | {slope.name: self.design.ranges[slope.name][1]}
         product = self._split(term, setting)
         if slope.name in product.fixed.inputs:
@@ -164,14 +222,14 @@ class Averager:
         if slope.name in product.averaged.inputs:
             yield product._replace(averaged=product.averaged._replace(slope=slope))
 
-    def _is_straight(self, term: CodedTerm, slope: _Slope) -> bool:
-        """Whether the term's derivative is the same at every value of the input."""
-        readers = [each for each in term.variables if slope.name in each.columns]
-        if len(readers) == 1 and readers[0].columns == (slope.name,):
-            span = partial(np.array, self.design.ranges[slope.name])
+    def is_straight(self, term: CodedTerm, name: str, per_log: bool = False) -> bool:
+        """Whether the term's derivative in the input, or in its log, is the same at every value."""
+        readers = [each for each in term.variables if name in each.columns]
+        if len(readers) == 1 and readers[0].columns == (name,) and not is_factor(readers[0]):
+            span = partial(np.array, self.design.ranges[name])
             with suppress(NotInvertible):
                 chain = chain_of(readers[0].expression, self.design.encoder.states, span)
-                return chain.rate is not None if slope.per_log else chain.is_linear
+                return chain.rate is not None if per_log else chain.is_linear
         return False
 
     def _split(self, term: CodedTerm, setting: Setting) -> _Product:
@@ -183,48 +241,62 @@ class Averager:
             given = tuple((name, setting[name]) for name in inputs if name in setting)
             return _Factor(variables, contrasted, widths, given)
 
-        is_set = [all(name in setting for name in each.columns) for each in term.variables]
+        constant = set_inputs(setting)
+        is_set = [all(name in constant for name in each.columns) for each in term.variables]
         fixed, averaged = (
             [at for at, each in enumerate(is_set) if each == wanted] for wanted in (True, False)
         )
-        return _Product(factor(fixed), factor(averaged), (*fixed, *averaged), term.columns)
+        over_rows = factor(averaged)._replace(by=self.by)
+        return _Product(factor(fixed), over_rows, (*fixed, *averaged), term.columns)
 
     def _fetch(self, plans: list[list[_Product]]) -> None:
         design, wanted = self.design, []
         for factor in dict.fromkeys(each for plan in plans for part in plan for each in part[:2]):
             if factor in self._found:
                 continue
-            if not factor.variables:
-                self._found[factor] = np.ones(1)
-            elif not factor.free:
+            whole = factor.by is ALL_ROWS
+            if whole and not factor.variables:
+                self._found[factor] = np.ones((1, 1))
+            elif whole and not factor.free:
                 self._found[factor] = _total(design.encoder, factor, Rows({}, pd.Index([None])))
-            elif not factor.setting and not factor.slope and factor[:2] in self._means:
-                self._found[factor] = self._means[factor[:2]]
+            elif whole and not factor.setting and not factor.slope and factor[:2] in self._means:
+                self._found[factor] = self._means[factor[:2]][None]
             elif lacks_rows(design):
                 saved = "without its rows" if design.source is None else "with a sample of its rows"
                 self._found[factor] = ProbregError(
-                    f"This averages over {listing(factor.free)} in every row, and the fit was "
-                    f"saved {saved}. Set those inputs too, or fit the model again."
+                    f"This averages over {listing(factor.free) or 'subgroups'} in every row, and "
+                    f"the fit was saved {saved}. Set those inputs too, or fit the model again."
                 )
             else:
                 wanted.append(factor)
         if wanted:
+            counts = {each.by: _Factor((), (), (), (), by=each.by) for each in wanted}
+            wanted = list(dict.fromkeys([*wanted, *counts.values()]))
             work = partial(_totals, design.encoder, wanted)
             width = max(prod(each.widths) for each in wanted)
-            totals = reduce_over(design, "An average", work, _add, width)
-            for factor, total in zip(wanted, totals, strict=True):
-                self._found[factor] = total / design.n if isinstance(total, np.ndarray) else total
+            totals = dict(
+                zip(wanted, reduce_over(design, "An average", work, _add, width), strict=True)
+            )
+            for factor, total in totals.items():
+                if isinstance(total, np.ndarray):
+                    with np.errstate(invalid="ignore"):  # an empty subgroup
+                        total = total / np.asarray(totals[counts[factor.by]])
+                self._found[factor] = total
 
     def _assemble(self, plans: list[list[_Product]]) -> np.ndarray:
         self._fetch(plans)
-        found = np.zeros((len(plans), len(self.design.names) + 1))
-        for row, plan in zip(found, plans, strict=True):
-            for fixed, averaged, order, columns in plan:
-                both = np.outer(self._value(fixed), self._value(averaged))
+        count, width = len(self.by), len(self.design.names) + 1
+        way_out = "Ask for fewer values or subgroups."
+        limits.require(len(plans) * count * width, limits.DENSE_CELLS, "results × columns", way_out)
+        found = np.zeros((len(plans), count, width))
+        for rows, plan in zip(found, plans, strict=True):
+            for fixed, averaged, order, columns, times in plan:
+                both = self._value(averaged)[:, None] * self._value(fixed)[0, :, None]
                 # In an interaction the first variable varies fastest.
-                by_variable = both.reshape(fixed.widths + averaged.widths, order="F")
-                row[columns] += by_variable.transpose(*np.argsort(order)).ravel(order="F")
-        return found
+                by_variable = both.reshape((count, *fixed.widths, *averaged.widths), order="F")
+                in_order = by_variable.transpose(0, *(np.argsort(order) + 1))
+                rows[:, columns] += times * in_order.reshape((count, -1), order="F")
+        return found.reshape(-1, width)
 
     def _value(self, factor: _Factor) -> np.ndarray:
         if isinstance(found := self._found[factor], ProbregError):
@@ -248,18 +320,24 @@ def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
     rows = with_setting(data, factor.free, dict(factor.setting))
 
     def encode(rows: Rows) -> np.ndarray:
-        out = np.empty((len(rows), term.width), order="F")
-        encoder.fill(out, rows, (term,))
+        out = np.ones((len(rows), term.width), order="F")
+        encoder.fill(out, rows, (term,) if term.variables else ())
         return out
 
     try:
-        return (differentiate(factor.slope, encode, rows) if factor.slope else encode(rows)).sum(0)
+        values = differentiate(factor.slope, encode, rows) if factor.slope else encode(rows)
+        return factor.by.summing(data) @ values
     except ProbregError as error:
         return error.with_traceback(None)
 
 
 def with_setting(data: Rows, free: Sequence[str], setting: Setting) -> Rows:
-    given = {name: _repeated(value, len(data)) for name, value in setting.items()}
+    given = {
+        name: value.apply(data.columns[name])
+        if isinstance(value, Moved)
+        else _repeated(value, len(data))
+        for name, value in setting.items()
+    }
     return Rows({name: data.columns[name] for name in free} | given, data.index)
 
 

@@ -1,57 +1,120 @@
 """Average predictions where the mean isn't the linear predictor, so each row counts by itself."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from probreg.data.columns import Rows
 from probreg.design.design import Design
-from probreg.effects.averages import Averager, Setting, differentiate, with_setting
-from probreg.fits import Fit
-from probreg.fits.uncertainty import Draws, Inputs
+from probreg.design.passes import reduce_over
+from probreg.effects.averages import (
+    Averager,
+    Pair,
+    Setting,
+    differentiate,
+    set_inputs,
+    with_setting,
+)
+from probreg.effects.subgroups import ALL_ROWS, Subgroups
+from probreg.fits import MLE, Fit
+from probreg.fits.uncertainty import Draws, Inputs, bounds
+from probreg.formula.chain import Chain
 
-_MOST_CELLS, _LEAST_DRAWS = 4_000_000, 400
+_MOST_CELLS, _LEAST_DRAWS = 8_000_000, 400
+_PROBE = 1e-2  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
 class ByDraws:
-    """Like an `Averager`, but a row of its results is the estimate and then a value per draw."""
+    """Like an `Averager`, but a row of its results is the estimate and then a value per draw.
+
+    An MLE's "draws" are small moves along each axis of its covariance, for the delta method, so
+    that no interval depends on how the columns are coded. `rough` is enough for a plot.
+    """
 
     fit: Fit
-    rough: bool = False  # enough for a plot
+    by: Subgroups = ALL_ROWS
+    chain: Chain = field(default_factory=Chain)
+    rough: bool = False
+    every_draw: bool = False
 
     @property
     def design(self) -> Design:
         return self.fit.design
 
+    @property
+    def present(self) -> np.ndarray:
+        return Averager(self.design, self.by).present
+
+    @cached_property
+    def _mle(self) -> MLE | None:
+        return self.fit if isinstance(self.fit, MLE) and not self.rough else None
+
     @cached_property
     def _draws(self) -> list[Draws]:
-        draws = self.fit.plausible
+        if self._mle:
+            axes = _PROBE * np.eye(self._mle.root.shape[1])
+            return [self.fit.point, self._mle.moved(np.vstack([axes, -axes]))]
+        if (draws := self.fit.plausible) is None:
+            return [self.fit.point]
         most = _LEAST_DRAWS if self.rough else max(_MOST_CELLS // self.fit.nobs, _LEAST_DRAWS)
-        return [self.fit.point, *([] if draws is None else [draws.thinned(most)])]
+        return [self.fit.point, draws if self.every_draw else draws.thinned(most)]
 
     def _encode(self, rows: Rows) -> np.ndarray:
         return np.column_stack([self.design.encoder.matrix(rows), self.design.encoder.offset(rows)])
 
-    def _rows(self, setting: Setting) -> Rows:
-        free = [name for name in self.design.formula.inputs if name not in setting]
-        return with_setting(self.design.rows if free else Rows({}, pd.Index([None])), free, setting)
-
-    def _average(self, encoded: np.ndarray) -> np.ndarray:
+    def _predict(self, encoded: np.ndarray) -> np.ndarray:
         fit, X = self.fit, encoded[:, :-1]
-        inputs, found = Inputs(X[:, fit.kept], encoded[:, -1], np.ones(len(X))), []
-        for draws in self._draws:
-            means = (draws.outcomes.mean(*draws.at(inputs.take(at))) for at in draws.blocks(len(X)))
-            found.append(np.sum([each.sum(axis=0) for each in means], axis=0) / len(X))
-        found[0] = found[1].mean(keepdims=True) if fit.is_posterior else found[0]
-        is_known = len(fit.kept) == X.shape[1] or fit.design.rank.identifies(X).all()
-        return np.concatenate(found) * (1 if is_known else np.nan)
+        inputs = Inputs(X[:, fit.kept], encoded[:, -1], np.ones(len(X)))
+        found = [self.chain.undo(each.outcomes.mean(*each.at(inputs))) for each in self._draws]
+        if fit.is_posterior and not fit.family.is_additive:
+            found[0] = found[1].mean(axis=1, keepdims=True)
+        is_known = len(fit.kept) == X.shape[1] or fit.design.rank.identifies(X)[:, None]
+        return np.where(is_known, np.hstack(found), np.nan)
 
-    def rows(self, settings: Sequence[Setting], only: Collection[str] | None = None) -> np.ndarray:
-        return np.array([self._average(self._encode(self._rows(each))) for each in settings])
+    def _sums(self, settings: Sequence[Setting], slope: tuple | None, data: Rows) -> np.ndarray:
+        """(settings, subgroups, 1 + values): the number of rows, and their totals."""
+        found, summing = [], self.by.summing(data)
+        for setting in settings:
+            free = [name for name in self.design.formula.inputs if name not in set_inputs(setting)]
+            rows = with_setting(data, free, setting)
+            here = self._encode(rows)
+            if slope is None:
+                values = self._predict(here)
+            else:
+                along, step = slope
+                change = step * differentiate(along, self._encode, rows)
+                values = (self._predict(here + change) - self._predict(here - change)) / (2 * step)
+            found.append(summing @ np.column_stack([np.ones(len(rows)), values]))
+        return np.array(found)
+
+    def _average(self, settings: Sequence[Setting], slope: tuple | None = None) -> np.ndarray:
+        inputs = set(self.design.formula.inputs)
+        if not self.by.splits and all(inputs <= set(set_inputs(each)) for each in settings):
+            sums = self._sums(settings, slope, Rows({}, pd.Index([None])))
+        else:
+            sent = replace(self, fit=self.fit.portable())
+            vars(sent)["_draws"] = self._draws
+            width = len(self.design.names) + 8 * sum(map(len, self._draws))
+            work = partial(sent._sums, settings, slope)
+            sums = reduce_over(self.design, "An average", work, np.add, width)
+        with np.errstate(invalid="ignore"):  # an empty subgroup
+            return np.concatenate(sums[..., 1:] / sums[..., :1])
+
+    def rows(self, settings: Sequence[Setting]) -> np.ndarray:
+        return self._average(settings)
+
+    def changes(self, pairs: Sequence[Pair]) -> np.ndarray:
+        before, after = np.split(self._average([pair[at] for at in (0, 1) for pair in pairs]), 2)
+        with np.errstate(invalid="ignore"):
+            return after - before
+
+    def prepare_changes(self, asked: Iterable[tuple[Pair, Subgroups]]) -> None:
+        """Nothing is shared between changes."""
 
     def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
         return lambda x: self.rows([setting | {name: x}])[0]
@@ -59,9 +122,27 @@ class ByDraws:
     def derivatives(
         self, name: str, settings: Sequence[Setting], per_log: bool = False
     ) -> np.ndarray:
-        slope, found = Averager(self.design).slope(name, per_log), []
-        step = 1e-6 * (1 if per_log else slope.steps[1])
-        for rows in map(self._rows, settings):
-            here, change = self._encode(rows), step * differentiate(slope, self._encode, rows)
-            found.append((self._average(here + change) - self._average(here - change)) / (2 * step))
-        return np.array(found)
+        slope = Averager(self.design).slope(name, per_log)
+        return self._average(settings, (slope, 1e-5 * (1 if per_log else slope.steps[1])))
+
+    def _gradient(self, rows: np.ndarray) -> np.ndarray:
+        ahead, behind = np.split(rows[:, 1:], 2, axis=1)
+        return (ahead - behind) / (2 * _PROBE)
+
+    def estimate(self, rows: np.ndarray, level: float) -> np.ndarray:
+        """(rows, 3): each one's value and bounds. NaN where unidentified."""
+        found = np.full((3, len(rows)), np.nan)
+        found[0] = rows[:, 0]
+        with np.errstate(invalid="ignore"):
+            if self._mle:
+                quantile = special.stdtrit(self._mle.elliptical.dof, (1 + level) / 2)
+                half = quantile * np.linalg.norm(self._gradient(rows), axis=1)
+                found[1:] = found[0] - half, found[0] + half
+            elif self.fit.plausible is not None:
+                found[1:] = bounds(rows[:, 1:].copy(), level)
+        return np.where(np.isfinite(found[0]), found, np.nan).T
+
+    def draws(self, rows: np.ndarray) -> np.ndarray:
+        if self._mle:
+            return rows[:, :1] + self._gradient(rows) @ self._mle.elliptical.standard_draws()[0].T
+        return rows[:, 1:]

@@ -1,6 +1,8 @@
 """Slopes and contrasts: a variable's whole effect, across all the terms that it is in."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,21 +10,31 @@ import pandas as pd
 
 from probreg.design.design import Design
 from probreg.effects import scenarios
+from probreg.effects.averages import Moved, Pair
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, levels_of, require_input
 from probreg.effects.relative import Relative
-from probreg.effects.scenarios import Averager, Setting, averager_for, converted, estimate
-from probreg.effects.steps import Stepper
+from probreg.effects.remoteness import warn_if_remote
+from probreg.effects.scenarios import Averages, Setting, averager_for, converted
+from probreg.effects.subgroups import By, subgroups
 from probreg.fits import Fit
-from probreg.fits.base import require_fit
+from probreg.fits.base import INTERVAL, require_fit
 from probreg.formula.expressions import Column
 from probreg.formula.outcome import as_logarithm
-from probreg.support import arguments
+from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError
 
 
 def slope(
-    fit: Fit, var: str, at: Mapping[str, object] | None = None, level: float = 0.95
+    fit: Fit,
+    var: str,
+    at: Mapping[str, object] | None = None,
+    level: float = 0.95,
+    *,
+    by: By = None,
+    step: float | str | None = None,
+    scale: str = "model",
+    draws: bool = False,
 ) -> pd.DataFrame:
     """The change in the predicted outcome per unit of `var`: `estimate`, `lower`, `upper`.
 
@@ -30,46 +42,58 @@ def slope(
     ----------
     var
         An input column. For a factor, each level is compared with the reference. A jump, as
-        from ``I(x > 5)``, is no part of a slope: `contrast` measures it.
+        from ``I(x > 5)``, is no part of a slope: `contrast` or `step` measures it.
     at
-        Values of any inputs, such as ``{"mom_hs": [0, 1]}``; there is one row per combination.
-        The slope is averaged over the data's values of the inputs not given.
+        Values given to every row, such as ``{"mom_hs": [0, 1]}``; there is one result per
+        combination. The slope is averaged over the data's values of the inputs not given.
+    by
+        Subgroups, each averaged over its own rows: an input's name or a list of them, cut points
+        such as ``{"age": [30, 60]}``, or a Series on the table's index.
+    step
+        In place of the derivative, the change when `var` rises by this much in every row: a
+        number, or a percentage such as ``"10%"``.
+    scale
+        "original" gives changes in a transformed outcome's own column, as `predict`'s `median`.
+    draws
+        Give results × draws, from the posterior or the sampling distribution.
 
     Notes
     -----
     With a log outcome there are also `percent` columns: the change in the outcome's own column
-    when `var` rises by one whole unit, jumps included. It is NaN outside a function's domain.
+    when `var` rises by `step`, or by one whole unit. It is NaN outside a function's domain.
     When `var` enters through a logarithm, there are `elasticity` columns too: the percentage
     change per 1% of `var`. Under a shifted logarithm both are taken at the average prediction.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)
-    given, averager = scenarios.combinations(at), averager_for(fit)
+    given, averager = scenarios.combinations(at), _averager(fit, by, scale, draws)
     if not is_continuous(design, var):
-        if var in given[0]:
+        if var in given[0] or step is not None:
             raise ProbregError(
-                f"{var!r} is a factor, so `at` can't set it. Use `contrast` for two levels."
+                f"{var!r} is a factor, so it takes no `step` and `at` can't set it. Use "
+                "`contrast` for two levels."
             )
         reference, *others = levels_of(design, var)
         given = [setting | {var: other} for setting in given for other in others]
         base = converted(design, [{var: reference}])[0]
-        after = converted(design, given)
-        table = _changes(fit, averager, [each | base for each in after], after, {var}, level)
-        return table.set_axis(scenarios.index_of(given, var))
+        pairs = [(each | base, each) for each in converted(design, given)]
+        table = _changes(averager, pairs, [var], level, draws)
+        return _labelled(table, averager, scenarios.index_of(given, var))
 
     settings = converted(design, given)
-    rows = averager.derivatives(var, settings)
-    table = estimate(fit, rows, level)
-    relative = Relative.of(fit, level, partial(averager.rows, settings))
-    if relative and isinstance(averager, Stepper):
-        steps = averager.steps(var, settings)
-        defined = np.isfinite(steps).all(axis=1, keepdims=True)
-        percent = relative.percent(np.where(defined, steps, 0))
-        table[_named("percent")] = np.where(defined, percent, np.nan)
-        if enters_as_logarithm(design, var):
+    if step is not None:
+        pairs = [stepped(each, var, _as_move(step)) for each in settings]
+        table = _changes(averager, pairs, [var], level, draws)
+    else:
+        warn_if_remote(design, [var], settings, averager.by)
+        table = _table(averager, averager.derivatives(var, settings), level, draws)
+        relative = None if draws else Relative.of(averager, level, partial(averager.rows, settings))
+        if relative:
+            table[_named("percent")] = relative.percent(_unit_steps(averager, var, settings))
+        if relative and enters_as_logarithm(design, var):
             per_log = averager.derivatives(var, settings, per_log=True)
             table[_named("elasticity")] = relative.elasticity(per_log)
-    return table.set_axis(scenarios.index_of(given, var))
+    return _labelled(table, averager, scenarios.index_of(given, var))
 
 
 def contrast(
@@ -77,12 +101,17 @@ def contrast(
     before: Mapping[str, object] | pd.DataFrame,
     after: Mapping[str, object] | pd.DataFrame,
     level: float = 0.95,
+    *,
+    by: By = None,
+    scale: str = "model",
+    draws: bool = False,
 ) -> pd.DataFrame:
     """The change in the predicted outcome when inputs go from `before` to `after`.
 
     Each is a dict of values by column, or a table. Lists give one row per position. Inputs that
     a side doesn't set keep their values in the data, and the change is averaged over its rows.
-    With a log outcome there are also `percent` columns.
+    With a log outcome there are also `percent` columns. `by`, `scale` and `draws` are as in
+    `slope`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     sides = [_side(design, before, "before"), _side(design, after, "after")]
@@ -92,22 +121,80 @@ def contrast(
             "`before` and `after` need values for some input, in lists of one length."
         )
     old, new = (converted(design, _by_position(side, max(lengths))) for side in sides)
-    return _changes(fit, averager_for(fit), old, new, {*sides[0], *sides[1]}, level)
+    averager, pairs = _averager(fit, by, scale, draws), list(zip(old, new, strict=True))
+    changed = [
+        name for name in sides[0] | sides[1] if any(a.get(name) != b.get(name) for a, b in pairs)
+    ]
+    table = _changes(averager, pairs, changed, level, draws)
+    return _labelled(table, averager, pd.RangeIndex(len(pairs)))
+
+
+def stepped(setting: Setting, name: str, move: Moved) -> Pair:
+    return setting, setting | {name: move.apply(setting[name]) if name in setting else move}
+
+
+def _as_move(step: float | str) -> Moved:
+    if isinstance(step, str) and (percent := re.fullmatch(r"\s*([-+]?\d*\.?\d+)\s*%\s*", step)):
+        if float(percent[1]) <= -100:
+            raise ProbregError(f"A `step` of {step} leaves nothing. Give one above -100%.")
+        return Moved(float(percent[1]) / 100, relative=True)
+    return Moved(arguments.finite("step", step))
+
+
+def _averager(fit: Fit, by: By, scale: str, draws: bool) -> Averages:
+    found = averager_for(fit, by=subgroups(fit.design, by), scale=scale)
+    return replace(found, every_draw=True) if draws and isinstance(found, ByDraws) else found
+
+
+def _unit_steps(averager: Averages, name: str, settings: list[Setting]) -> np.ndarray:
+    """NaN where one unit more leaves a function's domain."""
+    pairs, found = [stepped(each, name, Moved(1.0)) for each in settings], []
+    averager.prepare_changes((each, averager.by) for each in pairs)
+    for pair in pairs:
+        try:
+            found.append(averager.changes([pair]))
+        except ProbregError:
+            found.append(np.full((len(averager.by), len(averager.design.names) + 1), np.nan))
+    return np.concatenate(found)
 
 
 def _changes(
-    fit: Fit,
-    averager: Averager | ByDraws,
-    old: list[Setting],
-    new: list[Setting],
-    changed: set[str],
-    level: float,
+    averager: Averages, pairs: list[Pair], changed: list[str], level: float, draws: bool
 ) -> pd.DataFrame:
-    before, after = np.split(averager.rows([*old, *new], only=changed), 2)
-    table = estimate(fit, after - before, level)
-    if relative := Relative.of(fit, level, partial(averager.rows, old)):
-        table[_named("percent")] = relative.percent(after - before)
+    rows = averager.changes(pairs)
+    warn_if_remote(averager.design, changed, [side for pair in pairs for side in pair], averager.by)
+    table = _table(averager, rows, level, draws)
+    start = partial(averager.rows, [before for before, _ in pairs])
+    if not draws and (relative := Relative.of(averager, level, start)):
+        table[_named("percent")] = relative.percent(rows)
     return table
+
+
+def _table(averager: Averages, rows: np.ndarray, level: float, draws: bool) -> pd.DataFrame:
+    if draws:
+        count = len(rows) * len(averager.fit.require_draws("draws"))
+        limits.require(count, limits.DRAW_CELLS, "results × draws", "Ask for fewer results.")
+        return pd.DataFrame(averager.draws(rows)).rename_axis(columns="draw")
+    return pd.DataFrame(averager.estimate(rows, level), columns=INTERVAL)
+
+
+def _labelled(table: pd.DataFrame, averager: Averages, index: pd.Index) -> pd.DataFrame:
+    """On the settings' `index` and, before it, that of the subgroups that have rows."""
+    by = averager.by
+    if by.splits:
+        groups = np.flatnonzero(averager.present)
+        group, setting = np.repeat(groups, len(index)), np.tile(np.arange(len(index)), len(groups))
+        table, labels = table.iloc[setting * len(by) + group], by.labels[group]
+        if len(index) > 1 or any(index.names):
+            levels = [
+                each.get_level_values(at)
+                for each in (labels, index[setting])
+                for at in range(each.nlevels)
+            ]
+            labels = pd.MultiIndex.from_arrays(levels)
+        index = labels
+    scenarios.warn_of_gaps(averager.fit, table.iloc[:, 0].to_numpy())
+    return table.set_axis(index)
 
 
 def _side(design: Design, values: object, what: str) -> dict[str, list]:

@@ -1,12 +1,17 @@
 """How a formula reads each input column: smoothly, in steps, or as levels."""
 
+import operator
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from probreg.data.columns import LABELLED, PLAIN
+from probreg.data.columns import LABELLED, PLAIN, Rows
 from probreg.data.levels import name_of_days, value_of
 from probreg.design.design import Design
+from probreg.design.passes import reduce_over
+from probreg.design.sources import Partitioned
 from probreg.formula.expressions import Call, Column, Expression, Variable
 from probreg.formula.formula import is_factor
 from probreg.formula.functions import STATISTICS, STEPS
@@ -59,6 +64,22 @@ def _few_values(design: Design, name: str) -> list | None:
     if len(pd.unique(column[:1000])) > most or len(values := pd.unique(column)) > most:
         return None
     return sorted(values.tolist())
+
+
+def two_values(design: Design, name: str) -> bool:
+    """Whether a numeric column takes only its least and greatest value."""
+    ends = design.ranges[name]
+    if design.source is None:
+        return ends == (0, 1)
+    test = partial(_only, name, ends)
+    if not (ends[0] < ends[1] and test(design.rows.take(slice(100))) and test(design.rows)):
+        return False
+    on_dask = isinstance(design.source, Partitioned) and design.is_sampled
+    return not on_dask or reduce_over(design, "An explanation", test, operator.and_)
+
+
+def _only(name: str, values: tuple[float, float], rows: Rows) -> bool:
+    return bool(np.isin(rows.columns[name], values).all())
 
 
 def _held_as_levels(design: Design, name: str) -> bool:

@@ -1,24 +1,27 @@
 """Inverse prediction: the input at which the mean outcome reaches a target."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned
 from probreg.effects import scenarios
-from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, require_input
-from probreg.effects.scenarios import Averager, Setting, averager_for, estimate
+from probreg.effects.remoteness import warn_if_remote
+from probreg.effects.scenarios import Averager, Averages, Linear, Setting, averager_for
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.new_rows import extrapolation
-from probreg.support import arguments
-from probreg.support.errors import ProbregError, warn
+from probreg.formula.chain import Chain
+from probreg.support import arguments, limits
+from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import plain
 
+_MOST_TURNS = 20
 _REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
 _MOST_PASSES, _SETTLED = 5, 1e-7  # of the data's range
 
@@ -31,10 +34,11 @@ Search = tuple[list[tuple[float, float, float]], np.ndarray, np.ndarray]  # solu
 def solve(
     fit: Fit,
     var: str,
-    target: float,
+    target: ArrayLike,
     at: Mapping[str, object] | None = None,
     level: float = 0.95,
     scale: str = "model",
+    kind: str = "mean",
 ) -> pd.DataFrame:
     """Every value of `var` at which the predicted mean equals `target`, with an interval.
 
@@ -44,11 +48,16 @@ def solve(
 
     Parameters
     ----------
+    target
+        A number, or several, which then label the rows.
     at
         Values of other inputs. The prediction is averaged over the data for those not given.
     scale
         "original" gives the target of a transformed outcome in its column's own units, as the
         `median` of `predict`.
+    kind
+        "observation" is calibration: the target is one measured outcome, and the interval holds
+        the inputs whose prediction intervals contain it. `at` must then set every other input.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     given, chain = scenarios.combinations(at), fit.chain_for(scale)
@@ -56,34 +65,67 @@ def solve(
         raise ProbregError(
             f"{var!r} must be a numeric input that `at` doesn't set. For a factor, use `contrast`."
         )
-    goal = float(chain.apply(arguments.finite("target", target)))
-    low, high = np.sort(chain.undo([-np.inf, np.inf]))
-    if not (low <= target <= high and np.isfinite(goal)):
-        raise ProbregError(
-            f"`target` must lie between {low + 0:g} and {high + 0:g} for the outcome "
-            f"{design.formula.outcome.label!r}; got {target!r}."
-        )
+    targets = [arguments.finite("target", each) for each in np.ravel(np.array(target, object))]
+    limits.require(len(targets) * len(given), limits.SCENARIOS, "targets", "List fewer values.")
+    goals = [_goal(fit, chain, each) for each in targets]
+    averager: Averages = averager_for(fit)
+    measure = partial(averager.estimate, level=level)
+    if arguments.one_of("kind", kind, ("mean", "observation")) == "observation":
+        _require_one_row(fit, {var, *given[0]})
+        averager, measure = Linear(design, fit=fit), partial(_of_an_observation, fit, level)
 
-    averager, settings = averager_for(fit), scenarios.converted(design, given)
+    settings = scenarios.converted(design, given)
     # This refuses a bad setting aloud.
     averager.rows([setting | {var: design.ranges[var][1]} for setting in settings])
-    search = partial(_search, fit, _grid(*design.ranges[var]), goal, level)
-    found = []
-    labels = []
+    found, labels, reached = [], [], []
     for label, setting in zip(given, settings, strict=True):
         on_dask = isinstance(design.source, Partitioned)
-        if on_dask and isinstance(averager, Averager) and not averager.is_separable(var, setting):
-            solutions, x, outcome = _through_sample(search, averager, var, setting)
-        else:
-            solutions, x, outcome = search(_or_nan(averager, var, setting))
-        if not solutions:
-            warn(_no_solution(var, target, x, chain.undo(outcome)))
-        found += solutions
-        labels += [label] * len(solutions)
+        along = cache(_or_nan(averager, var, setting))  # the targets share one grid
+        for each, goal in zip(targets, goals, strict=True):
+            search = partial(_search, measure, _grid(*design.ranges[var]), goal)
+            if on_dask and isinstance(averager, Linear) and not averager.is_separable(var, setting):
+                solutions, x, outcome = _through_sample(search, averager, var, setting)
+            else:
+                solutions, x, outcome = search(along)
+            if not solutions:
+                warn(_no_solution(var, each, x, chain.undo(outcome)))
+            found += solutions
+            labels += [label | ({"target": each} if np.ndim(target) else {})] * len(solutions)
+            reached += [setting | {var: solution[0]} for solution in solutions]
     table = pd.DataFrame(found, columns=INTERVAL, dtype=float)
     for note in extrapolation(design, {var: table["estimate"]}):
         warn(note)
+    warn_if_remote(design, [var], reached)
     return table.set_axis(scenarios.index_of(labels, var)) if labels and labels[0] else table
+
+
+def _goal(fit: Fit, chain: Chain, target: float) -> float:
+    """The target on the model's scale."""
+    goal, (low, high) = float(chain.apply(target)), np.sort(chain.undo([-np.inf, np.inf]))
+    if not (low <= target <= high and np.isfinite(goal)):
+        raise ProbregError(
+            f"`target` must lie between {low + 0:g} and {high + 0:g} for the outcome "
+            f"{fit.design.formula.outcome.label!r}; got {target:g}."
+        )
+    return goal
+
+
+def _require_one_row(fit: Fit, known: set[str]) -> None:
+    formula = fit.design.formula
+    if unset := [name for name in formula.inputs if name not in known]:
+        raise ProbregError(
+            f"One observation has its own {listing(unset)}. Give the value in `at`, or use "
+            'kind="mean" to average over the data.'
+        )
+    if formula.weights:
+        warn(f"The observation is taken to have weight 1 in {formula.weights!r}.")
+
+
+def _of_an_observation(fit: Fit, level: float, rows: np.ndarray) -> np.ndarray:
+    known = np.isfinite(rows).all(axis=1) & scenarios.identified(fit, rows)
+    predictive = fit.predictive(scenarios.as_inputs(fit, np.nan_to_num(rows)))
+    found = np.vstack([predictive.mean(), predictive.interval(level, observation=True)])
+    return np.where(known, found, np.nan).T
 
 
 def _grid(low: float, high: float) -> np.ndarray:
@@ -95,7 +137,7 @@ def _grid(low: float, high: float) -> np.ndarray:
     )
 
 
-def _or_nan(averager: Averager | ByDraws, var: str, setting: Setting) -> Along:
+def _or_nan(averager: Averager | Averages, var: str, setting: Setting) -> Along:
     along = averager.along(var, setting)
 
     def row(x: float) -> np.ndarray:
@@ -107,11 +149,11 @@ def _or_nan(averager: Averager | ByDraws, var: str, setting: Setting) -> Along:
     return row
 
 
-def _search(fit: Fit, grid: np.ndarray, goal: float, level: float, along: Along) -> Search:
+def _search(measure: Curve, grid: np.ndarray, goal: float, along: Along) -> Search:
     def curve(x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             rows = np.array([along(each) for each in x])
-            return estimate(fit, rows, level, quiet=True).to_numpy().T - goal
+            return measure(rows).T - goal
 
     x = _with_turning_points(curve, grid)
     values = curve(x)
@@ -160,7 +202,7 @@ def _with_turning_points(curve: Curve, x: np.ndarray) -> np.ndarray:
 
     with np.errstate(invalid="ignore"):
         rising = np.sign(np.diff(curve(x)[0]))
-    turns = np.flatnonzero(rising[:-1] * rising[1:] < 0)[:20]
+    turns = np.flatnonzero(rising[:-1] * rising[1:] < 0)[:_MOST_TURNS]
     peaks = [
         minimize_scalar(
             lambda at, sign=rising[turn]: -sign * curve(np.array([at]))[0, 0],

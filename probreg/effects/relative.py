@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probreg.effects.scenarios import estimate
-from probreg.fits import Fit
+from probreg.effects.scenarios import Averages, Linear
 from probreg.fits.uncertainty import bounds
 from probreg.formula.outcome import as_logarithm
 from probreg.support.errors import ProbregError
 
+Start = Callable[[], np.ndarray]
 Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of a start and a change
 
 
@@ -21,50 +21,55 @@ class Relative:
     Under `log(y + c)` and the like it depends on where it starts, which `start` gives.
     """
 
-    fit: Fit
+    averager: Linear
     level: float
     rate: float | None
-    start: Callable[[], np.ndarray]
+    start: Start
 
     @classmethod
-    def of(cls, fit: Fit, level: float, start: Callable[[], np.ndarray]) -> "Relative | None":
+    def of(cls, averager: Averages, level: float, start: Start) -> "Relative | None":
+        fit = averager.fit
         log = as_logarithm(fit.design.formula.outcome.expression)
-        if log is None or not fit.family.is_additive:
+        if log is None or not isinstance(averager, Linear):
             return None
         try:
-            return cls(fit, level, fit.chain.rate, start)
+            return cls(averager, level, fit.chain.rate, start)
         except ProbregError:  # as for log(y / x): the percentage is of what is in the logarithm
-            return None if log.shift else cls(fit, level, log.rate, start)
+            return None if log.shift else cls(averager, level, log.rate, start)
 
     def percent(self, changes: np.ndarray) -> np.ndarray:
         """(rows, 3): the estimate and its bounds, for each of an `Averager`'s rows."""
         if self.rate is not None:
             with np.errstate(over="ignore"):
                 return 100 * np.expm1(self._in_logs(self.rate, changes))
-        undo = self.fit.chain.undo
-        return self._by_draws(changes, lambda at, by: 100 * (undo(at + by) / undo(at) - 1))
+        undo = self.averager.fit.chain.undo
+        # A percentage of a quantity that isn't positive means nothing.
+        return self._by_draws(
+            changes,
+            lambda at, by: np.where(undo(at) > 0, 100 * (undo(at + by) / undo(at) - 1), np.nan),
+        )
 
     def elasticity(self, changes: np.ndarray) -> np.ndarray:
         """The same, for derivatives in an input's logarithm."""
         if self.rate is not None:
             return self._in_logs(self.rate, changes)
-        undo, step = self.fit.chain.undo, 1e-5
+        undo, step = self.averager.fit.chain.undo, 1e-5
         return self._by_draws(
             changes, lambda at, by: by * (undo(at + step) - undo(at - step)) / (2 * step * undo(at))
         )
 
     def _in_logs(self, rate: float, changes: np.ndarray) -> np.ndarray:
-        found = rate * estimate(self.fit, changes, self.level, quiet=True).to_numpy()
+        found = rate * self.averager.estimate(changes, self.level)
         return found if rate > 0 else found[:, [0, 2, 1]]
 
     def _by_draws(self, changes: np.ndarray, measure: Measure) -> np.ndarray:
-        fit, both = self.fit, (self.start(), changes)
-        points = (estimate(fit, rows, self.level, quiet=True)["estimate"] for rows in both)
+        fit, both = self.averager.fit, (self.start(), changes)
+        points = (self.averager.estimate(rows, self.level)[:, 0] for rows in both)
         found = np.full((3, len(changes)), np.nan)
         with np.errstate(all="ignore"):
-            found[0] = measure(*map(np.asarray, points))
+            found[0] = measure(*points)
             if (draws := fit.plausible) is not None:
                 for at in draws.blocks(len(changes)):
-                    values = (draws.linear(rows[at][:, fit.kept]) + rows[at, -1:] for rows in both)
+                    values = (self.averager.draws(rows[at]) for rows in both)
                     found[1:, at] = bounds(measure(*values), self.level)
         return np.where(np.isnan(found[0]), np.nan, found).T

@@ -6,6 +6,7 @@ Where the mean isn't the linear predictor, the rows' predictions are averaged fo
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -17,11 +18,11 @@ from probreg.effects.averages import Averager as Averager
 from probreg.effects.averages import Setting as Setting
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import require_input
-from probreg.effects.steps import Stepper
+from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
 from probreg.fits.new_rows import extrapolation, warn_unidentified
-from probreg.fits.uncertainty import Inputs, bounds
+from probreg.fits.uncertainty import Inputs
 from probreg.support import limits
 from probreg.support.errors import ProbregError, warn
 
@@ -69,8 +70,38 @@ def converted(design: Design, settings: list[Setting]) -> list[Setting]:
     return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
 
 
-def averager_for(fit: Fit, rough: bool = False) -> Stepper | ByDraws:
-    return Stepper(fit.design) if fit.family.is_additive else ByDraws(fit, rough)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Linear(Averager):
+    """Average rows of the design, of which a fit's averages are a linear function."""
+
+    fit: Fit
+
+    def estimate(self, rows: np.ndarray, level: float) -> np.ndarray:
+        """(rows, 3): each one's value and bounds. NaN where unidentified."""
+        predictive = self.fit.predictive(as_inputs(self.fit, rows))
+        found = np.vstack([predictive.mean(), predictive.interval(level)])
+        return np.where(identified(self.fit, rows), found, np.nan).T
+
+    def draws(self, rows: np.ndarray) -> np.ndarray:
+        found = self.fit.require_draws("draws").at(as_inputs(self.fit, rows))[0]
+        return np.where(identified(self.fit, rows)[:, None], found, np.nan)
+
+
+Averages = Linear | ByDraws
+
+
+def averager_for(
+    fit: Fit, rough: bool = False, by: Subgroups = ALL_ROWS, scale: str = "model"
+) -> Averages:
+    if scale == "model" and fit.family.is_additive:
+        return Linear(fit.design, by, fit=fit)
+    return ByDraws(fit, by, fit.chain_for(scale), rough)
+
+
+def identified(fit: Fit, rows: np.ndarray) -> np.ndarray:
+    if len(fit.kept) == len(fit.design.names):
+        return np.ones(len(rows), dtype=bool)
+    return fit.design.rank.identifies(rows[:, :-1])
 
 
 def as_inputs(fit: Fit, rows: np.ndarray, weight: float = 1.0) -> Inputs:
@@ -78,18 +109,14 @@ def as_inputs(fit: Fit, rows: np.ndarray, weight: float = 1.0) -> Inputs:
     return Inputs(rows[:, fit.kept], rows[:, -1], np.full(len(rows), weight))
 
 
+def warn_of_gaps(fit: Fit, estimates: np.ndarray) -> None:
+    if len(fit.kept) < len(fit.design.names) and (count := int(np.isnan(estimates).sum())):
+        warn_unidentified(fit.design, count)
+
+
 def estimate(fit: Fit, rows: np.ndarray, level: float, quiet: bool = False) -> pd.DataFrame:
-    """The value and interval of each of an averager's rows. NaN where unidentified."""
-    found, X = np.full((3, len(rows)), np.nan), rows[:, :-1]
-    if fit.family.is_additive:
-        predictive = fit.predictive(as_inputs(fit, rows))
-        found[0], found[1:] = predictive.mean(), predictive.interval(level)
-        unknown = len(fit.kept) < X.shape[1] and ~fit.design.rank.identifies(X)
-    else:
-        found[0], unknown = rows[:, 0], np.isnan(rows[:, 0])
-        found[1:] = np.nan if fit.plausible is None else bounds(rows[:, 1:].copy(), level)
-    if np.any(unknown):
-        found[:, unknown] = np.nan
-        if not quiet and len(fit.kept) < len(fit.design.names):
-            warn_unidentified(fit.design, int(np.sum(unknown)))
-    return pd.DataFrame(found.T, columns=INTERVAL)
+    """The value and interval of each row of a rough averager's, as plots take them."""
+    found = averager_for(fit, rough=True).estimate(rows, level)
+    if not quiet:
+        warn_of_gaps(fit, found[:, 0])
+    return pd.DataFrame(found, columns=INTERVAL)

@@ -14,21 +14,23 @@ from probreg.formula.surveys import Survey, quantiles
 
 
 class Spread(NamedTuple):
-    """A column's least distinct values, one more than any count; and quantiles for each count."""
+    """A column's least distinct values, at most one more than the count, and its quantiles."""
 
     few: np.ndarray
-    quantiles: list[np.ndarray]
+    quantiles: np.ndarray
 
 
-def spreads(design: Design, names: Sequence[str], counts: Sequence[int]) -> dict[str, Spread]:
+def spreads(design: Design, names: Sequence[str], count: int) -> dict[str, Spread]:
     """On Dask, all the columns share two passes."""
-    most, cuts = max(counts) + 1, np.cumsum(counts)[:-1]
-    shares = np.concatenate([np.linspace(0.3 / count, 1 - 0.3 / count, count) for count in counts])
+    most, shares = count + 1, (np.arange(count) + 0.5) / count
+    if design.source is None or not names:
+        evenly = {name: np.interp(shares, [0, 1], design.ranges[name]) for name in names}
+        return {name: Spread(np.linspace(x[0], x[-1], most), x) for name, x in evenly.items()}
     last = len(design.rows) - 1
     if not (isinstance(design.source, Partitioned) and design.is_sampled):
         ranks = np.round(shares * last).astype(int)
         ordered = ((name, np.sort(design.rows.columns[name])) for name in names)
-        return {name: Spread(np.unique(x)[:most], np.split(x[ranks], cuts)) for name, x in ordered}
+        return {name: Spread(np.unique(x)[:most], x[ranks]) for name, x in ordered}
 
     on_rows = np.round(shares * (design.n - 1)) / (design.n - 1)
     learners = [quantiles(on_rows.tolist()) for _ in names]
@@ -42,7 +44,7 @@ def spreads(design: Design, names: Sequence[str], counts: Sequence[int]) -> dict
         try:
             learners[at].send(inside)
         except StopIteration as done:
-            found[names[at]] = Spread(few[at], np.split(np.array(done.value), cuts))
+            found[names[at]] = Spread(few[at], np.array(done.value))
     return found
 
 

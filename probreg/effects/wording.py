@@ -1,97 +1,39 @@
-"""Phrases for a formula's variables and for differences in the outcome."""
+"""Numbers, values and differences in words."""
 
 import math
-import re
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 
+from probreg.data.columns import level_name
 from probreg.design.design import Design
+from probreg.effects.inputs import is_continuous
+from probreg.effects.subgroups import Ranges, Split
 from probreg.fits.new_rows import show_value
-from probreg.formula.expressions import Call, Column, Variable
-from probreg.formula.formula import is_factor
-from probreg.formula.outcome import as_logarithm
 from probreg.support.formatting import number, plain
 
 
-class Reading(NamedTuple):
-    """How to speak of a numeric variable.
-
-    Attributes
-    ----------
-    step, size
-        A rise in the column in words, and the rise in the variable that it makes.
-    zero
-        The column's value at which the variable is zero, if there is a simple one.
-    """
-
-    step: str
-    size: float = 1.0
-    zero: float | None = None
-    zero_note: str = ""
-    is_logarithm: bool = False
+def rounded(value: float, within: float) -> float:
+    """To a power of ten that is no more than `within`."""
+    return round(value, -math.floor(math.log10(within))) if within > 0 else value
 
 
-def unit_step(design: Design, name: str) -> str:
-    unit = "day" if design.formula.mentioned[name] in ("date", "duration") else "unit"
-    return f"one {unit} more of {name}"
+def value_text(design: Design, name: str, value: object) -> str:
+    """An input's value, with all its digits."""
+    if not is_continuous(design, name) or not isinstance(value, float):
+        return level_name(value)
+    if design.formula.mentioned[name] == "date":
+        return show_value(design, name, value)
+    return plain(value, 12).replace(",", "")
 
 
-def subject(step: str) -> str:
-    return f"Having {step}" if " = " in step else re.sub("^one ", "One ", step)
-
-
-def reading(design: Design, variable: Variable) -> Reading | None:
-    """None for a factor, and for a power or basis that has no reading of its own."""
-    expression, log = variable.expression, as_logarithm(variable.expression)
-    if log and isinstance(log.inner, Column):
-        name = log.inner.name + (f" + {log.shift:g}" if log.shift else "")
-        return Reading(
-            f"10% more {name}", math.log(1.1) / log.rate, 1 - log.shift, is_logarithm=True
-        )
-    match expression:
-        case Column(name=name):
-            return Reading(unit_step(design, name), zero=0.0)
-        case Call(function="center" | "scale", arguments=(Column(name=name),), options=options) if (
-            not options
-        ):
-            state = design.encoder.states[expression.key]
-            step = f"one standard deviation ({plain(state['unit'])}) more of {name}"
-            return Reading(
-                step if expression.function == "scale" else unit_step(design, name),
-                1.0,
-                state["shift"],
-                " (its mean)",
-            )
-    return None
-
-
-def baseline(design: Design, variable: Variable) -> str:
-    """The condition under which the variable's columns are zero."""
-    if is_factor(variable):
-        shares_column = any(
-            each is not variable and each.label in variable.columns
-            for each in design.formula.predictors
-        )
-        name = variable.label if shares_column else factor_name(variable)
-        return f"{name} is {design.encoder.levels(variable)[0]}"
-    expression, found = variable.expression, reading(design, variable)
-    if found and found.zero is not None:
-        name = variable.columns[0]
-        return f"{name} is {show_value(design, name, found.zero)}{found.zero_note}"
-    match expression:
-        case Call(function="bs" | "ns", arguments=(Column(name=name),)):
-            low = design.encoder.states[expression.key]["bounds"][0]
-            return f"{name} is {show_value(design, name, low)}"
-        case Call(function="poly") if "mixing" in design.encoder.states[expression.key]:
-            return f"the curve {variable.label} is at its average height"
-    return f"{variable.label} is 0"
-
-
-def factor_name(variable: Variable) -> str:
-    return (
-        variable.columns[0] if variable.is_column_as_factor(variable.columns[0]) else variable.label
-    )
+def subgroup_texts(design: Design, split: Split) -> list[str]:
+    name = split.name
+    if not isinstance(split, Ranges):
+        return [f"{name} = {level_name(each)}" for each in split.labels]
+    cuts = [value_text(design, name, each) for each in split.values]
+    inner = (f"{low} < {name} ≤ {high}" for low, high in pairwise(cuts))
+    return [f"{name} ≤ {cuts[0]}", *inner, f"{name} > {cuts[-1]}"]
 
 
 def with_interval(values: np.ndarray, level: float) -> tuple[str, str]:
@@ -126,31 +68,20 @@ def _percentages(values: np.ndarray) -> list[str]:
     return [shown(each) for each in values]
 
 
-def outcome_name(design: Design) -> str:
-    """What differences are spoken of: for a log outcome, the quantity inside the logarithm."""
-    outcome = design.formula.outcome
-    log = as_logarithm(design.formula.outcome.expression)
-    if log and isinstance(log.inner, Column):
-        return log.inner.name + (f" + {log.shift:g}" if log.shift else "")
-    return outcome.label
-
-
-def in_outcome_units(design: Design, values: np.ndarray) -> tuple[np.ndarray, str]:
-    """Differences as they are best read: in percent if the outcome is a column's logarithm."""
-    log = as_logarithm(design.formula.outcome.expression)
-    return (log.percent(values), "%") if log and isinstance(log.inner, Column) else (values, "")
-
-
-def difference(design: Design, values: np.ndarray, level: float) -> str:
-    """Such as "0.61 higher kid_score (95% interval 0.49 to 0.72)"."""
-    if values[0] == 0 and np.isnan(values[1]):
-        return f"no difference in {outcome_name(design)}"
-    values, unit = in_outcome_units(design, values)
-    direction = "higher" if values[0] >= 0 else "lower"
+def magnitude(values: np.ndarray, unit: str, level: float) -> tuple[str, str]:
+    """A difference's size without its sign, and its interval as a clause in brackets."""
     texts = _percentages(values) if unit else _numbers(values)
     size, lower, upper = (each.removeprefix("-") for each in texts)
     if values[1] < 0 < values[2]:
         lower, upper = f"{lower} lower", f"{upper} higher"
     elif values[0] < 0:
         lower, upper = upper, lower
-    return f"{size} {direction} {outcome_name(design)}{_clause(values, level, lower, upper)}"
+    return size, _clause(values, level, lower, upper)
+
+
+def difference(values: np.ndarray, unit: str, outcome: str, level: float) -> str:
+    """Such as "0.61 higher kid_score (95% interval 0.49 to 0.72)"."""
+    size, interval = magnitude(values, unit, level)
+    if not size.strip("0.%"):
+        return f"{'no' if values[0] == 0 else 'almost no'} difference in {outcome}{interval}"
+    return f"{size} {'higher' if values[0] > 0 else 'lower'} {outcome}{interval}"

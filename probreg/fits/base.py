@@ -306,18 +306,37 @@ class Fit(Readable, ABC):
         )
 
     def predictive_draws(
-        self, new: object = None, scale: str = "model", seed: int | None = None
+        self,
+        new: object = None,
+        scale: str = "model",
+        seed: int | None = None,
+        kind: str = "observation",
     ) -> pd.DataFrame:
-        """Simulated outcomes of new rows: one row for each of them, and one column per draw."""
-        count = len(self.require_draws("predictive draws"))
-        chain, rows = self.chain_for(scale), self._rows(new, with_noise=True)
+        """Simulated outcomes of new rows: one row for each of them, and one column per draw.
+
+        With ``kind="mean"`` they are draws of each row's mean outcome, without the noise.
+        """
+        with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
+        count, chain = len(self.require_draws("predictive draws")), self.chain_for(scale)
+        rows = self._rows(new, with_noise or not chain.is_linear)
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
         )
         rng = np.random.default_rng(arguments.seed_or_fresh(seed))
-        found = rows.map(lambda block: self.predictive(block).simulate(rng), count, in_order=True).T
-        labels = pd.RangeIndex(count, name="draw")
-        return pd.DataFrame(chain.undo(found), rows.index, labels, copy=False)
+        smearer = None if with_noise or chain.is_linear else self._smearer(0.95)
+
+        def draw(block: Inputs) -> np.ndarray:
+            if with_noise:
+                return chain.undo(self.predictive(block).simulate(rng))
+            means = self.predictive(block).mean_draws()
+            if smearer is not None:
+                return smearer.mean_draws(
+                    block, means, self.require_draws("draws").beta - self.beta
+                )
+            return chain.undo(means if chain.is_linear else np.nan * means)
+
+        found = rows.map(draw, count, in_order=True).T
+        return pd.DataFrame(found, rows.index, pd.RangeIndex(count, name="draw"), copy=False)
 
     def probability_above(
         self, threshold: float, new: object = None, scale: str = "model"

@@ -139,7 +139,10 @@ class MLE(Fit):
 
     @cached_property
     def plausible(self) -> Draws:
-        t, stretch = self.elliptical.standard_draws()
+        return self.moved(*self.elliptical.standard_draws())
+
+    def moved(self, t: np.ndarray, stretch: np.ndarray | float = 1.0) -> Draws:
+        """The estimates, moved by each row of `t` in standard errors, with sigma stretched."""
         parameters = {name: np.full(len(t), value) for name, value in self.estimates.items()}
         if self.parameter_root is None:
             parameters["sigma"] *= stretch

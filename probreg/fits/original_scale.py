@@ -45,6 +45,24 @@ class Smearer:
                 found[1:, at] = ends if self.chain.increases else ends[::-1]
         return np.where(np.isfinite(found[0]), found, np.nan)
 
+    def mean_draws(self, block: Inputs, locations: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """(draws, rows): means whose spread is that of `mean`'s interval.
+
+        `locations` are draws on the model's scale, and `errors` the coefficients' behind them.
+        """
+        here, noise = locations.mean(axis=0), block.noise
+        own = self._own_error(here, noise, self._average(self._outcomes(here, noise)))
+        # As in `_reach`: the residuals move against the fit at the centre, and have an error too.
+        at_centre = errors @ self.smearing.centre[self.kept]
+        along = own[1] * self._coupling
+        apart = np.sqrt((own[0] ** 2 - along**2 * at_centre.var()).clip(0))
+        independent = np.random.default_rng(0).standard_normal(len(errors))
+        moved = locations + np.outer(at_centre, along - noise) + np.outer(independent, apart)
+        shares = self.smearing.counts / self.smearing.counts.sum()
+        points = zip(self.smearing.points, shares, strict=True)
+        found = sum(share * self.chain.undo(moved + point * noise) for point, share in points)
+        return np.where(np.isfinite(found), found, np.nan)
+
     def _outcomes(self, location: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """(points, rows)."""
         return self.chain.undo(location + np.multiply.outer(self.smearing.points, noise))

@@ -57,6 +57,11 @@ class Predictive:
         draws = draws.thinned(most) if most else draws
         return self._each(draws, lambda *at: draws.outcomes.simulate(rng, *at).T)
 
+    def mean_draws(self) -> np.ndarray:
+        """(draws, rows)."""
+        draws = self.fit.require_draws("draws")
+        return self._each(draws, lambda *at: draws.outcomes.mean(*at).T)
+
     def sd(self) -> np.ndarray:
         """Of one new outcome."""
         draws = self.fit.require_draws("standard deviations")

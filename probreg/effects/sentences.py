@@ -1,0 +1,195 @@
+"""The sentences about one input, and a record of each number in them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.design.passes import lacks_rows
+from probreg.effects import wording
+from probreg.effects.agenda import MOST_ASKED, Agenda, Topic, extremes
+from probreg.effects.measuring import Measured
+from probreg.effects.subgroups import Subgroups
+from probreg.effects.telling import MOST_LEVELS, Change
+from probreg.support.errors import ProbregError
+from probreg.support.formatting import plain
+
+_TURN = 0.2  # a curve turns if it goes against its general way by this share of its height
+# The extremes were picked by their size, which an interval would ignore.
+_NO_INTERVAL = np.array([1, np.nan, np.nan])
+
+
+class Effect(NamedTuple):
+    """One number of an explanation."""
+
+    variable: str
+    change: str
+    subgroup: str
+    estimate: float
+    lower: float
+    upper: float
+    unit: str
+    outcome: str
+
+
+@dataclass(frozen=True, eq=False)
+class Writer:
+    agenda: Agenda
+    topic: Topic
+    effects: list[Effect] = field(default_factory=list)
+
+    def sentences(self) -> Iterator[str]:
+        name, telling = self.topic.name, self.agenda.telling
+        try:
+            changes, found = self._measured()
+        except ProbregError as error:
+            self._state(self.topic.changes[0], np.full(3, np.nan))
+            yield f"{name}: {error}"
+            return
+        yield from self._overall(changes, found)
+        takes_steps = telling.takes_steps(name)
+        for by in self.topic.splits:
+            yield from self._by_subgroup(changes[: 1 if takes_steps else None], found, by)
+        if takes_steps and not telling.is_straight(name) and not found[0].obstacles[0]:
+            with suppress(ProbregError):
+                yield from self._jumps() if telling.jumps(name) else self._turn()
+
+    def _state(self, change: Change, values: np.ndarray, subgroup: str = "") -> str:
+        """A difference in words, noted as stated."""
+        measurer, (estimate, lower, upper) = self.agenda.measurer, values
+        unit, outcome = measurer.unit, measurer.outcome
+        self.effects.append(
+            Effect(self.topic.name, change.words, subgroup, estimate, lower, upper, unit, outcome)
+        )
+        if np.isnan(estimate):
+            return "no estimate"
+        return wording.difference(values, unit, outcome, measurer.level)
+
+    def _measured(self) -> tuple[list[Change], list[Measured]]:
+        name, changes, telling = self.topic.name, self.topic.changes, self.agenda.telling
+        try:
+            return changes, [self.agenda.measurer.measure(name, each) for each in changes]
+        except ProbregError:
+            if not telling.takes_steps(name) or lacks_rows(telling.design):
+                raise
+        down = telling.steps(name, sign=-1)[0]  # a step up leaves a function's domain
+        return [down], [self.agenda.measurer.measure(name, down)]
+
+    def _overall(self, changes: list[Change], found: list[Measured]) -> Iterator[str]:
+        name, stated, unknown = self.topic.name, [], []
+        for change, (_, (values,), (obstacle,)) in zip(changes, found, strict=True):
+            size = self._state(change, values * (_NO_INTERVAL if self.topic.many_levels else 1))
+            if obstacle:
+                unknown.append((change.words, obstacle))
+            else:
+                stated.append((change.words, size))
+        if stated and self.topic.many_levels:
+            heights = self.agenda.heights(name)
+            known = np.isfinite(heights).sum()
+            which = f"{known:,} that can be compared" if known < len(heights) else "them"
+            yield (
+                f"{name} has {len(heights):,} levels. The widest gap among {which} is "
+                f"{stated[0][1]} with {stated[0][0]}."
+            )
+        elif stated and self.agenda.telling.takes_steps(name):
+            beside = "".join(f", and {words} with {size}" for words, size in stated[1:])
+            yield f"{_subject(stated[0][0])} is associated with {stated[0][1]}{beside}."
+        else:
+            yield from (f"{_subject(words)} is associated with {size}." for words, size in stated)
+        if not stated:
+            yield f"{name}: its association can't be estimated, because {unknown[0][1]}."
+        elif unknown:
+            which = " or ".join(words for words, _ in unknown[:3])
+            yield f"There is no estimate for {which}, because {unknown[0][1]}."
+
+    def _by_subgroup(
+        self, changes: list[Change], overall: list[Measured], by: Subgroups
+    ) -> Iterator[str]:
+        measurer, name = self.agenda.measurer, self.topic.name
+        is_asked = name == self.agenda.focus and by.splits[0].name == self.agenda.telling.by
+        worth = []
+        for change, whole in zip(changes, overall, strict=False):
+            found = measurer.measure(name, change, by)
+            # Where all the rows give no estimate, some subgroups may.
+            if is_asked or measurer.matters(found) or (whole.obstacles[0] and len(found.sizes)):
+                worth.append((change, found))
+        if worth and not is_asked:
+            worth = [max(worth, key=lambda each: np.ptp(each[1].sizes))]
+        for change, found in worth:
+            yield self._cases(change, found, by, is_asked)
+
+    def _cases(self, change: Change, found: Measured, by: Subgroups, is_asked: bool) -> str:
+        measurer, name, along = self.agenda.measurer, self.topic.name, by.splits[0].name
+        labels = wording.subgroup_texts(measurer.fit.design, by.splits[0])
+        present = np.flatnonzero(replace(measurer.linear, by=by).present)
+        known, values = present[np.isfinite(found.values[present, 0])], found.values
+        shown = present if is_asked else known
+        if len(shown) > (MOST_ASKED if is_asked else MOST_LEVELS) and len(known):
+            shown = np.unique(known[np.argsort(values[known, 0], kind="stable")][[0, -1]])
+            values = values * _NO_INTERVAL
+            opening = f"These are the extremes among {len(known):,} values of {along}."
+        elif is_asked or not measurer.matters(found):
+            opening = f"By {along}:"
+        else:
+            how = "follows a curve" if along == name else f"depends on {along}"
+            opening = f"The association of {name} {how}."
+        cases = "; ".join(
+            f"{self._state(change, values[at], labels[at])} where {labels[at]}" for at in shown
+        )
+        subject = _subject(change.words)
+        if opening.endswith(":"):
+            subject = subject[0].lower() + subject[1:]
+        verdict = self._verdict(found, present) if is_asked else ""
+        return f"{opening} {subject} is associated with {cases}.{verdict}"
+
+    def _verdict(self, found: Measured, present: np.ndarray) -> str:
+        """Of subgroups that were asked for."""
+        measurer, sizes = self.agenda.measurer, found.sizes
+        cause = next(filter(None, (found.obstacles[at] for at in present)), None)
+        text = f" Where there is no estimate, {cause}." if cause else ""
+        if len(sizes) > 1 and np.ptp(sizes) <= 1e-8 * np.abs(sizes).max():
+            return f"{text} They are equal because the model doesn't let them differ."
+        if len(sizes) < 2 or measurer.fit.plausible is None:
+            return text
+        if measurer.differ(found):
+            return f"{text} These differ by more than chance would explain."
+        return f"{text} Chance could explain the differences among these."
+
+    def _jumps(self) -> Iterator[str]:
+        name = self.topic.name
+        for change in self.agenda.telling.jumps(name):
+            if not (found := self.agenda.measurer.measure(name, change)).obstacles[0]:
+                size = self._state(change, found.values[0])
+                yield f"That includes a jump: {change.words} is associated with {size}."
+
+    def _turn(self) -> Iterator[str]:
+        """A peak or a cycle, which an average step hides."""
+        name, telling, measurer = self.topic.name, self.agenda.telling, self.agenda.measurer
+        period, points = telling.cycle(name) or (None, telling.points(name))
+        heights = measurer.heights(name, points) if period else self.agenda.heights(name)
+        if np.isnan(heights).any() or not np.ptp(heights):
+            return
+        against = (np.maximum.accumulate(each) - each for each in (heights, -heights))
+        if min(each.max() for each in against) < _TURN * np.ptp(heights):
+            return
+        change = extremes(name, points, heights)
+        values = measurer.measure(name, change).values[0]
+        if np.isnan(values[0]) or values[1] < 0 < values[2]:
+            return
+        self._state(change, values)
+        size, interval = wording.magnitude(values, measurer.unit, measurer.level)
+        opening = f"The curve of {name} turns. Within the data"
+        if period:
+            opening = f"There is a cycle of length {plain(period, 5)} in {name}. Within one"
+        way = "rises" if values[0] > 0 else "falls"
+        yield (
+            f"{opening}, {measurer.outcome} {way} by {size}{interval} from one extreme to the "
+            f"other, with {change.words}."
+        )
+
+
+def _subject(words: str) -> str:
+    return f"Having {words}" if " rather than " in words else re.sub("^one ", "One ", words)
