@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +114,47 @@ def test_ticks_stay_apart(x):
             boxes = [each.get_window_extent() for each in axes.get_xticklabels()]
             assert len(boxes) >= 2
             assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+@pytest.fixture(scope="module")
+def school():
+    """Each grade takes its own pre-test, and is of its own age."""
+    grade, rng = np.repeat([1, 2, 3, 4], 40), np.random.default_rng(0)
+    data = pd.DataFrame({"grade": grade, "treated": np.tile([0, 1], 80)})
+    data["pre"], data["age"] = 30 * grade + rng.normal(0, 3, 160), 5 + grade + rng.random(160)
+    return data.assign(y=data.pre * data.age / grade + 4 * data.treated + rng.normal(size=160))
+
+
+def test_a_groups_line_rests_on_its_own_rows(school):
+    fit = pr.Model("y ~ pre * (factor(grade) + age)", school).mle()
+    figure = pr.plot.line(fit, "pre")
+    for axes, (_, own) in zip(figure.axes, school.groupby("grade"), strict=True):
+        ((x, y),) = curves(axes)
+        assert_allclose(x[[0, -1]], [own.pre.min(), own.pre.max()])
+        assert_allclose(y[0], fit.predict(own.assign(pre=x[0]))["estimate"].mean())
+
+
+def test_a_groups_slope_rests_on_its_own_rows(school):
+    fit = pr.Model("y ~ pre * age + factor(grade)", school).mle()
+    shown = pr.plot.slope(fit, "pre", "grade").axes[0].lines[0].get_ydata()
+    assert_allclose(
+        shown, fit.coef["pre"] + fit.coef["pre:age"] * school.groupby("grade").age.mean()
+    )
+
+
+def test_no_line_runs_across_groups_that_divide_the_axis(school):
+    fit = pr.Model("y ~ factor(grade) * treated * pre", school).mle()
+    figure = pr.plot.line(fit, "pre", by="treated")
+    drawn = [each for axes in figure.axes for each in curves(axes)]
+    for (x, y), (_, own) in zip(drawn, school.groupby(["grade", "treated"]), strict=True):
+        assert_allclose(np.interp(own.pre, x, y), fit.predict(own)["estimate"])
+
+
+def test_a_fit_saved_with_a_sample_of_its_rows_draws_its_groups(school, tmp_path):
+    table = dd.from_pandas(pd.concat([school] * 700, ignore_index=True), 2)
+    fit = pr.Model("y ~ pre * treated + age", table).mle()
+    pr.save_fit(fit, tmp_path / "fit.nc")
+    loaded = pr.load_fit(tmp_path / "fit.nc")
+    assert loaded.design.is_sampled
+    expected, found = (curves(pr.plot.line(each, "pre").axes[0]) for each in (fit, loaded))
+    assert_allclose(found, expected, rtol=0.01)

@@ -1,7 +1,9 @@
 """The outcome against one predictor: the fitted line, conditional means, and slopes."""
 
 from collections.abc import Callable
-from typing import cast
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -16,9 +18,11 @@ from probreg.checks.residuals import residuals_of
 from probreg.data.columns import PLAIN, level_name
 from probreg.data.times import SEVERAL_ZONES
 from probreg.design.design import Design
+from probreg.design.passes import lacks_rows, on_sample
 from probreg.effects.changes import enters_as_logarithm
 from probreg.effects.inputs import is_continuous, levels_of, require_input
-from probreg.effects.scenarios import as_inputs, averager_for, estimate
+from probreg.effects.scenarios import Setting, as_inputs, averager_for, estimate
+from probreg.effects.subgroups import subgroups
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.fits.bayesian import BayesianFit
@@ -45,6 +49,13 @@ from probreg.support.errors import ProbregError
 
 MOST_GROUPS = 6
 _MOST_OVERLAID, _MOST_NAMED = 3, 40
+_MOST_WITHIN = 0.3  # the share of an input's variance left within groups that divide its range
+
+
+def _is_logarithmic(design: Design, name: str) -> bool:
+    low, high = design.ranges[name]
+    is_date = design.formula.inputs[name] == "date"
+    return not is_date and enters_as_logarithm(design, name) and high > 5 * low > 0
 
 
 def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -58,7 +69,7 @@ def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.
             np.datetime64(0, "s") + (np.asarray(days) * 86400).astype("timedelta64[s]")
         )
     low, high = design.ranges[name]
-    if enters_as_logarithm(design, name) and high > 5 * low > 0:
+    if _is_logarithmic(design, name):
         axes.set_xscale("log")
         locator = LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=6)  # type: ignore[assignment]
         axes.xaxis.set(
@@ -106,12 +117,11 @@ def _curve(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: str, alpha: f
     return axes.plot(x, table["estimate"], color=darker, lw=width, zorder=4)[0]
 
 
-def _frames(count: int, x: str, y: str, note: str) -> tuple[Figure, list[Axes]]:
-    """The axes for each of some lines: the same for a few, and otherwise a panel each."""
-    if count <= _MOST_OVERLAID:
+def _frames(count: int, x: str, y: str, note: str, sharex: bool) -> tuple[Figure, list[Axes]]:
+    if count == 1:
         figure, axes = panel(x, y, note)
-        return figure, [axes] * count
-    figure, frames = panels(count, sharex=True, sharey=True)
+        return figure, [axes]
+    figure, frames = panels(count, sharex=sharex, sharey=True)
     figure.supxlabel(text(x, 52), fontsize=9)
     figure.supylabel(text(y), fontsize=9)
     if note:
@@ -119,14 +129,59 @@ def _frames(count: int, x: str, y: str, note: str) -> tuple[Figure, list[Axes]]:
     return figure, frames
 
 
-def _default_group(fit: Fit, var: str) -> str | None:
-    names = [name for each in residuals_of(fit).predictors[:20] for name in each.columns]
-    partners = [
-        name for term in fit.design.encoder.terms if var in term.inputs for name in term.inputs
-    ]
-    return next(
-        (name for name in (*partners, *names) if name != var and groups_of(fit, name)), None
+class _Part(NamedTuple):
+    """Some of the rows that are shown, and the value of an input that they share."""
+
+    label: str
+    setting: Setting
+    inside: np.ndarray
+
+
+def _parts(fit: Fit, name: str | None) -> list[_Part]:
+    rows = residuals_of(fit).rows
+    if name is None:
+        return [_Part("", {}, np.ones(len(rows), bool))]
+    groups = groups_of(fit, name) or []
+    parts = (
+        _Part(
+            f"{name} = {level_name(group)}", {name: value}, np.asarray(rows.columns[name] == value)
+        )
+        for group, value in zip(groups, fit.design.read(name, groups), strict=True)
     )
+    return [each for each in parts if each.inside.any()]
+
+
+def _separates(fit: Fit, name: str, var: str) -> bool:
+    """Whether the groups of `name` lie in different parts of `var`'s range."""
+    x = residuals_of(fit).rows.columns[var]
+    within = sum(x[each.inside].var() * each.inside.sum() for each in _parts(fit, name))
+    return within < _MOST_WITHIN * x.var() * len(x)
+
+
+def _layout(fit: Fit, var: str, by: str | None) -> tuple[str | None, str | None]:
+    """The input that has a panel for each value, and the one that has a colour for each."""
+    design = fit.design
+    partners = [name for term in design.encoder.terms if var in term.inputs for name in term.inputs]
+    partners = [name for name in dict.fromkeys(partners) if name != var and groups_of(fit, name)]
+    # One line across such groups would give each of them values that none of its rows has.
+    apart = next((name for name in partners if _separates(fit, name, var)), None)
+    if by is None:
+        names = [name for each in residuals_of(fit).predictors[:20] for name in each.columns]
+        others = (name for name in names if name != var and groups_of(fit, name))
+        by = apart or next(chain(partners, others), None)
+    elif not groups_of(fit, require_input(design, by)):
+        raise ProbregError(
+            f"{by!r} has too many values for one line each. Use a factor of up to {MOST_GROUPS}"
+            " levels."
+        )
+    if len(_parts(fit, by)) > _MOST_OVERLAID:
+        return by, None
+    return None if apart == by else apart, by
+
+
+def _with_rows(fit: Fit) -> Fit:
+    """A fit that was saved with a sample of its rows averages each group over that sample."""
+    return replace(fit, design=on_sample(fit.design)) if lacks_rows(fit.design) else fit
 
 
 @styled
@@ -134,53 +189,54 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     """The fit over the data, with a dark band for the mean and a light one for new rows.
 
     There is one line for each value of `by`, by default the strongest factor, and past three a
-    panel each. A line spans its own rows and averages the other predictors over them, and the
+    panel each. A factor that interacts with `var` and divides its range also has a panel for each
+    level. A line spans its own rows and averages the other predictors over them, and the
     points are adjusted to match. There is no light band where three lines share a panel, or when
     sigma reflects a given lam. Your own family has neither that band nor adjustment.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
     design, found = fit.design, residuals_of(fit)
-    by = _default_group(fit, var) if by is None else require_input(design, by)
-    groups = groups_of(fit, by) if by else [None]
-    if groups is None:
-        raise ProbregError(
-            f"{by!r} has too many values for one line each. Use a factor of up to {MOST_GROUPS}"
-            " levels."
-        )
-    adjusted = fit.family.is_additive and bool(set(design.formula.inputs) - {var, by})
-    members = {
-        group: np.asarray(found.rows.columns[by] == design.read(by, [group])[0])
-        if by
-        else np.ones(len(found.rows), bool)
-        for group in groups
-    }
-    members = {group: inside for group, inside in members.items() if inside.any()}
+    by_panel, by_colour = _layout(fit, var, by)
+    frames, colours = _parts(fit, by_panel), _parts(fit, by_colour)
+    adjusted = fit.family.is_additive and bool(
+        set(design.formula.inputs) - {var, by_panel, by_colour}
+    )
     outcome = design.formula.outcome.label + (", adjusted" if adjusted else "")
-    figure, frames = _frames(len(members), var, outcome, found.sample_note)
-    averager, lines = averager_for(fit, rough=True), {}
-    weight, overlaid = float(np.median(found.block.weights)), frames.count(frames[0])
-    shows_noise = fit.family.is_additive and not sigma_reflects_lam(fit) and overlaid <= 2
-    colours = COLOURS if overlaid > 1 else [BLUE] * len(frames)
-    for axes, colour, (group, inside) in zip(frames, colours, members.items(), strict=False):
-        setting = {by: design.read(by, [group])[0]} if by else {}
-        shown_as, x = on_axis(axes, design, var), found.rows.columns[var][inside]
-        own, is_log = found.rows.take(np.flatnonzero(inside)), axes.get_xscale() == "log"
-        grid = grid_for(fit, var, own, (x.min(), x.max()), is_log)
-        rows = averager.rows([setting | {var: each} for each in grid])
-        mean = estimate(fit, rows, level, quiet=True)
-        y = found.block.y[inside]
-        if adjusted:
-            y = np.interp(x, grid, mean["estimate"]) + found.table["residual"].to_numpy()[inside]
-        if shows_noise:
-            wide = fit.predictive(as_inputs(fit, rows, weight)).interval(level, observation=True)
-            wide += 0 * mean["estimate"].to_numpy()
-            axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
-        points(axes, shown_as(x), y, colour, among=len(inside))
-        label = f"{by} = {level_name(group)}"
-        lines[label] = _curve(axes, shown_as(grid), mean, colour, 0.3)
-        if overlaid < len(frames):
-            axes.set_title(wrapped(label, 22), fontsize=9)
-    if by and overlaid == len(frames):
+    shown, is_log = found.rows.columns[var], _is_logarithmic(design, var)
+    # On a shared axis, a group with a narrow range would be a speck.
+    sharex = is_log or min(np.ptp(shown[each.inside]) for each in frames) > np.ptp(shown) / 4
+    figure, all_axes = _frames(len(frames), var, outcome, found.sample_note, sharex)
+    held = _with_rows(fit)
+    groups = subgroups(held.design, [name for name in (by_panel, by_colour) if name])
+    averager, lines = averager_for(held, rough=True, by=groups), {}
+    weight = float(np.median(found.block.weights))
+    shows_noise = fit.family.is_additive and not sigma_reflects_lam(fit) and len(colours) <= 2
+    for axes, frame in zip(all_axes, frames, strict=True):
+        shown_as = on_axis(axes, design, var)
+        axes.set_title(wrapped(frame.label, 22), fontsize=9)
+        for colour, part in zip(COLOURS, colours, strict=False):
+            inside = np.flatnonzero(frame.inside & part.inside)
+            if not len(inside):
+                continue
+            own, x, y = found.rows.take(inside), shown[inside], found.block.y[inside]
+            grid = grid_for(fit, var, own, (x.min(), x.max()), is_log)
+            rows = averager.rows([frame.setting | part.setting | {var: each} for each in grid])
+            rows = rows[groups.codes(own)[0] :: len(groups)]
+            mean = estimate(fit, rows, level, quiet=True)
+            if adjusted:
+                y = (
+                    np.interp(x, grid, mean["estimate"])
+                    + found.table["residual"].to_numpy()[inside]
+                )
+            if shows_noise:
+                wide = fit.predictive(as_inputs(fit, rows, weight)).interval(
+                    level, observation=True
+                )
+                wide += 0 * mean["estimate"].to_numpy()
+                axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
+            points(axes, shown_as(x), y, colour, among=len(shown))
+            lines[part.label] = _curve(axes, shown_as(grid), mean, colour, 0.3)
+    if by_colour:
         legend(figure, list(lines.values()), list(lines))
     return figure
 
@@ -274,18 +330,19 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
     Where `along` has levels, each level's slope is the average over its own rows.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
-    design, averager = fit.design, averager_for(fit)
+    design = fit.design
     along = require_input(design, along or var)
     figure, axes = panel(along, f"slope of {var}")
     if not is_continuous(design, along) or groups_of(fit, along):
-        groups = groups_of(fit, along) or levels_of(design, along)
-        rows = averager.derivatives(var, [{along: each} for each in design.read(along, groups)])
-        _by_level(axes, estimate(fit, rows, level, quiet=True), groups)
+        held = _with_rows(fit)
+        groups = subgroups(held.design, along)
+        rows = averager_for(held, rough=True, by=groups).derivatives(var, [{}])
+        _by_level(axes, estimate(fit, rows, level, quiet=True), list(groups.labels))
         return figure
     shown_as = on_axis(axes, design, along)
-    is_log = axes.get_xscale() == "log"
+    is_log = _is_logarithmic(design, along)
     grid = grid_for(fit, along, residuals_of(fit).rows, design.ranges[along], is_log)
-    rows = averager.derivatives(var, [{along: each} for each in grid])
+    rows = averager_for(fit, rough=True).derivatives(var, [{along: each} for each in grid])
     _curve(axes, shown_as(grid), estimate(fit, rows, level, quiet=True), BLUE, 0.25)
     reference(axes)
     return figure
