@@ -77,6 +77,25 @@ def test_run_compares_the_fits_and_writes_a_report(run):
     assert pr.load_fit("fits/ridge.nc").prior == pr.Ridge()
 
 
+def test_a_focus_is_printed_and_leads_the_report(run):
+    model = str(MODELS / "toothgrowth.toml")
+    status, out, _ = run("run", model, "--report", "teeth.html")
+    assert status == 0
+    assert "-3.70 (-5.58 to -1.82)" in out.partition("The effect of supp")[2]
+    assert "<h2>The effect of supp</h2>" in Path("teeth.html").read_text(encoding="utf-8")
+    effects = json.loads(run("run", model, "--json")[1])["OLS"]["effects"]
+    assert_allclose([each["estimate"] for each in effects], [-3.7, -5.25, -5.93, 0.08])
+    effects = json.loads(run("run", model, "--json", "--focus", "dose")[1])["OLS"]["effects"]
+    assert (effects[0]["variable"], effects[0]["estimate"]) == ("dose", pytest.approx(9.13))
+
+
+def test_a_bad_focus_is_refused_before_any_fitting(run, monkeypatch):
+    monkeypatch.setattr(pr.Model, "from_design", lambda *_, **__: 1 / 0)
+    status, _, err = run("fit", "cars.csv", "mpg ~ wt + qsec", "--focus", "qsc")
+    assert status == 1
+    assert "Did you mean 'qsec'?" in err
+
+
 def test_a_model_file_finds_its_data_and_takes_priors_by_name(run):
     Path("models").mkdir()
     Path("models/m.toml").write_text(
@@ -106,6 +125,9 @@ def test_a_model_file_finds_its_data_and_takes_priors_by_name(run):
         (["fit", "cars.csv", "mpg ~ wt", "--save", "absent/fit.nc"], "absent"),
         (["run", "good.toml", "--save", "cars.csv/fits"], "Can't write cars.csv/fits"),
         (["run", "bad.toml", "--save", "new/fits"], "weight"),
+        (["fit", "cars.csv", "mpg ~ wt", "--focus", "hp", "--save", "fit.nc"], "'hp'"),
+        (["fit", "cars.csv", "mpg ~ wt + am", "--by", "am", "--report", "r.html"], "focus"),
+        (["run", "good.toml", "--focus", "wt", "--by", "gear", "--save", "new/fits"], "'gear'"),
         (["predict", "cars.csv", "cars.csv"], "isn't a fit"),
         (["run", "typo.toml"], "Unknown key 'lamda' under [fits.a]. Did you mean 'lam'?"),
     ],

@@ -48,6 +48,7 @@ def test_a_plot_draws_users_text_and_leaves_matplotlib_alone(name, model, fits):
         "path": [model],
         "prior_predictive": [model],
         "forest": [fits],
+        "effect": [fits, "$a_$", "g"],
         "slope": [posterior, "$a_$", "g"],
     }
     before = dict(matplotlib.rcParams)

@@ -18,6 +18,7 @@ from probreg.cli.model_file import ModelFile, read_model_file
 from probreg.cli.output import as_json, describe, show
 from probreg.cli.parser import READ_OPTIONS
 from probreg.cli.recipe import Recipe, family_named
+from probreg.comparison.answers import Answers, able_to_answer
 from probreg.design.build import build_design
 from probreg.design.design import Design
 from probreg.fits import Fit
@@ -30,6 +31,13 @@ def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
+def _with_question(job: ModelFile, arguments: Namespace) -> ModelFile:
+    """The options override the model file, whose `by` belongs to its own focus."""
+    if arguments.focus not in (None, job.focus):
+        job = replace(job, by=None)
+    return replace(job, **_given(arguments, ("focus", "by")))
+
+
 def fit(arguments: Namespace) -> None:
     recipe = Recipe(**_given(arguments, [field.name for field in fields(Recipe)]))
     if pairs := arguments.parameter_prior:
@@ -40,6 +48,7 @@ def fit(arguments: Namespace) -> None:
         "posterior": recipe,
     }
     job = ModelFile(Path(), recipes, _given(arguments, READ_OPTIONS), data=arguments.data)
+    job = _with_question(job, arguments)
     options = recipe.options(job.folder)
     if not getattr(options["prior"], "is_penalty", False) or not options["family"].reduces:
         del recipes["map"]
@@ -63,7 +72,7 @@ def fit(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    job = read_model_file(Path(arguments.model))
+    job = _with_question(read_model_file(Path(arguments.model)), arguments)
     inputs.require_folders(arguments.report)
     options = {name: recipe.options(job.folder) for name, recipe in job.recipes.items()}
     paths = (
@@ -135,7 +144,9 @@ def _designs(job: ModelFile) -> dict[str, Design]:
     if isinstance(table.index, pd.RangeIndex):
         table.index += 1  # people count a file's rows from 1
     built = {key: build_design(key[0], table, key[1]) for key in dict.fromkeys(wanted.values())}
-    return {name: built[key] for name, key in wanted.items()}
+    designs = {name: built[key] for name, key in wanted.items()}
+    able_to_answer(designs, job.focus, job.by)  # refuses a bad question before anything is fitted
+    return designs
 
 
 def _finish(
@@ -147,10 +158,14 @@ def _finish(
 ) -> None:
     """Print first, so that a file that can't be written doesn't cost the results."""
     try:
+        answers = None if job.focus is None else Answers.of(fits, job.focus, job.by)
         if arguments.json:
-            show(as_json({name: describe(each) for name, each in fits.items()}) + "\n")
+            described = {name: describe(each) for name, each in fits.items()}
+            for name, answer in answers.each.items() if answers else ():
+                described[name]["effects"] = answer.to_frame().to_dict("records")
+            show(as_json(described) + "\n")
         else:
-            show(text() + "\n")
+            show(text() + (f"\n\n{answers}\n" if answers else "\n"))
     finally:
         for path, each in saves.items():
             pr.save_fit(each, path, rows=not arguments.no_rows)
@@ -158,5 +173,12 @@ def _finish(
         if arguments.report:
             credit = pr.datasets.describe(job.dataset).credit if job.dataset else None
             description = " ".join(filter(None, [job.description, credit]))
-            pr.report(fits, arguments.report, title=job.title, description=description)
+            pr.report(
+                fits,
+                arguments.report,
+                title=job.title,
+                description=description,
+                focus=job.focus,
+                by=job.by,
+            )
             print(printable(f"Wrote {arguments.report}"), file=sys.stderr)

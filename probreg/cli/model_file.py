@@ -11,7 +11,7 @@ from probreg.cli.recipe import Recipe
 from probreg.support.errors import ProbregError, suggestion
 
 _RECIPE_KEYS = [field.name for field in fields(Recipe)]
-_TEXT_KEYS = ("title", "description", "data", "dataset")
+_TEXT_KEYS = ("title", "description", "data", "dataset", "focus", "by")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class ModelFile:
     description: str | None = None
     data: str | None = None
     dataset: str | None = None
+    focus: str | None = None
+    by: str | None = None
 
 
 def read_model_file(path: Path) -> ModelFile:

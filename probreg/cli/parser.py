@@ -10,6 +10,7 @@ _EXAMPLES = {
     "fit": """\
   probreg fit kids.csv "kid_score ~ mom_hs * mom_iq"
   probreg fit genes.xlsx "y ~ ." --prior lasso --report genes.html --save genes.nc
+  probreg fit trial.csv "after ~ treated * site + before" --focus treated --by site
   probreg fit plant.csv "log(loss) ~ flow" --family student_t --json
   probreg fit "logs/*.csv" "y ~ x + region"
 """,
@@ -127,6 +128,8 @@ def _add_outputs(parser: argparse.ArgumentParser, saved: str, save_help: str) ->
         "--scheduler", metavar="ADDRESS", help="a Dask scheduler, for a folder or a glob"
     )
     add = parser.add_argument_group("output").add_argument
+    add("--focus", metavar="COLUMN", help="the input whose effect to print, and to lead a report")
+    add("--by", metavar="COLUMN", help="also give that effect within this input's subgroups")
     add("--report", metavar="FILE.html", help="write a report")
     add("--save", metavar=saved, help=save_help)
     add("--no-rows", action="store_true", help="leave the data's rows out of what is saved")

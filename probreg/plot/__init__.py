@@ -9,6 +9,7 @@ from probreg.plot.draws import (
     rank,
     trace,
 )
+from probreg.plot.effects import effect
 from probreg.plot.relationships import binned_means, line, sd_line, slope
 from probreg.plot.residual import (
     leverage,
@@ -22,6 +23,7 @@ from probreg.plot.residual import (
 
 __all__ = [
     "binned_means",
+    "effect",
     "forest",
     "leverage",
     "line",

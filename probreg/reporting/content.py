@@ -14,6 +14,7 @@ from probreg.checks import Diagnosis, diagnose
 from probreg.checks.influence import MOST_LISTED
 from probreg.checks.residuals import residuals_of
 from probreg.comparison import Comparison
+from probreg.comparison.answers import Answers, able_to_answer, model_of
 from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.gaps import CHANCE
 from probreg.comparison.names import quoted
@@ -25,20 +26,16 @@ from probreg.fits.bayesian import BayesianFit
 from probreg.plot.coefficients import largest_slopes
 from probreg.plot.relationships import sigma_reflects_lam
 from probreg.reporting import figures
+from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
 from probreg.scoring import bayes_r2
 from probreg.scoring.leave_one_out import quiet_loo
 from probreg.support.errors import ProbregError, listing, quietly
 from probreg.support.formatting import number, rounded_summary
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
-SENTENCES_IN_VIEW, COEFFICIENTS_IN_VIEW = 5, 14
+SENTENCES_IN_VIEW, COEFFICIENTS_IN_VIEW, LETTERS_BESIDE_PICTURE = 5, 14, 640
 _OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
-
-
-def _model_of(fit: Fit) -> tuple:
-    """What fits share when they differ only in their prior."""
-    return fit.design.formula.text, fit.design.formula.weights, fit.family, fit.nobs
 
 
 def _share(value: float) -> str:
@@ -52,6 +49,15 @@ def _spaced(check: str) -> str:
 @dataclass(frozen=True, eq=False)
 class Content:
     comparison: Comparison
+    focus: str | None = None
+    by: str | None = None
+
+    def __post_init__(self) -> None:
+        self._candidates()  # a question that no fit can answer is refused before any work
+
+    def _candidates(self) -> list[str]:
+        designs = {name: fit.design for name, fit in self.fits.items()}
+        return able_to_answer(designs, self.focus, self.by)
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -80,11 +86,51 @@ class Content:
                 gap // 2,
             )
 
-        return min(self.fits, key=preference)
+        return min(self._candidates(), key=preference)
 
     @property
     def fit(self) -> Fit:
         return self.fits[self.lead]
+
+    @cached_property
+    def answers(self) -> Answers | None:
+        return None if self.focus is None else Answers(self.fits, self.lead, self.focus, self.by)
+
+    def answer(self) -> dict[str, object] | None:
+        """What the first screen says of the focus."""
+        if (answers := self.answers) is None:
+            return None
+        sentences = answers.each[self.lead].answer
+        lengths = np.cumsum([len(each) for each in sentences])
+        in_view = max(int((lengths <= LETTERS_BESIDE_PICTURE).sum()), 1)
+        return {
+            "sentences": sentences[:in_view],
+            "more_sentences": sentences[in_view:],
+            "figures": list(figures.effect(answers)),
+            "agreement": answers.agreement(),
+            "bearings": self._bearings,
+            "table": answers.text() if answers.tables else None,
+            "caption": answers.caption,
+        }
+
+    @cached_property
+    def _bearings(self) -> dict[str, list[str]]:
+        """The lead's failed checks, by what they bear on, the gravest first."""
+        found: dict[str, list[str]] = {ESTIMATE: [], INTERVAL: [], NEITHER: []}
+        if self.answers is not None:
+            for check in self.diagnoses[self.lead].warnings:
+                on, reason = bearing(check, self.answers)
+                found[on].append(f"{_spaced(check)} ({reason})")
+        return {on: checks for on, checks in found.items() if checks}
+
+    def _gravest_bearing(self) -> str:
+        words = {
+            ESTIMATE: "may move",
+            INTERVAL: "bears only on the interval of",
+            NEITHER: "doesn't bear on",
+        }
+        on = next(iter(self._bearings), None)
+        return f" That {words[on]} the estimated effect of {self.focus}." if on else ""
 
     def verdict(self) -> dict[str, object]:
         findings = self.diagnoses[self.lead].findings
@@ -95,7 +141,7 @@ class Content:
         if warned:
             text = (
                 f"The fit {quoted(self.lead)} fails {len(warned)} of {len(made)} checks:"
-                f" {listing(map(_spaced, warned), 9)}.{unmade}"
+                f" {listing(map(_spaced, warned), 9)}.{self._gravest_bearing()}{unmade}"
             )
             return {"status": "warning", "headline": "Read with care.", "text": text}
         if "linearity" not in made and "normality" not in made:
@@ -118,19 +164,22 @@ class Content:
             slopes = len(self.comparison.coefficients) - 1
             note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
             table = table[table.index.isin(shown)]
-        explanation = explain(fit)
-        sentences = explanation.sentences
-        along = list(figures.relationships(fit))
+        explanation = explain(fit, focus=self.focus, by=self.by)
+        sentences = explanation.sentences[len(explanation.answer) :]
+        along = list(figures.relationships(fit, self.focus))
+        pictures = [*along[:1], *figures.forest(self.fits, fit), *along[1:]]
+        # With a focus, its own picture and table take the place of the coefficients'.
+        in_view = len(pictures) - len(along[1:]) if self.focus is None else 0
         return {
             "sentences": sentences[:SENTENCES_IN_VIEW],
             "more_sentences": sentences[SENTENCES_IN_VIEW:],
             "caveat": explanation.caveat,
-            "table_in_view": len(table) <= COEFFICIENTS_IN_VIEW,
+            "table_in_view": self.focus is None and len(table) <= COEFFICIENTS_IN_VIEW,
             "strength": self._strength(),
             "table": table,
             "note": " ".join([note, *self._sigma_meanings()]),
-            "figures": [*along[:1], *figures.forest(self.fits, fit)],
-            "more_figures": [*along[1:], *figures.regression_to_the_mean(self.fits)],
+            "figures": pictures[:in_view],
+            "more_figures": [*pictures[in_view:], *figures.regression_to_the_mean(self.fits)],
         }
 
     def _sigma_meanings(self) -> list[str]:
@@ -203,9 +252,9 @@ class Content:
 
     def _distinct_models(self) -> dict[str, Fit]:
         """The lead fit, and one for each of a few other formulas or families."""
-        first: dict[tuple, str] = {_model_of(self.fit): self.lead}
+        first: dict[tuple, str] = {model_of(self.fit): self.lead}
         for name, fit in self.fits.items():
-            first.setdefault(_model_of(fit), name)
+            first.setdefault(model_of(fit), name)
         names = list(first.values())[: 1 + MOST_OTHER_MODELS]
         return {
             name: self.fits[name] for name in names if self.fits[name].design.source is not None

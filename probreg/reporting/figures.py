@@ -6,15 +6,18 @@ from typing import NamedTuple
 from probreg import plot
 from probreg.checks import Diagnosis
 from probreg.checks.residuals import residuals_of
+from probreg.comparison.answers import Answers
 from probreg.comparison.names import all_quoted, quoted
 from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
+from probreg.plot.effects import draw_answers
 from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
 from probreg.reporting.images import data_url
 from probreg.support.errors import ProbregError
 
 _MOST_PATH_CELLS = 2e7
+_FIRST_SCREEN = 3.4  # inches that the focus's picture may take
 
 
 class Shown(NamedTuple):
@@ -41,12 +44,17 @@ def _show(
     yield Shown(data_url(figure), title, caption, alt, check)
 
 
-def relationships(fit: Fit) -> Iterator[Shown]:
+def effect(answers: Answers) -> Iterator[Shown]:
+    caption = "Estimates and 95% intervals. The grey line is no difference."
+    return _show(f"The effect of {answers.focus}", caption, draw_answers, answers, _FIRST_SCREEN)
+
+
+def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
     inputs = numeric_inputs(fit) if fit.design.source is not None else []
     if not inputs:
         return
-    var = inputs[0]
-    terms = [term for term in fit.design.encoder.terms if inputs[0] in term.inputs]
+    var = focus if focus is not None and focus in inputs else inputs[0]
+    terms = [term for term in fit.design.encoder.terms if var in term.inputs]
     bands = (
         " The dark band is the 95% interval of the mean"
         + (", and the light band that of a new row." if fit.family.is_additive else ".")

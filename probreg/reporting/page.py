@@ -58,6 +58,8 @@ def report(
     *,
     title: str | None = None,
     description: str | None = None,
+    focus: str | None = None,
+    by: str | None = None,
 ) -> Report:
     """Write what was found, whether it can be trusted, why the fits differ and what to try next.
 
@@ -67,8 +69,13 @@ def report(
         One fit, or a dict of them by name.
     path
         The HTML file to write. It needs no network, and holds no rows but those that it flags.
+    focus
+        The input column whose effect the reader wants. The first screen then gives that effect,
+        whether the fits agree about it, and whether any failed check bears on it.
+    by
+        Another input column, within whose subgroups the effect is also given.
     """
-    content = Content(compare(fits))
+    content = Content(compare(fits), focus, by)
 
     def render() -> str:
         with quietly(), one_blas_thread():  # whatever would be warned of is in the report

@@ -1,0 +1,232 @@
+"""One variable's effect according to each fit, and whether they agree about it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from probreg.comparison.names import all_quoted, quoted
+from probreg.design.design import Design
+from probreg.design.passes import lacks_rows
+from probreg.effects.explanation import Explanation, answer, require_question
+from probreg.effects.inputs import has_slope
+from probreg.fits import MLE, Fit, Mode
+from probreg.support.errors import ProbregError, quietly
+from probreg.support.formatting import Readable, number
+
+# Of the distance from an estimate to its interval's end: at 95%, about half a standard error.
+MOST_GAP = 0.25
+MOST_WIDTH_RATIO = 1.5
+_ROW = ["change", "subgroup"]
+
+
+def model_of(fit: Fit) -> tuple:
+    """What fits share when they differ only in their prior."""
+    return fit.design.formula.text, fit.design.formula.weights, fit.family, fit.nobs
+
+
+def able_to_answer(designs: Mapping[str, Design], focus: str | None, by: str | None) -> list[str]:
+    """The names of the models that have both columns. It is an error if none has."""
+    able, errors = [], []
+    for name, design in designs.items():
+        try:
+            if focus is not None or by is not None:
+                require_question(design, focus, by)
+            able.append(name)
+        except ProbregError as error:
+            inputs = list(design.formula.inputs)
+            errors.append((focus in inputs, len(inputs), error))
+    if not able:  # the model that came nearest says best what is wrong
+        raise max(errors, key=lambda each: each[:2])[2]
+    return able
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Answers(Readable):
+    """The effects that the fit named `lead` states, and the same ones in the other fits."""
+
+    fits: dict[str, Fit]
+    lead: str
+    focus: str
+    by: str | None
+    level: float = 0.95
+
+    @classmethod
+    def of(cls, fits: dict[str, Fit], focus: str, by: str | None, level: float = 0.95) -> "Answers":
+        """Led by the first posterior that has both columns, or else the first MLE."""
+        able = able_to_answer({name: fit.design for name, fit in fits.items()}, focus, by)
+        lead = min(
+            able, key=lambda name: (isinstance(fits[name], Mode), not fits[name].is_posterior)
+        )
+        return cls(fits, lead, focus, by, level)
+
+    @cached_property
+    def each(self) -> dict[str, Explanation]:
+        """For the fits that have the focus. One that lacks `by` answers for all its rows."""
+        with quietly():
+            return {
+                name: answer(fit, self.focus, self.by if self.by in inputs else None, self.level)
+                for name, fit in self.fits.items()
+                if self.focus in (inputs := fit.design.formula.inputs)
+            }
+
+    @cached_property
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        frames = {name: each.to_frame() for name, each in self.each.items()}
+        if has_slope(self.fits[self.lead].design, self.focus):
+            # A curve's whole rise would dwarf the steps, and each fit picks its own extremes.
+            lead = frames[self.lead]
+            frames[self.lead] = lead[lead["change"].isin(lead["change"][:1])]
+        return {name: each.drop_duplicates(_ROW).set_index(_ROW) for name, each in frames.items()}
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By fit, the lead's rows, for the fits that estimate any of them in the same units."""
+        lead, tables = self._frames[self.lead], {}
+        for name, frame in self._frames.items():
+            table = frame.reindex(lead.index)
+            alike = (table[["unit", "outcome"]] == lead[["unit", "outcome"]]).all(axis=1)
+            table = table[["estimate", "lower", "upper"]].astype(float).where(alike, axis=0)
+            if table["estimate"].notna().any():
+                tables[name] = table
+        return tables
+
+    @property
+    def unit(self) -> str:
+        return next(iter(self._frames[self.lead]["unit"]), "")
+
+    @property
+    def quantity(self) -> str:
+        """What the estimates measure."""
+        outcome = next(iter(self._frames[self.lead]["outcome"]), "")
+        return f"{self.unit} difference in {outcome}".strip()
+
+    @property
+    def labels(self) -> list[str]:
+        """For each row. A change that all of them share is left to `heading`."""
+        rows = self._frames[self.lead].index
+        if self.heading:
+            return [subgroup or "all rows" for _, subgroup in rows]
+        return [", ".join(filter(None, row)) for row in rows]
+
+    @property
+    def heading(self) -> str:
+        changes = self._frames[self.lead].index.unique("change")
+        return str(changes[0]) if len(changes) == 1 else ""
+
+    def text(self) -> pd.DataFrame:
+        """Each fit's estimates with their intervals."""
+        cells = {
+            name: [self._cell(table, row) for row in range(len(table))]
+            for name, table in self.tables.items()
+        }
+        return pd.DataFrame(cells, self.labels)
+
+    @property
+    def caption(self) -> str:
+        change = f" for {self.heading}" if self.heading else ""
+        gaps = any(each["estimate"].isna().any() for each in self.tables.values())
+        dashes = " (a dash where a fit states none)" if gaps else ""
+        return f"The {self.quantity}{change}, with {100 * self.level:g}% intervals{dashes}"
+
+    def _cell(self, table: pd.DataFrame, row: int) -> str:
+        widths = pd.Series([self._width(name).iloc[row] for name in self.tables])
+        estimate, lower, upper = (
+            number(each, widths.min() / 4) + self.unit * bool(np.isfinite(each))
+            for each in table.iloc[row]
+        )
+        return (
+            estimate if np.isnan(table["lower"].iloc[row]) else f"{estimate} ({lower} to {upper})"
+        )
+
+    def _width(self, name: str) -> pd.Series:
+        return self.tables[name]["upper"] - self.tables[name]["lower"]
+
+    def gap(self, name: str, reference: str) -> pd.Series:
+        """By row, the distance between two fits' estimates. Above 1, they disagree."""
+        margin = self._width(reference).fillna(self._width(name)) / 2
+        distance = self.tables[name]["estimate"] - self.tables[reference]["estimate"]
+        return distance.abs() / (MOST_GAP * margin)
+
+    def departure(self, name: str, reference: str) -> pd.Series:
+        """`gap`, or the like for the intervals' widths if that is greater."""
+        ratio = np.log((self._width(name) / self._width(reference)).where(lambda r: r > 0))
+        return np.fmax(self.gap(name, reference), ratio.abs() / np.log(MOST_WIDTH_RATIO))
+
+    @property
+    def _alike(self) -> list[str]:
+        """The fits that differ from the lead only in their prior, and the lead."""
+        model = model_of(self.fits[self.lead])
+        return [name for name in self.tables if model_of(self.fits[name]) == model]
+
+    @property
+    def mle(self) -> str | None:
+        """The name of the MLE of the lead's model."""
+        return next((name for name in self._alike if isinstance(self.fits[name], MLE)), None)
+
+    def agreement(self) -> list[str]:
+        """Whether the priors, and then the other models, change the answer."""
+        if self.lead not in self.tables:
+            return []
+        bayesian = [name for name in self._alike if not isinstance(self.fits[name], MLE)]
+        priors = "the prior" if len(bayesian) == 1 else "the priors"
+        if self.mle and bayesian:
+            lines = [self._compared(f"The MLE and {priors}", bayesian, self.mle)]
+        elif self.mle:
+            lines = ["There is no Bayesian fit of this model to compare the MLE with."]
+        else:
+            lines = ["There is no MLE of this effect to compare the Bayesian estimate with."]
+            if rest := [name for name in bayesian if name != self.lead]:
+                lines.append(self._compared("The priors", rest, self.lead))
+        if others := [name for name in self.tables if name not in self._alike]:
+            lines.append(self._compared("The models", others, self.lead))
+        return [*lines, *self._absences()]
+
+    def _compared(self, subject: str, names: list[str], reference: str) -> str:
+        far = np.array([self.departure(name, reference) for name in names])
+        if np.isnan(far).all():
+            return f"{subject} have no interval to be compared by."
+        at, row = map(int, np.unravel_index(np.nanargmax(far), far.shape))
+        ours, theirs = (self._cell(self.tables[name], row) for name in (names[at], reference))
+        where = f" ({self.labels[row]})" if len(self.labels) > 1 else ""
+        verdict = "differ" if far[at, row] > 1 else "agree"
+        near = [name for name, each in zip(names, np.fmax.reduce(far, 1), strict=True) if each <= 1]
+        but = (
+            f" In line with {quoted(reference)}: {all_quoted(near)}."
+            if near and far[at, row] > 1
+            else ""
+        )
+        return (
+            f"{subject} {verdict}. Furthest apart{where}: {quoted(names[at])} gives {ours},"
+            f" and {quoted(reference)} gives {theirs}.{but}"
+        )
+
+    def _absences(self) -> Iterator[str]:
+        reasons: dict[str, list[str]] = {}
+        for name, fit in self.fits.items():
+            if name not in self.each:
+                reason = f"Not compared, for lack of {self.focus}"
+            elif self._frames[name]["estimate"].isna().all():
+                reason = "Can't estimate this effect"
+            elif name not in self.tables:
+                reason = "Not compared, being in other units or over another step"
+            elif self.by is not None and self.by not in fit.design.formula.inputs:
+                reason = f"Without subgroups, for lack of {self.by}"
+            elif self.by is not None and lacks_rows(fit.design):
+                reason = "Without subgroups, being saved without every row"
+            else:
+                continue
+            reasons.setdefault(reason, []).append(name)
+        return (f"{reason}: {all_quoted(names)}." for reason, names in reasons.items())
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        table = [f"{self.caption}:", self.text()] if len(self.tables) > 1 else []
+        return [
+            f"The effect of {self.focus}, from the fit {quoted(self.lead)}",
+            *self.each[self.lead].parts(),
+            "",
+            *table,
+            *self.agreement(),
+        ]

@@ -1,0 +1,71 @@
+"""The picture of one variable's effect, by subgroup and by fit."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from probreg.comparison.answers import Answers
+from probreg.fits import Fit
+from probreg.fits.base import named_fits
+from probreg.plot.style import COLOURS, GREY, SIZE, Picture, legend, styled, text
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
+
+_MARGINS = 1.15  # inches, for the legend, the title and the axis
+
+
+def effect(
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    focus: str,
+    by: str | None = None,
+    level: float = 0.95,
+) -> Figure:
+    """The effects of `focus` that `explain` states, with intervals, for one fit or a dict of them.
+
+    With `by`, also those within that column's subgroups. Fits in other units are left out.
+    """
+    level = arguments.probability("level", level)
+    return draw_answers(Answers.of(named_fits(fits), focus, by, level))
+
+
+@styled
+def draw_answers(answers: Answers, most_height: float = 12.0) -> Figure:
+    """Where every fit won't go into `most_height` inches, the lead alone, and its first rows."""
+    if answers.lead not in answers.tables:
+        raise ProbregError(
+            f"The effect of {answers.focus!r} can't be estimated, so there is nothing to draw."
+            " `explain` says why."
+        )
+    tables, room = answers.tables, most_height - _MARGINS
+    labels = [textwrap.fill(text(each, 60), 30) for each in answers.labels]
+    row_height = 0.06 + 0.14 * max(each.count("\n") + 1 for each in labels)
+    if len(labels) * (crowded := 0.08 + 0.08 * len(tables)) <= room:
+        row_height = max(row_height, crowded)
+    else:
+        tables = {answers.lead: tables[answers.lead]}
+    labels = labels[: int(room / row_height + 1e-9)]
+    figure = Picture((SIZE[0], max(_MARGINS + len(labels) * row_height, 1.8)))
+    axes = figure.add_subplot(xlabel=text(answers.quantity))
+    rows, handles = np.arange(len(labels)), []
+    for at, (table, colour, marker) in enumerate(
+        zip(tables.values(), cycle(COLOURS), cycle("osD^v"))
+    ):
+        estimate, lower, upper = table[: len(rows)].to_numpy().T
+        y = rows + 0.7 * ((at + 0.5) / len(tables) - 0.5)
+        axes.hlines(y, lower, upper, color=colour)
+        handles += axes.plot(estimate, y, marker, color=colour, ms=4)
+    axes.axvline(0, color=GREY, lw=0.8, zorder=1)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.set_yticks(rows, labels)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    hidden = len(answers.labels) - len(labels)
+    note = f"{hidden:,} more not drawn" if hidden else ""
+    axes.set_title("; ".join(filter(None, [text(answers.heading), note])), fontsize=9)
+    if len(answers.fits) > 1:
+        legend(figure, handles, list(tables))
+    return figure
