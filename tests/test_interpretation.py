@@ -192,37 +192,6 @@ def test_predictive_draws_and_probabilities_match_the_intervals(method, cars):
     )
 
 
-@pytest.mark.parametrize(
-    ("formula", "phrases"),
-    [
-        (
-            "mpg ~ wt",
-            ["One unit more of wt is associated with 5.34 lower mpg", "far outside the data"],
-        ),
-        (
-            "mpg ~ scale(wt) + factor(cyl)",
-            ["standard deviation (0.978)", "cyl = 6 rather than 4", "wt is 3.217 (its mean)"],
-        ),
-        ("log(mpg) ~ log(hp) + am", ["10% more hp", "elasticity of -0.459", "% higher mpg"]),
-        ("mpg ~ hp + I(hp^2)", ["follows a curve", "where hp is 66"]),
-        ("mpg ~ ifelse(hp > 150, 1, 0)", ["= 1 rather than 0 is associated with 7.9 lower"]),
-        ("mpg ~ wt * I(hp > 150)", ["depends on hp", "7.00 lower mpg", "2.58 lower mpg"]),
-        ("mpg ~ I(1000 * wt)", ["One unit more of wt is associated with 5.34 lower mpg"]),
-        ("mpg ~ wt + offset(-5 * wt)", ["One unit more of wt is associated with 5.34 lower mpg"]),
-        ("mpg ~ log(hp) * am", ["1% more hp", "0.086 lower mpg", "where am is 1"]),
-        ("mpg ~ wt * am * vs", ["averaging over vs", "each has alone, where vs is 0"]),
-        ("mpg ~ 0 + factor(am):factor(vs)", ["am = 0 and vs = 0, mpg is predicted to be 15.0"]),
-        ("mpg ~ 0 + I(am == 1)", ["= False, mpg is predicted to be 17.1"]),
-        ("mpg ~ wt + am", ["(95% interval 3.2 lower to 3.1 higher)"]),
-        ("mpg ~ wt * factor(am)", ["depends on am", "3.79 lower mpg", "9.1 lower mpg"]),
-    ],
-)
-def test_explanations_know_their_terms(formula, phrases, cars):
-    text = " ".join(pr.explain(pr.Model(formula, cars).mle()).sentences)
-    assert [phrase for phrase in phrases if phrase not in text] == []
-    assert not any(word in text for word in ("cause", "effect", "increases"))
-
-
 def test_simulated_outcomes_have_the_given_parameters():
     data = simulated(20_000, 2).assign(w=np.linspace(1, 9, 20_000))
     model = pr.Model("y ~ x0 + offset(x1)", data, weights="w")

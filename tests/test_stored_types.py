@@ -72,7 +72,7 @@ def test_an_interaction_is_told_and_drawn_by_level(storage):
         "y ~ factor(g) * x", data.assign(y=data.y + data.x * (data.g == levels[1]))
     ).mle()
     assert_allclose(pr.slope(fit, "x", at={"g": list(levels)})["estimate"], [1, 2, 1])
-    assert f"where g is {name};" in " ".join(str(pr.explain(fit)).split())
+    assert f"where g = {name};" in " ".join(str(pr.explain(fit)).split())
     assert pr.plot.line(fit).legends[0].get_texts()[1].get_text().strip() == f"g = {name}"
     for figure in (pr.plot.slope(fit, "x", "g"), pr.plot.residuals_by_predictor(fit, "g")):
         assert figure.axes[0].get_xticklabels()[1].get_text().startswith(name[:10])

@@ -149,7 +149,7 @@ class _Gap:
 
     def __call__(self, row: int) -> str:
         design, names, cloud = self.near.design, self.near._numeric, self.near._clouds[self.factor]
-        gaps = np.abs(self.points[row] - self.nearest[row]) / cloud.sd
+        gaps = cloud.shares(self.points[row] - self.nearest[row])
         first, *rest = np.argsort(-gaps)[:2]
         own, value = cloud.points[cloud.cells == self.cells[row], first], self.points[row, first]
         level = self.factor and self.near._is(self.factor, self.cells[row])
@@ -178,7 +178,6 @@ class _Cloud:
         kept, total = pd.DataFrame(points[self._kept]), points.std(axis=0) + 1e-300
         within = (kept - kept.groupby(cells[self._kept]).transform("mean")).to_numpy() / total
         covariance = within.T @ within / len(within) + 1e-4 * np.eye(len(total))
-        self.sd = total * np.diag(covariance) ** 0.5
         self._whiten = np.linalg.inv(np.linalg.cholesky(covariance)).T / total[:, None]
         self._tree = KDTree(own := self._placed(kept.to_numpy(), cells[self._kept]))
         # In many dimensions even real rows are far from one another.
@@ -187,6 +186,10 @@ class _Cloud:
 
     def _placed(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return np.column_stack([(points - self._centre) @ self._whiten, _APART * cells])
+
+    def shares(self, gap: np.ndarray) -> np.ndarray:
+        """Each input's part in the squared length of a gap."""
+        return gap * (self._whiten @ (gap @ self._whiten))
 
     def nearest(self, points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distance, position = self._tree.query(self._placed(points, cells))
