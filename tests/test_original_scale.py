@@ -193,6 +193,7 @@ def test_a_percent_is_a_change_in_the_column_itself(outcome, cars):
     slope = pr.slope(fit, "hp", at={"hp": 100}).iloc[0]
     assert slope["elasticity"] == pytest.approx((nearby / at - 1) / 1e-5, rel=1e-4)
     assert slope["elasticity_lower"] < slope["elasticity"] < slope["elasticity_upper"] < 0
-    text = " ".join(pr.explain(fit).sentences)
-    assert "elasticity" not in text
-    assert "% lower mpg (" not in text
+    told = pr.explain(fit, focus="hp").to_frame().iloc[0]
+    public = pr.slope(fit, "hp", step="10%", scale="model" if told.unit else "original")
+    assert told.outcome == "mpg"
+    assert told.estimate == pytest.approx(public["percent" if told.unit else "estimate"].item())

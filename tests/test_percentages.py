@@ -48,8 +48,7 @@ def test_a_step_out_of_the_domain_has_no_percent(outcome):
     ],
 )
 def test_each_end_of_a_percentage_has_its_own_digits(logs, text):
-    design = pr.Model("log(y) ~ x", DATA).design
-    assert wording.difference(design, np.array(logs, float), 0.95) == text
+    assert wording.difference(100 * np.expm1(logs), "%", "y", 0.95) == text
 
 
 def test_a_skewed_interval_keeps_its_small_end():

@@ -90,6 +90,7 @@ def subgroups(design: Design, by: By) -> Subgroups:
     """What `by` asks for: columns by name, Series on the table's index, or cut points by name."""
     if by is None:
         return ALL_ROWS
+    splits: list[Split]
     if isinstance(by, Mapping):
         splits = [_ranges(design, require_column(design, name), cuts) for name, cuts in by.items()]
     else:
