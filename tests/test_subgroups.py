@@ -22,7 +22,9 @@ def school():
     pre = rng.normal(np.array([20, 80, 84])[grade - 1], 4)
     score = 50 + 0.3 * pre + treated * (12 - 3 * grade) + rng.normal(0, 2, 240)
     town = rng.choice(["east", "west"], 240)
-    return pd.DataFrame(dict(grade=grade, treated=treated, pre=pre, score=score, town=town))
+    return pd.DataFrame(
+        {"grade": grade, "treated": treated, "pre": pre, "score": score, "town": town}
+    )
 
 
 def treatment_effects(fit, rows, **options):
