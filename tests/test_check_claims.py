@@ -151,3 +151,9 @@ def test_names_that_say_log():
         map(is_named_as_log, ["log_y", "LogPrice", "lnwage", "lwage", "y.log10", "logincome"])
     )
     assert not any(map(is_named_as_log, ["logins", "length", "backlog", "logistics_cost", "loss"]))
+
+
+@pytest.mark.parametrize("terms", ["I(wt / qsec) + I(again / qsec)", "wt:qsec + again:qsec"])
+def test_a_shared_column_hides_no_collinearity(terms, cars):
+    data = cars.assign(again=cars.wt + np.random.default_rng(0).normal(0, 0.01, 32))
+    assert "collinearity" in pr.diagnose(pr.Model(f"mpg ~ {terms}", data).mle()).warnings

@@ -65,9 +65,13 @@ def before_and_after(rows, name, words):
         return [rows.assign(**{name: float(jump[1]) + side}) for side in (-1e-9, 1e-9)]
     if levels := re.search(r"= (\S+) rather than (\S+)", words):
         return [rows.assign(**{name: as_value(name, each)}) for each in (levels[2], levels[1])]
-    size, sign = words.split()[0].replace("one", "1"), 1 if " more" in words else -1
+    size = words.split()[0].replace("one", "1")
     step = rows[name] * float(size[:-1]) / 100 if size.endswith("%") else float(size)
-    return rows, rows.assign(**{name: rows[name] + sign * step})
+    after = rows.assign(**{name: rows[name] + step})
+    kept = rows[name] <= float(top[1] if (top := re.search(r"≤ ([\d.]+)", words)) else "inf")
+    if "crossing no jump" in words:
+        kept &= (rows[name] > 5) == (after[name] > 5)
+    return rows[kept], after[kept]
 
 
 def from_predictions(fit, effect):
@@ -165,8 +169,8 @@ def test_the_largest_association_leads_whatever_the_units(cars):
         effects = pr.explain(pr.Model("mpg ~ am + qsec + wt", data).mle()).to_frame()
         assert list(effects.variable.unique()) == ["wt", "qsec", "am"]
     assert list(effects.change[:3]) == [
-        "one unit more of wt",
         "1,000 units more of wt",
+        "one unit more of wt",
         "0.0001 units more of qsec",
     ]
 
@@ -179,3 +183,43 @@ def test_what_the_data_cannot_tell_is_not_stated(prior):
         "kind: its association can't be estimated, because the data can't tell it apart from a.",
         "same: its association can't be estimated, because same never varies.",
     )
+
+
+def test_no_step_carries_a_curve_far_beyond_the_data():
+    data = {
+        "dose": np.repeat([0, 1, 2], 4),
+        "y": np.repeat([0, 10, 12], 4) + np.tile([-0.1, 0.1], 6),
+    }
+    effects = pr.explain(pr.Model("y ~ dose + I(dose^2)", data).mle()).to_frame()
+    assert effects.change[0] == "one unit more of dose (from dose ≤ 1)"
+    assert_allclose(effects.estimate, [6, 10, 2])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("y ~ x + pmax(x - 5, 0)", "y ~ x + ifelse(x > 5, x - 5, 0)"),
+        ("y ~ I(x > 8.9)", "y ~ I(x / 2 > 4.45)"),
+        ("y ~ x + I(x > 5)", "y ~ x + sign(x - 5)"),
+    ],
+)
+def test_jumps_and_corners_are_known_however_they_are_written(first, second):
+    told, again = (pr.explain(pr.Model(each, DATA).mle()).sentences for each in (first, second))
+    assert told == again
+    assert ("just above" in " ".join(told)) == ("pmax" not in first)
+
+
+def test_a_whole_cycle_averages_to_nothing():
+    data = DATA.assign(m=np.arange(240) % 12)
+    first, *_, last = pr.explain(pr.Model("y ~ sin(pi*m/6) + cos(pi*m/6)", data).mle()).sentences
+    assert first == "One unit more of m is associated with no difference in y."
+    assert "from one extreme to the other" in last
+
+
+def test_a_mode_claims_no_interaction():
+    assert "depends" not in str(pr.explain(pr.Model("y ~ share * b", DATA).map()))
+
+
+def test_levels_that_never_overlap_are_not_compared():
+    told = pr.explain(pr.Model("y ~ x * late", DATA.assign(late=DATA.x > 5)).mle(), focus="late")
+    assert "no like rows" in told.answer[0]

@@ -157,3 +157,19 @@ def test_bad_questions_are_refused(school):
         pr.explain(fit, by="grade")
     with pytest.raises(pr.ProbregError, match="mode"):
         pr.slope(pr.Model(FORMULA, school).map(), "pre", draws=True)
+
+
+def test_every_solution_along_a_cycle_is_found():
+    t = np.arange(240) / 12
+    y = 10 * np.sin(2 * np.pi * t) + np.tile([-0.1, 0.1], 120)
+    found = pr.solve(pr.Model("y ~ sin(2*pi*t)", {"t": t, "y": y}).mle(), "t", 5)
+    assert_allclose(found["estimate"], np.add.outer(np.arange(20), [1 / 12, 5 / 12]).ravel())
+
+
+def test_a_solution_under_a_link_is_that_of_the_linear_predictor():
+    x = np.linspace(1, 10, 100)
+    data = {"x": x, "y": np.random.default_rng(0).poisson(np.exp(0.2 * x))}
+    fit = pr.Model("y ~ x", data, family=pr.families.Custom(dist.Poisson, link="log")).mle()
+    for end in pr.solve(fit, "x", 4).iloc[0, 1:]:
+        z = (fit.coef @ [1, end] - np.log(4)) / np.linalg.norm([1, end] @ fit.root)
+        assert abs(z) == pytest.approx(1.96, abs=4 * 2.7 / 2000**0.5)

@@ -38,7 +38,8 @@ def variance_inflation(design: Design) -> pd.Series:
 def _families(design: Design, join: bool) -> np.ndarray:
     """A label for each slope, shared by the terms that are made from the same columns.
 
-    A term of several columns either joins their families or is labelled -1.
+    A term of several columns joins their families or, without `join`, is labelled -1 if any of
+    them has a term of its own.
     """
     terms = design.encoder.terms
     inputs = {name: at for at, name in enumerate(design.formula.inputs)}
@@ -46,7 +47,13 @@ def _families(design: Design, join: bool) -> np.ndarray:
     first, other = np.array([(each[0], at) for each in used for at in each]).T
     links = coo_array((np.ones(len(first)), (first, other)), (len(inputs), len(inputs)))
     joined = connected_components(links, directed=False)[1]
-    labels = [joined[each[0]] if join else each[0] if len(each) == 1 else -1 for each in used]
+    alone = {each[0] for each in used if len(each) == 1}
+    own = {
+        frozenset(each): at
+        for at, each in enumerate(used)
+        if len(each) == 1 or alone.isdisjoint(each)
+    }
+    labels = [joined[each[0]] if join else own.get(frozenset(each), -1) for each in used]
     return np.repeat(labels, [term.width for term in terms])
 
 
@@ -62,7 +69,8 @@ def _groups(design: Design, prior: Steadying | None) -> Iterator[_Group]:
     """
     views = [(design.rank, np.arange(design.reduction.p), _families(design, join=True))]
     labels = _families(design, join=False)
-    if 1 < len(main := np.flatnonzero(labels >= 0)) < len(labels):
+    main = np.flatnonzero(labels >= 0)
+    if len(main) > 1 and any(len(term.inputs) > 1 for term in design.encoder.terms):
         views.append((find_rank(design.reduction.select(main)), main, labels[main]))
     for rank, slopes, labels in views:
         given = prior and prior.among(slopes)

@@ -62,7 +62,7 @@ class Agenda:
         names = sorted(sizes, key=lambda name: (name != self.focus, -sizes[name], name))
         found = [self._topic(name) for name in names[:MOST_INPUTS]]
         linear.prepare_changes(
-            (change.pair, by)
+            (change.pair, change.within(by))
             for topic in found
             for change in topic.changes
             for by in (ALL_ROWS, *topic.splits)

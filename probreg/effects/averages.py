@@ -32,6 +32,8 @@ Setting = dict[str, Any]  # a number, a level's label or a `Moved`, for some inp
 Pair = tuple[Setting, Setting]  # before and after
 Total = np.ndarray | ProbregError  # one bad setting mustn't spoil a shared pass
 
+MOST_OVERSHOOT = 0.2  # of its range, by which a step may carry a curve beyond the data
+
 
 class Moved(NamedTuple):
     """In a setting: each row's own value, plus `by` or, if `relative`, times 1 + `by`."""
@@ -254,7 +256,7 @@ class Averager:
         for factor in dict.fromkeys(each for plan in plans for part in plan for each in part[:2]):
             if factor in self._found:
                 continue
-            whole = factor.by is ALL_ROWS
+            whole = not factor.by.splits
             if whole and not factor.variables:
                 self._found[factor] = np.ones((1, 1))
             elif whole and not factor.free:
@@ -317,6 +319,7 @@ def _add(first: list[Total], second: list[Total]) -> list[Total]:
 
 def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
     term = CodedTerm(factor.variables, factor.contrasted, slice(0, prod(factor.widths)))
+    data = factor.by.members(data)
     rows = with_setting(data, factor.free, dict(factor.setting))
 
     def encode(rows: Rows) -> np.ndarray:

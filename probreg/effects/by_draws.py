@@ -41,6 +41,7 @@ class ByDraws:
     chain: Chain = field(default_factory=Chain)
     rough: bool = False
     every_draw: bool = False
+    delta_method: bool = True
 
     @property
     def design(self) -> Design:
@@ -52,7 +53,7 @@ class ByDraws:
 
     @cached_property
     def _mle(self) -> MLE | None:
-        return self.fit if isinstance(self.fit, MLE) and not self.rough else None
+        return self.fit if isinstance(self.fit, MLE) and self.delta_method else None
 
     @cached_property
     def _draws(self) -> list[Draws]:
@@ -78,6 +79,7 @@ class ByDraws:
 
     def _sums(self, settings: Sequence[Setting], slope: tuple | None, data: Rows) -> np.ndarray:
         """(settings, subgroups, 1 + values): the number of rows, and their totals."""
+        data = self.by.members(data)
         found, summing = [], self.by.summing(data)
         for setting in settings:
             free = [name for name in self.design.formula.inputs if name not in set_inputs(setting)]

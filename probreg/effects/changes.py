@@ -10,7 +10,7 @@ import pandas as pd
 
 from probreg.design.design import Design
 from probreg.effects import scenarios
-from probreg.effects.averages import Moved, Pair
+from probreg.effects.averages import MOST_OVERSHOOT, Averager, Moved, Pair
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, levels_of, require_input
 from probreg.effects.relative import Relative
@@ -22,7 +22,8 @@ from probreg.fits.base import INTERVAL, require_fit
 from probreg.formula.expressions import Column
 from probreg.formula.outcome import as_logarithm
 from probreg.support import arguments, limits
-from probreg.support.errors import ProbregError
+from probreg.support.errors import ProbregError, warn
+from probreg.support.formatting import plain
 
 
 def slope(
@@ -82,7 +83,8 @@ def slope(
 
     settings = converted(design, given)
     if step is not None:
-        pairs = [stepped(each, var, _as_move(step)) for each in settings]
+        pairs = [stepped(each, var, move := _as_move(step)) for each in settings]
+        _warn_of_overshoot(design, var, move, settings)
         table = _changes(averager, pairs, [var], level, draws)
     else:
         warn_if_remote(design, [var], settings, averager.by)
@@ -139,6 +141,22 @@ def _as_move(step: float | str) -> Moved:
             raise ProbregError(f"A `step` of {step} leaves nothing. Give one above -100%.")
         return Moved(float(percent[1]) / 100, relative=True)
     return Moved(arguments.finite("step", step))
+
+
+def _warn_of_overshoot(design: Design, name: str, move: Moved, settings: list[Setting]) -> None:
+    (low, high), averager = design.ranges[name], Averager(design)
+    reached = move.apply(
+        np.array([each.get(name, end) for each in settings for end in (low, high)])
+    )
+    beyond = max(reached.max() - high, low - reached.min())
+    terms = averager.reading([name])
+    if beyond > MOST_OVERSHOOT * (high - low) and not all(
+        averager.is_straight(term, name, move.relative) for term in terms
+    ):
+        warn(
+            f"This step carries {name} as far as {plain(beyond)} beyond the data's range, where "
+            "its curve is a guess. Take a smaller step, or choose the rows with `by=`."
+        )
 
 
 def _averager(fit: Fit, by: By, scale: str, draws: bool) -> Averages:

@@ -19,7 +19,7 @@ from probreg.effects.telling import Telling
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
 from probreg.support import arguments
-from probreg.support.errors import ProbregError, quietly
+from probreg.support.errors import ProbregError, quietly, warn
 from probreg.support.formatting import Readable
 
 
@@ -88,6 +88,8 @@ def _explanation(
     fit: Fit, level: float, focus: str | None, by: str | None, only_focus: bool
 ) -> Explanation:
     require_question(fit.design, focus, by)
+    if by is not None and not only_focus and lacks_rows(fit.design):
+        warn("The fit was saved without all its rows, so `by` has no subgroups to give.")
     measurer = Measurer(fit, arguments.probability("level", level))
     inputs = dict.fromkeys(name for term in fit.design.encoder.terms for name in term.inputs)
     others = [] if only_focus else [name for name in inputs if name != focus]

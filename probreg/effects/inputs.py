@@ -39,23 +39,23 @@ def is_smooth(expression: Expression, name: str) -> bool:
     return any(is_smooth(each, name) for each in results)
 
 
-def _readers(design: Design, name: str) -> list[Variable]:
+def readers(design: Design, name: str) -> list[Variable]:
     variables = (*design.formula.predictors, *design.formula.offsets)
     return [each for each in variables if name in each.columns]
 
 
 def has_slope(design: Design, name: str) -> bool:
-    return any(is_smooth(each.expression, name) for each in _readers(design, name))
+    return any(is_smooth(each.expression, name) for each in readers(design, name))
 
 
 def _own_factor(design: Design, name: str) -> Variable | None:
-    factors = filter(is_factor, _readers(design, name))
+    factors = filter(is_factor, readers(design, name))
     return next((each for each in factors if each.is_column_as_factor(name)), None)
 
 
 def _few_values(design: Design, name: str) -> list | None:
     """A numeric column's values, if they are few and some term reads them in steps."""
-    smooth = [is_smooth(each.expression, name) for each in _readers(design, name)]
+    smooth = [is_smooth(each.expression, name) for each in readers(design, name)]
     if all(smooth):
         return None
     if design.source is None:

@@ -1,15 +1,18 @@
 """Inverse prediction: the input at which the mean outcome reaches a target."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from probreg.design.design import Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned
-from probreg.effects import scenarios
+from probreg.effects import scenarios, shapes
+from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, require_input
 from probreg.effects.remoteness import warn_if_remote
 from probreg.effects.scenarios import Averager, Averages, Linear, Setting, averager_for
@@ -18,10 +21,10 @@ from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.new_rows import extrapolation
 from probreg.formula.chain import Chain
 from probreg.support import arguments, limits
-from probreg.support.errors import ProbregError, listing, warn
+from probreg.support.errors import ProbregError, listing, quietly, warn
 from probreg.support.formatting import plain
 
-_MOST_TURNS = 20
+_POINTS_PER_CYCLE, _MOST_TURNS = 12, 2000
 _REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
 _MOST_PASSES, _SETTLED = 5, 1e-7  # of the data's range
 
@@ -69,6 +72,8 @@ def solve(
     limits.require(len(targets) * len(given), limits.SCENARIOS, "targets", "List fewer values.")
     goals = [_goal(fit, chain, each) for each in targets]
     averager: Averages = averager_for(fit)
+    if isinstance(averager, ByDraws):  # far from the data, the mean is nothing like linear
+        averager = replace(averager, delta_method=False)
     measure = partial(averager.estimate, level=level)
     if arguments.one_of("kind", kind, ("mean", "observation")) == "observation":
         _require_one_row(fit, {var, *given[0]})
@@ -82,7 +87,7 @@ def solve(
         on_dask = isinstance(design.source, Partitioned)
         along = cache(_or_nan(averager, var, setting))  # the targets share one grid
         for each, goal in zip(targets, goals, strict=True):
-            search = partial(_search, measure, _grid(*design.ranges[var]), goal)
+            search = partial(_search, measure, _grids(design, var), goal)
             if on_dask and isinstance(averager, Linear) and not averager.is_separable(var, setting):
                 solutions, x, outcome = _through_sample(search, averager, var, setting)
             else:
@@ -128,6 +133,16 @@ def _of_an_observation(fit: Fit, level: float, rows: np.ndarray) -> np.ndarray:
     return np.where(known, found, np.nan).T
 
 
+def _grids(design: Design, var: str) -> list[np.ndarray]:
+    """To be searched in turn. A cycle needs a fine one, which covers the data before all else."""
+    low, high = design.ranges[var]
+    if not (periods := shapes.periods(design, var)):
+        return [_grid(low, high)]
+    count = max(int(_POINTS_PER_CYCLE * (high - low) / min(periods)), 120)
+    limits.require(count, 5 * limits.SCENARIOS, "points to follow the cycle", "Use `predict`.")
+    return [np.linspace(low, high, count), np.linspace(2 * low - high, 2 * high - low, 3 * count)]
+
+
 def _grid(low: float, high: float) -> np.ndarray:
     span = high - low or 1.0
     outward = span * np.geomspace(0.01, _REACH, 50)
@@ -149,15 +164,18 @@ def _or_nan(averager: Averager | Averages, var: str, setting: Setting) -> Along:
     return row
 
 
-def _search(measure: Curve, grid: np.ndarray, goal: float, along: Along) -> Search:
+def _search(measure: Curve, grids: list[np.ndarray], goal: float, along: Along) -> Search:
     def curve(x: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), quietly():
             rows = np.array([along(each) for each in x])
             return measure(rows).T - goal
 
-    x = _with_turning_points(curve, grid)
-    values = curve(x)
-    return _solutions(curve, x, values), x, values[0] + goal
+    for grid in grids:
+        x = _with_turning_points(curve, grid)
+        values = curve(x)
+        if solutions := _solutions(curve, x, values):
+            break
+    return solutions, x, values[0] + goal
 
 
 def _through_sample(

@@ -83,9 +83,14 @@ class Measurer:
 
     def measure(self, name: str, change: Change, by: Subgroups = ALL_ROWS) -> Measured:
         """Raises if the change leaves a function's domain, or needs rows that weren't saved."""
+        by = change.within(by)
         rows = replace(self.averager, by=by).changes([change.pair])
         relative, linear = self._relative, replace(self.linear, by=by).changes([change.pair])
         values = relative.percent(rows) if relative else self.averager.estimate(rows, self.level)
+        if self.averager is self.linear:  # a whole cycle sums to zero, but for rounding
+            data = self.fit.design.reduction
+            sd = np.concatenate([[1] * data.intercept, data.sd])
+            values[(np.abs(linear) < 1e-13 * sd).all(axis=1)] *= 0
         obstacles = self._remote(name, change, by)
         for at in np.flatnonzero(~self.tells(linear) | np.isnan(values[:, 0])):
             obstacles[at] = obstacles[at] or self._entangled(name, linear[at])
@@ -113,10 +118,12 @@ class Measurer:
     def _entangled(self, name: str, row: np.ndarray) -> str:
         """Why the data don't identify a change, naming the inputs that it is tied to."""
         design = self.fit.design
+        if np.isnan(row).any():
+            return "no row has room for that step"
         rank, first = design.rank, int(design.formula.intercept)
         if name in design.ranges and not np.ptp(design.ranges[name]):
             return f"{name} never varies"
-        slopes, length = np.nan_to_num(row[first:-1]), design.reduction.length[:-1]
+        slopes, length = row[first:-1], design.reduction.length[:-1]
         gaps = slopes[rank.aliased] - slopes[rank.kept] @ rank.combinations
         broken = np.abs(gaps) > 1e-6 * np.abs(gaps).max(initial=0)
         if (length[rank.aliased[broken]] == 0).any():
@@ -143,7 +150,7 @@ class Measurer:
     def differ(self, found: Measured) -> bool:
         """Whether the subgroups differ by more than chance would make them."""
         rows = found.rows[np.isfinite(found.values[:, 0])]
-        if len(rows) < 2:
+        if len(rows) < 2 or self.fit.plausible is None:
             return False
         gap, lower, upper = self.averager.estimate(rows - rows.mean(axis=0), 0.95).T
         # Of two subgroups, one gap is the other's negative.

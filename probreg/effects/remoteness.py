@@ -134,7 +134,9 @@ class Neighbours:
                     points[:, column] = np.clip(given[each], *self.design.ranges[each])
             cells = cloud.cells[at] if name is None else codes[name]
             distance, nearest = cloud.nearest(points, cells)
-            yield distance, cloud.limit, _Gap(self, name, points, cells, cloud.points[nearest])
+            # With no overlap at all, even a modest distance is all extrapolation.
+            limit = 1.0 if name in given and cloud.stands_apart(cells[0]) else cloud.limit
+            yield distance, limit, _Gap(self, name, points, cells, cloud.points[nearest])
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +188,12 @@ class _Cloud:
 
     def _placed(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return np.column_stack([(points - self._centre) @ self._whiten, _APART * cells])
+
+    def stands_apart(self, cell: int) -> bool:
+        """Whether, in some input, no other cell's row lies within this one's range."""
+        own, others = self.points[self.cells == cell], self.points[self.cells != cell]
+        inside = (own.min(axis=0) <= others) & (others <= own.max(axis=0))
+        return len(own) >= _LEAST_ROWS / 2 and not inside.any(axis=0).all()
 
     def shares(self, gap: np.ndarray) -> np.ndarray:
         """Each input's part in the squared length of a gap."""

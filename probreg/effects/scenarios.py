@@ -95,7 +95,7 @@ def averager_for(
 ) -> Averages:
     if scale == "model" and fit.family.is_additive:
         return Linear(fit.design, by, fit=fit)
-    return ByDraws(fit, by, fit.chain_for(scale), rough)
+    return ByDraws(fit, by, fit.chain_for(scale), rough, delta_method=not rough)
 
 
 def identified(fit: Fit, rows: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ class Writer:
         takes_steps = telling.takes_steps(name)
         for by in self.topic.splits:
             yield from self._by_subgroup(changes[: 1 if takes_steps else None], found, by)
-        if takes_steps and not telling.is_straight(name) and not found[0].obstacles[0]:
+        if takes_steps and not telling.is_straight(name):
             with suppress(ProbregError):
                 yield from self._jumps() if telling.jumps(name) else self._turn()
 
@@ -75,8 +75,8 @@ class Writer:
         except ProbregError:
             if not telling.takes_steps(name) or lacks_rows(telling.design):
                 raise
-        down = telling.steps(name, sign=-1)[0]  # a step up leaves a function's domain
-        return [down], [self.agenda.measurer.measure(name, down)]
+        step = telling.steps(name, inside=True)[0]  # beyond the data lies a function's edge
+        return [step], [self.agenda.measurer.measure(name, step)]
 
     def _overall(self, changes: list[Change], found: list[Measured]) -> Iterator[str]:
         name, stated, unknown = self.topic.name, [], []
@@ -124,7 +124,7 @@ class Writer:
     def _cases(self, change: Change, found: Measured, by: Subgroups, is_asked: bool) -> str:
         measurer, name, along = self.agenda.measurer, self.topic.name, by.splits[0].name
         labels = wording.subgroup_texts(measurer.fit.design, by.splits[0])
-        present = np.flatnonzero(replace(measurer.linear, by=by).present)
+        present = np.flatnonzero(replace(measurer.linear, by=change.within(by)).present)
         known, values = present[np.isfinite(found.values[present, 0])], found.values
         shown = present if is_asked else known
         if len(shown) > (MOST_ASKED if is_asked else MOST_LEVELS) and len(known):
@@ -142,7 +142,7 @@ class Writer:
         subject = _subject(change.words)
         if opening.endswith(":"):
             subject = subject[0].lower() + subject[1:]
-        verdict = self._verdict(found, present) if is_asked else ""
+        verdict = self._verdict(found, present) if is_asked or len(known) < len(present) else ""
         return f"{opening} {subject} is associated with {cases}.{verdict}"
 
     def _verdict(self, found: Measured, present: np.ndarray) -> str:
@@ -163,7 +163,7 @@ class Writer:
         for change in self.agenda.telling.jumps(name):
             if not (found := self.agenda.measurer.measure(name, change)).obstacles[0]:
                 size = self._state(change, found.values[0])
-                yield f"That includes a jump: {change.words} is associated with {size}."
+                yield f"There is also a jump: {change.words} is associated with {size}."
 
     def _turn(self) -> Iterator[str]:
         """A peak or a cycle, which an average step hides."""

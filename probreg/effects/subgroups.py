@@ -43,6 +43,19 @@ class Ranges(Split):
 
 
 @dataclass(frozen=True, eq=False)
+class Staying(Split):
+    """One subgroup: the rows up to `top` that a `step` carries past none of `values`."""
+
+    step: float
+    top: float
+
+    def codes(self, rows: Rows) -> np.ndarray:
+        x, cuts = rows.columns[self.name][:, None], np.asarray(self.values, float)
+        crosses = ((x <= cuts) & (cuts <= x + self.step)).any(axis=1)
+        return np.where(crosses | (x[:, 0] > self.top), -1, 0)
+
+
+@dataclass(frozen=True, eq=False)
 class Outside(Split):
     """By a Series that the fit doesn't hold. `values` are its codes, on the index `rows`."""
 
@@ -52,7 +65,7 @@ class Outside(Split):
         return np.asarray(self.values)[self.rows.get_indexer(rows.index)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Subgroups:
     """Every combination of the splits' values, empty ones included. With no split, all the rows."""
 
@@ -74,16 +87,24 @@ class Subgroups:
             found = np.where((found < 0) | (codes < 0), -1, found * len(split.labels) + codes)
         return found
 
+    def members(self, rows: Rows) -> Rows:
+        if not self.splits or (inside := self.codes(rows) >= 0).all():
+            return rows
+        return rows.take(inside)
+
     def summing(self, rows: Rows) -> np.ndarray | csr_array:
-        """The (subgroups, rows) matrix that sums over each subgroup."""
+        """The (subgroups, rows) matrix that sums `members` over each subgroup."""
         if not self.splits:
             return np.ones((1, len(rows)))
-        codes = self.codes(rows)
-        at = np.flatnonzero(codes >= 0)
-        return csr_array((np.ones(len(at)), (codes[at], at)), (len(self), len(rows)))
+        at = self.codes(rows), np.arange(len(rows))
+        return csr_array((np.ones(len(rows)), at), (len(self), len(rows)))
 
 
 ALL_ROWS = Subgroups()
+
+
+def joined(by: Subgroups, splits: tuple[Split, ...]) -> Subgroups:
+    return Subgroups((*by.splits, *splits)) if splits else by
 
 
 def subgroups(design: Design, by: By) -> Subgroups:
@@ -174,4 +195,6 @@ def _outside(design: Design, column: pd.Series) -> Outside:
             "Take it from that table, after `reset_index()` if labels repeat."
         )
     codes, labels = pd.factorize(column, sort=True)
+    if not len(labels):
+        raise ProbregError(f"The Series {column.name!r} in `by` is all missing. Pass another.")
     return Outside(str(column.name or "by"), pd.Index(labels), codes, column.index)

@@ -4,25 +4,23 @@ Steps, baselines and subgroups come from the data alone, so that no coding chang
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from probreg.data.columns import PLAIN, level_name
 from probreg.design.design import Design
-from probreg.effects import subgroups, wording
-from probreg.effects.averages import Averager, Moved, Pair
+from probreg.effects import shapes, subgroups, wording
+from probreg.effects.averages import MOST_OVERSHOOT, Averager, Moved, Pair
 from probreg.effects.inputs import has_slope, is_continuous, levels_of, two_values
 from probreg.effects.remoteness import partners
 from probreg.effects.spreads import Spread, spreads
 from probreg.effects.subgroups import Subgroups
-from probreg.formula.chain import NotInvertible, chain_of
-from probreg.formula.expressions import Call, Column, Constant, Expression, is_call, walk
 from probreg.support.formatting import plain
 
 MOST_LEVELS = 6
@@ -32,8 +30,14 @@ _BASELINES = ("control", "ctrl", "cont", "placebo", "baseline", "untreated", "no
 
 
 class Change(NamedTuple):
+    """`rows` leaves out those to which it shouldn't be applied."""
+
     words: str
     pair: Pair
+    rows: tuple[subgroups.Split, ...] = ()
+
+    def within(self, by: Subgroups) -> Subgroups:
+        return subgroups.joined(by, self.rows)
 
 
 class Point(NamedTuple):
@@ -55,6 +59,7 @@ class Telling:
     averager: Averager
     names: Sequence[str]
     by: str | None = None
+    _cuts: dict[str, np.ndarray] = field(default_factory=dict)
     _known: dict[str, bool] = field(default_factory=dict)
 
     @property
@@ -141,66 +146,65 @@ class Telling:
         pairs = combinations(points, 2) if every_pair else ((base, each) for each in others)
         return [between(name, *each) for each in pairs]
 
-    def steps(self, name: str, sign: int = 1) -> list[Change]:
-        """One unit or a round part of the range, and beside it any step that reads better."""
+    def steps(self, name: str, inside: bool = False) -> list[Change]:
+        """One unit or a round part of the range, after any step that reads better.
+
+        With `inside`, no row steps beyond the data's range.
+        """
         design = self.design
         low, high = design.ranges[name]
-        span, kind = high - low, design.formula.mentioned[name]
+        span, is_time = high - low, design.formula.mentioned[name] in ("date", "duration")
         part = 10.0 ** math.floor(math.log10(span / 5) + 1e-9) if span else 1.0
         sizes = [1.0 if span >= _LEAST_RANGE else part]
         if span > _WIDE_RANGE:
-            sizes.append(365.0 if kind in ("date", "duration") else part)
-        unit = "day" if kind in ("date", "duration") else design.units.get(name, "unit")
-        way = "more" if sign > 0 else "less"
+            sizes.insert(0, 365.0 if is_time else part)
+        unit = "day" if is_time else design.units.get(name, "unit")
 
         def step(size: float) -> Change:
             many = f"{plain(size)} {unit}{'s' * (unit in ('day', 'unit'))}"
-            words = f"{f'one {unit}' if size == 1 else many} {way} of {name}"
-            return Change(words, ({}, {name: Moved(sign * size)}))
+            words = f"{f'one {unit}' if size == 1 else many} more of {name}"
+            overshoots = inside or (size > MOST_OVERSHOOT * span and not self.is_straight(name))
+            top, cuts = float(f"{high - size:.12g}") if overshoots else np.inf, self._jumps(name)
+            limits = (
+                [f"from {name} ≤ {wording.value_text(design, name, top)}"] if overshoots else []
+            )
+            limits += ["crossing no jump"] * bool(len(cuts))
+            pair: Pair = {}, {name: Moved(size)}
+            if not limits:
+                return Change(words, pair)
+            rows = subgroups.Staying(name, pd.Index([""]), cuts, size, top)
+            return Change(f"{words} ({', '.join(limits)})", pair, (rows,))
 
         if not (low > 0 and self.is_straight(name, per_log=True)):
             return list(map(step, sizes))
         # Under a logarithm, a step that more than doubles some rows is dominated by those rows.
-        relative = Change(f"10% {way} {name}", ({}, {name: Moved(sign * 0.1, relative=True)}))
+        relative = Change(f"10% more {name}", ({}, {name: Moved(0.1, relative=True)}))
         return [relative, *([step(sizes[0])] if sizes[0] <= low and span <= _WIDE_RANGE else [])]
 
-    def _calls(self, name: str) -> Iterator[Expression]:
-        variables = {each for term in self.averager.reading([name]) for each in term.variables}
-        return (part for each in variables for part in walk(each.expression))
+    def _jumps(self, name: str) -> np.ndarray:
+        """None if they are so many that they make up the slope, as under rounding."""
+        if name not in self._cuts:
+            found = shapes.jumps(self.design, name)
+            self._cuts[name] = found[: MOST_LEVELS * (len(found) <= MOST_LEVELS)]
+        return self._cuts[name]
 
     def jumps(self, name: str) -> list[Change]:
-        """Crossing each constant that the formula compares the input with."""
-        low, high = self.design.ranges[name]
-        found = set()
-        for call in self._calls(name):
-            if is_call(call, "<", "<=", ">", ">="):
-                match sorted(call.arguments, key=lambda each: isinstance(each, Constant)):
-                    case [Column(name=column), Constant(value=float(at))] if column == name:
-                        found.add(at)
-        side = 1e-9 * (high - low)
+        side = shapes.SIDE * np.ptp(self.design.ranges[name])
         return [
             Change(
                 f"{name} just above {point.text} rather than just below",
                 ({name: at - side}, {name: at + side}),
             )
-            for at in sorted(found)[:MOST_LEVELS]
-            for point in self._points(name, [at])
-            if low <= at <= high
+            for at, point in zip(
+                self._jumps(name), self._points(name, self._jumps(name)), strict=True
+            )
         ]
 
     def cycle(self, name: str) -> tuple[float, list[Point]] | None:
         """The longest period of a sine or cosine, and values over one in the data's middle."""
-        design, periods = self.design, []
+        design, periods = self.design, shapes.periods(self.design, name)
         low, high = design.ranges[name]
-        for call in self._calls(name):
-            if isinstance(call, Call) and call.function in ("sin", "cos"):
-                read = {each.name for each in walk(call) if isinstance(each, Column)}
-                with suppress(NotInvertible):
-                    span = partial(np.array, (low, high))
-                    chain = chain_of(call.arguments[0], design.encoder.states, span)
-                    if read == {name} and chain.is_linear:
-                        periods.append(2 * math.pi / abs(chain.scale))
-        if not periods or (period := max(periods)) > high - low or not has_slope(design, name):
+        if not periods or (period := max(periods)) > high - low:
             return None
         start = low + period * ((high - low) // period // 2)
         values = np.linspace(start, min(start + period, high), _POINTS_PER_CYCLE + 1)

@@ -82,6 +82,8 @@ def magnitude(values: np.ndarray, unit: str, level: float) -> tuple[str, str]:
 def difference(values: np.ndarray, unit: str, outcome: str, level: float) -> str:
     """Such as "0.61 higher kid_score (95% interval 0.49 to 0.72)"."""
     size, interval = magnitude(values, unit, level)
+    if not np.nan_to_num(values).any():
+        return f"no difference in {outcome}"
     if not size.strip("0.%"):
-        return f"{'no' if values[0] == 0 else 'almost no'} difference in {outcome}{interval}"
+        return f"almost no difference in {outcome}{interval}"
     return f"{size} {'higher' if values[0] > 0 else 'lower'} {outcome}{interval}"

@@ -57,7 +57,7 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
     terms = [term for term in fit.design.encoder.terms if var in term.inputs]
     bands = (
         " The dark band is the 95% interval of the mean"
-        + (", and the light band that of a new row." if fit.family.is_additive else ".")
+        + (", and any light band that of a new row." if fit.family.is_additive else ".")
         if fit.plausible is not None
         else ""
     )
@@ -81,7 +81,7 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
     if fit.nobs >= 100 and not residuals_of(fit).obstacle:
         caption = (
             "The outcome's mean between quantiles, ± two standard errors. Healthy: the fitted"
-            " line passes through nearly all the bars."
+            " mean crosses nearly every bar."
         )
         yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
 
