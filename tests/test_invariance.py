@@ -267,6 +267,7 @@ def ask(fit, rival, change, order):
         "observation": interval(fit.predict(new, "observation"), response.undo),
         "slope": effect(pr.slope(fit, "x"), x.scale),
         "slopes by level": effect(pr.slope(fit, "x", at={"g": [a, b, c]}), x.scale),
+        "a subgroup's step": effect(pr.slope(fit, "x", by="g", step=x.scale).loc[[a, b, c]]),
         "contrast of levels": effect(pr.contrast(fit, {"g": [a, c]}, {"g": b})),
         "contrast": effect(pr.contrast(fit, {"z": z(0), "flag": no}, {"z": z(1), "flag": yes})),
         "solve": interval(pr.solve(fit, "x", response(2)), x.undo),

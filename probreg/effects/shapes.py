@@ -49,7 +49,8 @@ def jumps(design: Design, name: str) -> np.ndarray:
         own = [at for at, each in enumerate(term.variables) if each.columns == (name,)]
         if not own:
             continue
-        variables, contrasted = (tuple(each[at] for at in own) for each in term[:2])
+        variables = tuple(term.variables[at] for at in own)
+        contrasted = tuple(term.contrasted[at] for at in own)
         width = math.prod(map(len, map(design.encoder.column_names, variables, contrasted)))
         encode = partial(_encode, design, name, CodedTerm(variables, contrasted, slice(0, width)))
         with suppress(ProbregError):  # a level between the data's own
