@@ -74,7 +74,7 @@ def test_a_censored_outcome():
     mean = stats.norm(*best.x[[0, 2]]).expect(lambda each: min(each, 70), lb=30, ub=110)
     predicted = fit.predict({"father": 69}, "observation").iloc[0]
     assert_allclose(predicted[["estimate", "upper"]], [mean, 70], rtol=1e-5)
-    with pytest.raises(pr.ProbregError, match="Tobit gives some outcomes a probability"):
+    with pytest.raises(pr.ProbregError, match='"Tobit" gives some outcomes a probability'):
         pr.compare({"Tobit": fit, "OLS": pr.Model(formula, heights).mle()}).predictive  # noqa: B018
 
 
@@ -201,12 +201,11 @@ def test_a_yes_or_no_outcome_in_logits_and_in_words(tmp_path):
     pr.save_fit(
         pr.Model(formula, data, family=Custom(dist.Bernoulli, "logit")).mle(), tmp_path / "fit.nc"
     )
-    per_log, smoking = theirs.get_margeff(dummy=True).margeff
-    first, second = pr.explain(pr.load_fit(tmp_path / "fit.nc")).sentences
-    assert first.startswith(
-        f"1% more x, at the margin, is associated with {per_log / 100:.5f} higher"
-    )
-    assert second.startswith(f"Having smokes = 1 rather than 0 is associated with {smoking:.3f}")
+    smoking = theirs.get_margeff(dummy=True).margeff[1]
+    stepped = theirs.predict(theirs.model.exog + np.array([0, np.log(1.1), 0]), transform=False)
+    text = " ".join(pr.explain(pr.load_fit(tmp_path / "fit.nc")).sentences)
+    assert f"10% more x is associated with {(stepped - theirs.predict()).mean():.4f} higher" in text
+    assert f"Having smokes = 1 rather than 0 is associated with {smoking:.3f}" in text
 
 
 def test_a_saved_fit_refuses_another_function_with_the_same_parameters(cars, tmp_path):

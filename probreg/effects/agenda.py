@@ -95,7 +95,9 @@ class Agenda:
         if not telling.has_levels(name):
             changes = telling.steps(name) if telling.takes_steps(name) else telling.jumps(name)
         elif (count := len(telling.points(name))) <= (MOST_ASKED if is_focus else MOST_LEVELS):
-            changes = telling.level_changes(name, is_focus and count <= _MOST_PAIRED)
+            changes = telling.level_changes(
+                name, is_focus and count <= _MOST_PAIRED - bool(telling.by)
+            )
         else:
             return Topic(name, [extremes(name, telling.points(name), self.heights(name))], [], True)
         changes = changes or [extremes(name, telling.points(name), self.heights(name))]
@@ -109,7 +111,7 @@ class Agenda:
         is_straight = telling.is_straight(name) or telling.is_straight(name, per_log=True)
         own = [name] * (telling.takes_steps(name) and not is_straight and not telling.jumps(name))
         along = dict.fromkeys([*asked, *own, *sorted(telling.partners(name))[:_MOST_PARTNERS]])
-        return [telling.split(each, MOST_ASKED if each in asked else MOST_LEVELS) for each in along]
+        return list(map(telling.split, along))
 
 
 def extremes(name: str, points: Sequence[Point], heights: np.ndarray) -> Change:

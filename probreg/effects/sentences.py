@@ -17,6 +17,7 @@ from probreg.effects.telling import MOST_LEVELS, Change
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import plain
 
+_MOST_VARYING = 3
 _TURN = 0.2  # a curve turns if it goes against its general way by this share of its height
 # The extremes were picked by their size, which an interval would ignore.
 _NO_INTERVAL = np.array([1, np.nan, np.nan])
@@ -49,8 +50,11 @@ class Writer:
             self._state(self.topic.changes[0], np.full(3, np.nan))
             yield f"{name}: {error}"
             return
+        if not (takes_steps := telling.takes_steps(name)):
+            sizes = [-float(f"{abs(each.sizes).sum():.6g}") for each in found]
+            order = np.argsort(sizes, kind="stable")
+            changes, found = [changes[at] for at in order], [found[at] for at in order]
         yield from self._overall(changes, found)
-        takes_steps = telling.takes_steps(name)
         for by in self.topic.splits:
             yield from self._by_subgroup(changes[: 1 if takes_steps else None], found, by)
         if takes_steps and not telling.is_straight(name):
@@ -94,8 +98,8 @@ class Writer:
                 f"{name} has {len(heights):,} levels. The widest gap among {which} is "
                 f"{stated[0][1]} with {stated[0][0]}."
             )
-        elif stated and self.agenda.telling.takes_steps(name):
-            beside = "".join(f", and {words} with {size}" for words, size in stated[1:])
+        elif stated and (name != self.agenda.focus or self.agenda.telling.takes_steps(name)):
+            beside = "".join(f"; {words} with {size}" for words, size in stated[1:])
             yield f"{_subject(stated[0][0])} is associated with {stated[0][1]}{beside}."
         else:
             yield from (f"{_subject(words)} is associated with {size}." for words, size in stated)
@@ -117,7 +121,7 @@ class Writer:
             if is_asked or measurer.matters(found) or (whole.obstacles[0] and len(found.sizes)):
                 worth.append((change, found))
         if worth and not is_asked:
-            worth = [max(worth, key=lambda each: np.ptp(each[1].sizes))]
+            worth = worth[:_MOST_VARYING]
         for change, found in worth:
             yield self._cases(change, found, by, is_asked)
 
@@ -187,7 +191,7 @@ class Writer:
         way = "rises" if values[0] > 0 else "falls"
         yield (
             f"{opening}, {measurer.outcome} {way} by {size}{interval} from one extreme to the "
-            f"other, with {change.words}."
+            f"other{', any trend included' * bool(period)}, with {change.words}."
         )
 
 

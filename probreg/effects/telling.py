@@ -123,7 +123,7 @@ class Telling:
             np.array(list(short))[distinct.searchsorted(found)], *self.design.ranges[name]
         )
 
-    def split(self, name: str, most: int = MOST_LEVELS) -> Subgroups:
+    def split(self, name: str) -> Subgroups:
         """By level or value or, for a column of many values, into about thirds."""
         design = self.design
         if not is_continuous(design, name):
@@ -134,7 +134,7 @@ class Telling:
             values = [found.values[at] for at in order]
             return Subgroups((subgroups.Split(name, found.labels[order], values),))
         few = np.array(design.ranges[name]) if self.has_levels(name) else self._spreads[name].few
-        if len(few) <= most:
+        if len(few) <= MOST_LEVELS:
             return Subgroups((subgroups.at_values(design, name, few),))
         cuts = self._quantiles(name)[_THIRDS]
         if design.formula.mentioned[name] == "date" and np.ptp(design.ranges[name]) > 7:
