@@ -22,9 +22,8 @@ def test_the_report_draws_nothing_that_rests_on_residuals_or_sigma(wide):
     content = Content(pr.compare({"ridge": wide}))
     found = content.found()
     assert content.trust()["figures"] == content.trust()["problems"] == []
-    assert [each.title for each in found["figures"] + found["more_figures"]] == [
-        "The slopes, side by side"
-    ]
+    assert found["figures"] == found["more_figures"] == []
+    assert [each.title for each in found["forest"]] == ["The slopes, side by side"]
     assert found["note"].endswith('In "ridge", sigma reflects lam and not the noise.')
 
 

@@ -50,4 +50,6 @@ def in_words(names: Sequence[str]) -> str:
 
 
 def p_clause(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p_value(min(p, 1))}"
+    if p > 0.99:  # allowing for several tests can take it to 1, which reads as an error
+        return "well within chance"
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"

@@ -57,7 +57,7 @@ def check(residuals: Residuals) -> Finding:
             f"{largest:.3g} (limit {threshold:.3g})."
         )
         if len(far := discounted(residuals)):
-            message += f" The fit discounts {_rows(far)}."
+            message += f" The fit discounts {rows_in_words(far)}."
         return Finding.ok(largest, threshold, message)
     remedy = "transform the predictor that sets it apart"
     if residuals.fit.family.reduces:
@@ -68,16 +68,18 @@ def check(residuals: Residuals) -> Finding:
         remedy = "use a family with heavier tails"
         residual, effect = f"a normal score of at least {np.floor(10 * size) / 10:.1f}", ""
     if largest > threshold:
-        evidence = f"The fit leans on {_rows(rows)}: Cook's distance reaches {largest:.3g}"
+        evidence = f"The fit leans on {rows_in_words(rows)}: Cook's distance reaches {largest:.3g}"
         evidence += f" (limit {threshold:.3g}), and the residual {residual}."
     else:
-        evidence = f"The residual of {_rows(rows)} reaches {residual}, which is beyond chance"
+        evidence = (
+            f"The residual of {rows_in_words(rows)} reaches {residual}, which is beyond chance"
+        )
         evidence += f"{effect}."
     repair = f"Check for recording errors; if there are none, {remedy}."
     return Finding.warning(largest, threshold, evidence, repair)
 
 
-def _rows(table: pd.DataFrame) -> str:
+def rows_in_words(table: pd.DataFrame) -> str:
     shown = listing(table.index[:MOST_LISTED], MOST_LISTED) + (
         " and others" if len(table) > MOST_LISTED else ""
     )

@@ -59,7 +59,7 @@ def check(residuals: Residuals) -> Finding:
         best = max(tests, key=lambda each: each.share / each.threshold)
         message = (
             f"Nothing that was tried clearly improves the fit: {_tried(tests, len(inputs))}. "
-            f"Nearest to its limit, {best.term} would explain {best.evidence}."
+            f"The most promising, {best.term}, would explain {best.evidence}."
         )
         if best.share > best.threshold:
             message += " That would be clear if the noise were known to be even."

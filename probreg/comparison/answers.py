@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from probreg.comparison.names import all_quoted, quoted
+from probreg.comparison.names import all_quoted, quoted, with_prior
 from probreg.design.design import Design
 from probreg.design.passes import lacks_rows
 from probreg.effects.explanation import Explanation, answer, require_question
@@ -112,6 +112,12 @@ class Answers(Readable):
         return [", ".join(filter(None, row)) for row in rows]
 
     @property
+    def importance(self) -> np.ndarray:
+        """By row: 0 for the first change and its subgroups, 1 for other changes, 2 for theirs."""
+        changes, subgroups = map(self._frames[self.lead].index.get_level_values, _ROW)
+        return (changes != changes[0]) * (1 + (subgroups != ""))
+
+    @property
     def heading(self) -> str:
         changes = self._frames[self.lead].index.unique("change")
         return str(changes[0]) if len(changes) == 1 else ""
@@ -119,7 +125,7 @@ class Answers(Readable):
     def text(self) -> pd.DataFrame:
         """Each fit's estimates with their intervals."""
         cells = {
-            name: [self._cell(table, row) for row in range(len(table))]
+            name: [self.cell(table, row) for row in range(len(table))]
             for name, table in self.tables.items()
         }
         return pd.DataFrame(cells, self.labels)
@@ -131,7 +137,7 @@ class Answers(Readable):
         dashes = " (a dash where a fit states none)" if gaps else ""
         return f"The {self.quantity}{change}, with {100 * self.level:g}% intervals{dashes}"
 
-    def _cell(self, table: pd.DataFrame, row: int) -> str:
+    def cell(self, table: pd.DataFrame, row: int) -> str:
         widths = pd.Series([self._width(name).iloc[row] for name in self.tables])
         estimate, lower, upper = (
             number(each, widths.min() / 4) + self.unit * bool(np.isfinite(each))
@@ -184,24 +190,39 @@ class Answers(Readable):
             lines.append(self._compared("The models", others, self.lead))
         return [*lines, *self._absences()]
 
+    def disagreement(self) -> str:
+        """The widest gap between fits that differ only in their prior, if they disagree."""
+        reference = self.mle or self.lead
+        names = [name for name in self._alike if name != reference]
+        if self.lead not in self.tables or not names:
+            return ""
+        far = np.array([self.departure(name, reference) for name in names])
+        if not (far > 1).any():
+            return ""
+        return f"The prior changes the answer{self._furthest(far, names, reference)}"
+
+    def _furthest(self, far: np.ndarray, names: list[str], reference: str) -> str:
+        at, row = map(int, np.unravel_index(np.nanargmax(far), far.shape))
+        ours, theirs = (
+            f"{with_prior(name, self.fits[name]) if far[at, row] > 1 else quoted(name)} gives"
+            f" {self.cell(self.tables[name], row)}"
+            for name in (names[at], reference)
+        )
+        where = f" ({self.labels[row]})" if len(self.labels) > 1 else ""
+        return f"{where}: {ours}, and {theirs}."
+
     def _compared(self, subject: str, names: list[str], reference: str) -> str:
         far = np.array([self.departure(name, reference) for name in names])
         if np.isnan(far).all():
             return f"{subject} have no interval to be compared by."
-        at, row = map(int, np.unravel_index(np.nanargmax(far), far.shape))
-        ours, theirs = (self._cell(self.tables[name], row) for name in (names[at], reference))
-        where = f" ({self.labels[row]})" if len(self.labels) > 1 else ""
-        verdict = "differ" if far[at, row] > 1 else "agree"
+        verdict = "differ" if (far > 1).any() else "agree"
         near = [name for name, each in zip(names, np.fmax.reduce(far, 1), strict=True) if each <= 1]
         but = (
             f" In line with {quoted(reference)}: {all_quoted(near)}."
-            if near and far[at, row] > 1
+            if near and verdict == "differ"
             else ""
         )
-        return (
-            f"{subject} {verdict}. Furthest apart{where}: {quoted(names[at])} gives {ours},"
-            f" and {quoted(reference)} gives {theirs}.{but}"
-        )
+        return f"{subject} {verdict}. Furthest apart{self._furthest(far, names, reference)}{but}"
 
     def _absences(self) -> Iterator[str]:
         reasons: dict[str, list[str]] = {}

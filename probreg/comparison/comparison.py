@@ -108,7 +108,7 @@ class Comparison(Readable):
     def explanations(self) -> list[str]:
         """Why the Bayesian fits differ from the MLE, and from each other."""
         lines = [
-            gaps.describe(str(name), table.droplevel(0))
+            gaps.describe(str(name), self.fits[str(name)], table.droplevel(0))
             for name, table in self.gaps.groupby(level=0, sort=False)
         ]
         lassos = [

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg.comparison.names import quoted
+from probreg.comparison.names import prior_name, quoted
 from probreg.engines.convergence import statistics
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -53,7 +53,7 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
     return pd.concat(tables, names=["fit"])
 
 
-def describe(name: str, table: pd.DataFrame) -> str:
+def describe(name: str, bayesian: Fit, table: pd.DataFrame) -> str:
     """One fit's gaps, in a sentence."""
     real, size = table[table["cause"] != CHANCE], table["gap"].abs()
     fit, mle = f"The fit {quoted(name)}", quoted(table["mle"].iloc[0])
@@ -65,7 +65,7 @@ def describe(name: str, table: pd.DataFrame) -> str:
     slopes = real.drop(index="Intercept", errors="ignore")
     worst = (slopes if len(slopes) else real)["gap"].abs().idxmax()
     cause = (
-        "the prior"
+        f"the prior, {prior_name(bayesian)}"
         if real.loc[worst, "cause"] == PRIOR
         else "a skewed likelihood, whose mean isn't its peak"
     )

@@ -16,6 +16,7 @@ from probreg.support import arguments
 from probreg.support.errors import ProbregError
 
 _MARGINS = 1.15  # inches, for the legend, the title and the axis
+_LETTERS = 30  # in a line of a label
 
 
 def effect(
@@ -32,32 +33,55 @@ def effect(
     return draw_answers(Answers.of(named_fits(fits), focus, by, level))
 
 
+def _wrapped(label: str) -> str:
+    """A subgroup has a line to itself, if there is room."""
+    parts = label.split(", ", 1)
+    if len(label) > _LETTERS >= max(map(len, parts)):
+        return ",\n".join(parts)
+    return textwrap.fill(label, _LETTERS)
+
+
 @styled
 def draw_answers(answers: Answers, most_height: float = 12.0) -> Figure:
-    """Where every fit won't go into `most_height` inches, the lead alone, and its first rows."""
+    """What won't go into `most_height` inches yields to the lead, its MLE and the chief rows."""
     if answers.lead not in answers.tables:
         raise ProbregError(
             f"The effect of {answers.focus!r} can't be estimated, so there is nothing to draw."
             " `explain` says why."
         )
     tables, room = answers.tables, most_height - _MARGINS
-    labels = [textwrap.fill(text(each, 60), 30) for each in answers.labels]
+    labels = [_wrapped(text(each, 60)) for each in answers.labels]
     row_height = 0.06 + 0.14 * max(each.count("\n") + 1 for each in labels)
-    if len(labels) * (crowded := 0.08 + 0.08 * len(tables)) <= room:
-        row_height = max(row_height, crowded)
-    else:
-        tables = {answers.lead: tables[answers.lead]}
-    labels = labels[: int(room / row_height + 1e-9)]
+    importance = answers.importance
+    needed = (importance == 0).sum() if importance.max() != 1 else len(labels)
+    if needed * (0.08 + 0.08 * len(tables)) > room:
+        tables = {name: tables[name] for name in tables if name in (answers.lead, answers.mle)}
+    row_height = max(row_height, 0.08 + 0.08 * len(tables))
+    drawn = np.sort(np.argsort(importance, kind="stable")[: int(room / row_height + 1e-9)])
+    labels = [labels[at] for at in drawn]
     figure = Picture((SIZE[0], max(_MARGINS + len(labels) * row_height, 1.8)))
     axes = figure.add_subplot(xlabel=text(answers.quantity))
     rows, handles = np.arange(len(labels)), []
     for at, (table, colour, marker) in enumerate(
         zip(tables.values(), cycle(COLOURS), cycle("osD^v"))
     ):
-        estimate, lower, upper = table[: len(rows)].to_numpy().T
+        estimate, lower, upper = table.iloc[drawn].to_numpy().T
         y = rows + 0.7 * ((at + 0.5) / len(tables) - 0.5)
         axes.hlines(y, lower, upper, color=colour)
         handles += axes.plot(estimate, y, marker, color=colour, ms=4)
+    blank = np.all([table["estimate"].iloc[drawn].isna() for table in tables.values()], axis=0)
+    for row in rows[blank]:
+        axes.text(
+            0.5,
+            row,
+            "no estimate",
+            transform=axes.get_yaxis_transform(),
+            ha="center",
+            va="center",
+            fontsize=8,
+            style="italic",
+            backgroundcolor="white",
+        )
     axes.axvline(0, color=GREY, lw=0.8, zorder=1)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.set_yticks(rows, labels)

@@ -1,14 +1,20 @@
 """Whether a failed check bears on the focus's effect: on its estimate, its interval or neither."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from probreg.checks import diagnose
 from probreg.checks.collinearity import MOST_VIF
+from probreg.checks.influence import influential, rows_in_words
+from probreg.checks.residuals import residuals_of
 from probreg.comparison.answers import Answers
 from probreg.design.design import Design
+from probreg.fits import Fit
 from probreg.formula.encoding import CodedTerm
+from probreg.model.fitting import refit
+from probreg.support.errors import ProbregError
 from probreg.support.formatting import plain
 
 ESTIMATE = "Failed checks that may move the estimate"
@@ -17,7 +23,6 @@ NEITHER = "Failed checks that don't bear on it"
 
 _OF_THE_MEAN = {
     "linearity": "the formula misses a pattern in the data",
-    "influence": "a few rows weigh heavily on the fit",
     "convergence": "the estimate and its interval come from draws that can't be relied on",
 }
 _OF_THE_NOISE = {
@@ -40,14 +45,56 @@ def bearing(check: str, answers: Answers) -> Bearing:
         return _of_collinearity(fit.design, answers.focus, answers.by)
     if check == "prior_conflict":
         return _of_the_prior(answers)
-    if check == "influence" and (found := diagnose(fit).findings[check]).value <= found.threshold:
-        return Bearing(INTERVAL, "there are outliers, but no one row sways the fit")
+    if check == "influence":
+        return _of_influence(answers)
     if check not in _OF_THE_NOISE:
         return Bearing(ESTIMATE, _OF_THE_MEAN.get(check, "the model misdescribes the data"))
     # Least squares estimates the mean whatever the noise. Other likelihoods needn't.
     if fit.family.reduces or check == "independence":
         return Bearing(INTERVAL, _OF_THE_NOISE[check])
     return Bearing(ESTIMATE, f"{_OF_THE_NOISE[check]}, and this family's estimates rest on that")
+
+
+def _without(fit: Fit, named: pd.DataFrame) -> Fit | None:
+    """Refitted without these rows, but averaging over all of them, so that it states the same.
+
+    None if the refit would be slow, or can't be made with the same coefficients.
+    """
+    design = fit.design
+    if design.is_sampled or fit.method == "nuts":
+        return None
+    # The user's labels may repeat, so a row is known by its label and its outcome together.
+    wanted = set(zip(named.index, named["observed"], strict=True))
+    suspects = np.flatnonzero(design.rows.index.isin(named.index))
+    block = design.block(design.rows.take(suspects))
+    out = suspects[[each in wanted for each in zip(block.labels, block.y, strict=True)]]
+    if len(out) != len(named):
+        return None
+    try:
+        found = refit(fit, np.delete(np.arange(design.n), out), draws=1000, chains=4, seed=0)
+    except ProbregError:
+        return None
+    same = np.array_equal(found.design.rank.kept, design.rank.kept)
+    return replace(found, design=design) if same else None
+
+
+def _of_influence(answers: Answers) -> Bearing:
+    fit = answers.fits[answers.lead]
+    named = influential(residuals_of(fit))
+    rows = rows_in_words(named)
+    untested = Bearing(ESTIMATE, f"the shift from leaving out {rows} wasn't computed")
+    if answers.lead not in answers.tables or (without := _without(fit, named)) is None:
+        return untested
+    both = replace(answers, fits={"with": fit, "without": without}, lead="with")
+    if "without" not in both.tables or (gaps := both.gap("without", "with")).isna().all():
+        return untested
+    row = 0 if gaps.iloc[0] > 1 else int(np.nanargmax(gaps))
+    before, after = (both.cell(table, row) for table in both.tables.values())
+    where = f" for {both.labels[row]}" if len(gaps) > 1 else ""
+    shift = f"leaving out {rows} takes it from {before} to {after}{where}"
+    if gaps.iloc[row] > 1:
+        return Bearing(ESTIMATE, shift)
+    return Bearing(INTERVAL, f"{shift}; no estimate moves by half a standard error")
 
 
 def _of_the_prior(answers: Answers) -> Bearing:
@@ -67,7 +114,11 @@ def _of_collinearity(design: Design, focus: str, by: str | None) -> Bearing:
     if vif <= MOST_VIF:
         return Bearing(NEITHER, f"it lies among other terms: {focus} has VIF {plain(vif, 2)}")
     if vif > 1e12:
-        return Bearing(ESTIMATE, f"the other predictors determine {focus}, or part of it")
+        return Bearing(
+            ESTIMATE,
+            f"some terms with {focus} are combinations of others, as when no row has some pair of"
+            " levels, so the data can't tell all of its effects",
+        )
     return Bearing(
         ESTIMATE,
         f"the other predictors nearly determine {focus}, with VIF {plain(vif)}, so the interval"
@@ -76,7 +127,10 @@ def _of_collinearity(design: Design, focus: str, by: str | None) -> Bearing:
 
 
 def inflation(design: Design, focus: str, by: str | None) -> float:
-    """The mean VIF of the focus's own terms, within subgroups, against the terms without it."""
+    """The mean VIF of the focus's own terms, within subgroups, against the terms without it.
+
+    Infinite if any term with the focus, in whatever interaction, is aliased.
+    """
     terms, X = design.encoder.terms, design.reduction.X
     X = X / np.maximum(np.linalg.norm(X, axis=0), np.finfo(float).tiny)
     position = np.arange(len(design.names)) - design.formula.intercept
@@ -93,5 +147,7 @@ def inflation(design: Design, focus: str, by: str | None) -> float:
     subgroups = span([term for term in terms if term.inputs == (by,)], X[:, :0])
     ours = span(own, subgroups)
     others = span([term for term in terms if focus not in term.inputs], X[:, :0])
+    if span(with_focus, others).shape[1] < sum(term.width for term in with_focus):
+        return np.inf
     left = np.linalg.svd(ours - others @ (others.T @ ours), compute_uv=False)
     return float(np.mean(np.maximum(left, 1e-9) ** -2.0)) if len(left) else np.inf

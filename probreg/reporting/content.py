@@ -25,7 +25,7 @@ from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.plot.coefficients import largest_slopes
 from probreg.plot.relationships import sigma_reflects_lam
-from probreg.reporting import figures
+from probreg.reporting import figures, selection
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
 from probreg.scoring import bayes_r2
 from probreg.scoring.leave_one_out import quiet_loo
@@ -33,7 +33,7 @@ from probreg.support.errors import ProbregError, listing, quietly
 from probreg.support.formatting import number, rounded_summary
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
-SENTENCES_IN_VIEW, COEFFICIENTS_IN_VIEW, LETTERS_BESIDE_PICTURE = 5, 14, 640
+COEFFICIENTS_IN_VIEW = 14
 _OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
 
@@ -100,12 +100,10 @@ class Content:
         """What the first screen says of the focus."""
         if (answers := self.answers) is None:
             return None
-        sentences = answers.each[self.lead].answer
-        lengths = np.cumsum([len(each) for each in sentences])
-        in_view = max(int((lengths <= LETTERS_BESIDE_PICTURE).sum()), 1)
+        shown, folded = selection.of_the_answer(answers.each[self.lead].answer, self.by)
         return {
-            "sentences": sentences[:in_view],
-            "more_sentences": sentences[in_view:],
+            "sentences": shown,
+            "more_sentences": folded,
             "figures": list(figures.effect(answers)),
             "agreement": answers.agreement(),
             "bearings": self._bearings,
@@ -132,7 +130,14 @@ class Content:
         on = next(iter(self._bearings), None)
         return f" That {words[on]} the estimated effect of {self.focus}." if on else ""
 
-    def verdict(self) -> dict[str, object]:
+    def verdict(self) -> dict[str, str]:
+        disagreement = self.answers.disagreement() if self.answers else ""
+        verdict = self._verdict_of_checks() | {"disagreement": disagreement}
+        if disagreement and verdict["status"] == "ok":
+            verdict["headline"] = "No check fails, but the fits differ."
+        return verdict
+
+    def _verdict_of_checks(self) -> dict[str, str]:
         findings = self.diagnoses[self.lead].findings
         made = [check for check, each in findings.items() if each.status != "skipped"]
         warned = list(self.diagnoses[self.lead].warnings)
@@ -165,14 +170,14 @@ class Content:
             note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
             table = table[table.index.isin(shown)]
         explanation = explain(fit, focus=self.focus, by=self.by)
-        sentences = explanation.sentences[len(explanation.answer) :]
-        along = list(figures.relationships(fit, self.focus))
-        pictures = [*along[:1], *figures.forest(self.fits, fit), *along[1:]]
-        # With a focus, its own picture and table take the place of the coefficients'.
-        in_view = len(pictures) - len(along[1:]) if self.focus is None else 0
+        sentences, more_sentences = selection.of_the_rest(explanation, self.focus)
+        pictures = list(figures.relationships(fit, self.focus))
+        # With a focus, its own picture and table take the place of these and the coefficients.
+        in_view = int(self.focus is None)
         return {
-            "sentences": sentences[:SENTENCES_IN_VIEW],
-            "more_sentences": sentences[SENTENCES_IN_VIEW:],
+            "sentences": sentences,
+            "more_sentences": more_sentences,
+            "forest": list(figures.forest(self.fits, fit)),
             "caveat": explanation.caveat,
             "table_in_view": self.focus is None and len(table) <= COEFFICIENTS_IN_VIEW,
             "strength": self._strength(),
@@ -329,6 +334,7 @@ class Content:
             gaps = gaps[gaps.index.isin(largest)].map(number, sd=0.1)
         return {
             "lines": [*self.comparison.explanations(), *self.comparison.model_differences()],
+            "differ": gaps is not None or bool(self.comparison.model_differences()),
             "gaps": gaps,
             "bridges": list(bridges),
             "ranking": ranking,

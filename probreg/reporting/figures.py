@@ -41,6 +41,11 @@ def _show(
         if axes.get_ylabel() and axes.get_xlabel()
         else ""
     )
+    if any(label.endswith(", adjusted") for label in (axes.get_ylabel(), figure.get_supylabel())):
+        caption += (
+            " Adjusted: each point is the line plus that row's residual, which takes out what the"
+            " other inputs account for."
+        )
     yield Shown(data_url(figure), title, caption, alt, check)
 
 
@@ -110,7 +115,8 @@ def forest(fits: dict[str, Fit], lead: Fit) -> Iterator[Shown]:
     }
     caption = (
         "Each slope times its column's standard deviation, with 50% and 95% intervals; a mode has "
-        "none. Healthy: fits of one formula overlap, unless a prior is meant to shrink."
+        "none. A coefficient of an interaction, a curve or a level isn't its input's whole effect. "
+        "Healthy: fits of one formula overlap, unless a prior is meant to shrink."
     )
     if others := [name for name in fits if name not in alike]:
         caption += f" Left out, being on another scale: {all_quoted(others)}."

@@ -23,6 +23,12 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
+def _breakable(text: str) -> Markup:
+    """Escape, and let a long formula with no spaces break after an operator, not inside a name."""
+    pieces = re.split(r"(?<=[+*:~,])(?=\S)", text) if re.search(r"\S{30}", text) else [text]
+    return Markup("<wbr>").join(pieces)
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("probreg.reporting"),
     autoescape=True,
@@ -31,6 +37,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["with_code"] = _with_code
+_TEMPLATES.filters["breakable"] = _breakable
 _TEMPLATES.filters["quoted"] = quoted
 
 
