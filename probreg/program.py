@@ -12,7 +12,8 @@ import numpy as np
 from probreg.families import Family
 from probreg.priors.base import JointPrior
 from probreg.priors.scalar import ScalarPrior
-from probreg.support.lazy import jnp, numpyro
+from probreg.priors.variances import Spread
+from probreg.support.lazy import jax, jnp, numpyro
 
 if TYPE_CHECKING:
     from jax import Array
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """y ~ family(X beta + offset, parameters), as a NumPyro model in the data's units.
+    """y ~ family(X beta + offset + effects, parameters), as a NumPyro model in the data's units.
 
     `predictors` gives each of the family's parameters in turn, and last its linear predictor.
     """
@@ -51,6 +52,10 @@ class Program:
     @property
     def fixed(self) -> Fixed:
         return next(term for term in self.predictors[-1].terms if isinstance(term, Fixed))
+
+    @property
+    def penalised(self) -> list[Varying | Smooth]:
+        return [term for term in self.predictors[-1].terms if isinstance(term, Varying | Smooth)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +96,62 @@ class Fixed(Term):
     def sample(self, earlier: dict[str, ArrayLike]) -> Array:
         sigma = jnp.asarray(earlier["sigma"] if self.noise is None else self.noise)
         return jnp.dot(self.X, self.prior.sample(sigma))
+
+
+def effects_site(label: str) -> str:
+    return f"_effects({label})"
+
+
+def root_site(label: str) -> str:
+    return f"_root({label})"
+
+
+@dataclass(frozen=True, eq=False)
+class Penalised(Term):
+    """Normal effects, whose spread is learned."""
+
+    label: str
+    spreads: tuple[Spread, ...]
+
+    @property
+    def site(self) -> str:
+        return effects_site(self.label)
+
+
+@dataclass(frozen=True, eq=False)
+class Varying(Penalised):
+    """The columns Z, times the effects of each row's group: one of `levels`, by its code."""
+
+    Z: np.ndarray
+    codes: np.ndarray
+    levels: int
+
+    def sample(self, earlier: dict[str, ArrayLike]) -> Array:
+        from probreg.priors.densities import Effects
+
+        root = jax.scipy.linalg.block_diag(*(each.sample() for each in self.spreads))
+        numpyro.deterministic(root_site(self.label), root)
+        return self.at(numpyro.sample(self.site, Effects(root, (self.levels, len(root)))))
+
+    def at(self, effects: Array) -> Array:
+        return (self.Z * jnp.asarray(effects)[self.codes]).sum(axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Penalised):
+    """A spline's curves, whose coefficients share one sd."""
+
+    X: np.ndarray
+
+    def sample(self, earlier: dict[str, ArrayLike]) -> Array:
+        from probreg.priors.densities import Effects
+
+        return self.at(
+            numpyro.sample(self.site, Effects(self.spreads[0].sample(), self.X.shape[1:]))
+        )
+
+    def at(self, effects: Array) -> Array:
+        return jnp.dot(self.X, effects)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
             mle = fits[reference].summary()
             mcse = np.zeros(len(fit.kept))
             if isinstance(fit, Posterior):
-                mcse = statistics(np.moveaxis(fit.run.draws["beta"], -1, 0), ["mcse"])["mcse"]
+                mcse = statistics(np.moveaxis(fit.reported["beta"], -1, 0), ["mcse"])["mcse"]
             table = fit.by_coefficient({"gap": fit.beta, "mc_error": mcse})
             table["gap"] -= mle["estimate"]
             table = table.div(mle["sd"].where(mle["sd"] > 0), axis=0).dropna()

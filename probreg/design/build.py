@@ -13,12 +13,14 @@ from probreg.data.columns import Columns
 from probreg.data.containers import as_column
 from probreg.data.times import SEVERAL_ZONES
 from probreg.design.design import Design
+from probreg.design.group_learning import learn_groups
 from probreg.design.learning import learn_states
 from probreg.design.scan import Scan, finish
 from probreg.design.sources import InMemory, NoUsableRows, Partitioned, Source, is_dask
 from probreg.formula.encoding import Encoder
-from probreg.formula.formula import Formula, parse
+from probreg.formula.formula import Formula
 from probreg.formula.grammar import Grammar
+from probreg.formula.parser import parse
 from probreg.formula.stored import how_stored
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.units import units_of
@@ -47,7 +49,8 @@ def build_design(formula: str, table: object, weights: ArrayLike | None = None) 
         source = InMemory(columns.screen(frame, parsed.used, weights, stored, copy=True))
 
     try:
-        encoder = Encoder(parsed, learn_states(parsed, source))
+        states = learn_states(parsed, source)
+        encoder = Encoder(parsed, states | learn_groups(parsed, states, source))
     except NoUsableRows:  # the scan below finds the reasons
         encoder = Encoder(parsed, {})
     found = source.survey(partial(Scan.of, encoder), Scan.merge)
@@ -62,7 +65,7 @@ def build_design(formula: str, table: object, weights: ArrayLike | None = None) 
     reduction = finish(encoder, found.partial)
     units = {name: unit for name, unit in units_of(frame).items() if name in parsed.inputs}
     counts = dict(found.reasons)
-    return Design(encoder, reduction, found.ranges, counts, dropped, source, units, stored)
+    return Design(encoder, reduction, found.ranges, counts, dropped, source, units, stored).summed()
 
 
 def _parse(

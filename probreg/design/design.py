@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probreg.data.columns import PLAIN, Rows, Stored, Values, convert
+from probreg.design.group_sums import Frame, GroupSums
 from probreg.design.scan import finish, merge_partials, reduce_rows
 from probreg.design.sources import InMemory, Merge, Partitioned, Result, Source, over_rows
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
+from probreg.formula.groups import GroupCoder, Loading, coders
 from probreg.linalg.rank import Rank, find_rank
 from probreg.linalg.reduction import Partial, Reduction, row_blocks
 from probreg.support import limits
 from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
+
+_LOST_TO_SUBTRACTION = 1e-4  # the share within groups, below which it is summed by itself
 
 
 class Block(NamedTuple):
@@ -28,10 +32,12 @@ class Block(NamedTuple):
     offset: np.ndarray
     weights: np.ndarray
     labels: pd.Index
+    groups: tuple[Loading, ...] = ()
 
     def take(self, which: slice | np.ndarray) -> "Block":
-        X, y, offset, weights, labels = self
-        return Block(X[which], y[which], offset[which], weights[which], labels[which])
+        X, y, offset, weights, labels, groups = self
+        loadings = tuple(each.take(which) for each in groups)
+        return Block(X[which], y[which], offset[which], weights[which], labels[which], loadings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,8 @@ class Design:
         Of the inputs that a file wrote with one, such as kg.
     stored
         How the table held the columns whose kind doesn't say enough.
+    sums
+        By group, if the formula has groups or smooths.
     """
 
     encoder: Encoder
@@ -60,6 +68,7 @@ class Design:
     source: Source | None
     units: dict[str, str]
     stored: dict[str, Stored]
+    sums: GroupSums | None = None
 
     @property
     def formula(self) -> Formula:
@@ -80,6 +89,77 @@ class Design:
     @cached_property
     def rank(self) -> Rank:
         return find_rank(self.reduction)
+
+    @cached_property
+    def groups(self) -> tuple[GroupCoder, ...]:
+        return coders(self.encoder)
+
+    @property
+    def group_sizes(self) -> str:
+        """In words, to follow the number of rows."""
+        return "".join(f", {len(each.levels):,} levels of {each.label}" for each in self.groups)
+
+    @cached_property
+    def largest_first(self) -> list[int]:
+        """The groupings' numbers, by how many effects they have."""
+        return sorted(range(len(self.groups)), key=lambda at: -self.groups[at].size)
+
+    @cached_property
+    def group_rows(self) -> list[slice]:
+        """Where each grouping's effects are among them all."""
+        ends = np.cumsum([0, *(each.size for each in self.groups)]).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+    @cached_property
+    def fixed(self) -> "Design":
+        """The design without its groups and its smooths' curves."""
+        formula = self.formula
+        if not formula.is_mixed:
+            return self
+        terms = formula.terms[: len(formula.terms) - formula.smooths]
+        encoder = Encoder(replace(formula, terms=terms, groups=()), self.encoder.states)
+        reduction = self.reduction.select(np.arange(len(encoder.names) - formula.intercept))
+        return replace(self, encoder=encoder, reduction=reduction, sums=None)
+
+    def with_smooths(self, kept: np.ndarray) -> np.ndarray:
+        """Positions of unpenalised coefficients, followed by those of all the penalised."""
+        return np.append(kept, np.arange(len(self.fixed.names), len(self.names)))
+
+    @property
+    def group_sums(self) -> GroupSums:
+        if self.sums is None:
+            raise ProbregError(
+                f"{self.formula.text!r} has no group-level term or smooth. Add one, such as (1 | g)."
+            )
+        return self.sums
+
+    def summed(self) -> "Design":
+        """With its `sums`, from one more pass."""
+        if not self.formula.is_mixed:
+            return self
+        cells = sum(each.size for each in self.groups) * len(self.names)
+        limits.require(cells, limits.REDUCED_CELLS, "group effects × columns", "Use fewer terms.")
+        frame, bare = Frame.of(self.reduction, self.fixed.rank), self.without_rows()
+        width = len(self.names) // 4 + 1  # long blocks, since each one's sums span every level
+        sums = self.reduce(lambda rows: sums_of(frame, bare.block(rows)), GroupSums.merge, width)
+        if self.groups:
+            first = self.largest_first[0]
+            rows, k = self.group_rows[first], len(self.groups[first].names)
+            reduce = sums.levels(rows, k).reduce
+            if (
+                np.sum((reduce @ sums.ZW[rows, -1]) ** 2)
+                > (1 - _LOST_TO_SUBTRACTION) * sums.WW[-1, -1]
+            ):
+                fits = reduce.T @ (reduce @ sums.ZW[rows])  # of W on the grouping's columns
+                within = self.reduce_blocks(partial(_within, frame, first, fits), np.add)
+                sums = replace(sums, within=within)
+        return replace(self, sums=sums)
+
+    def without_rows(self) -> "Design":
+        """To send with each of Dask's tasks."""
+        bare = replace(self, source=None)
+        vars(bare)["groups"] = self.groups
+        return bare
 
     @property
     def _source(self) -> Source:
@@ -112,6 +192,7 @@ class Design:
             encoder.offset(rows),
             encoder.weights(rows),
             rows.index,
+            tuple(each.loading(rows) for each in self.groups),
         )
 
     def map_blocks(self, work: Callable[[Block], Result], width: int = 0) -> Iterator[Result]:
@@ -126,7 +207,7 @@ class Design:
 
     def reduce_blocks(self, work: Callable[[Block], Result], merge: Merge[Result]) -> Result:
         """`reduce`, for `work` that takes the rows as arrays."""
-        bare = replace(self, source=None)  # the rows mustn't be sent with each of Dask's tasks
+        bare = self.without_rows()
         return self.reduce(lambda rows: work(bare.block(rows)), merge, len(self.names))
 
     def splits(self, folds: int, seed: int) -> list[tuple[Reduction, Reduction]]:
@@ -149,7 +230,7 @@ class Design:
         """The design of some of the rows, which may repeat, with the encoding of all of them."""
         rows = self.rows.take(positions)
         reduction = finish(self.encoder, reduce_rows(self.encoder, rows))
-        return replace(self, reduction=reduction, source=InMemory.of(rows))
+        return replace(self, reduction=reduction, source=InMemory.of(rows)).summed()
 
     def require_every_row(self, purpose: str) -> None:
         """Refuse a saved fit to Dask data, which holds only a sample of its rows."""
@@ -172,6 +253,16 @@ class Design:
         way_out = f"{purpose} holds them all in memory. Use a sample of the rows."
         limits.require(self.n * len(self.names), limits.DENSE_CELLS, "rows × columns", way_out)
         return self.block(self.rows)
+
+
+def sums_of(frame: Frame, block: Block) -> GroupSums:
+    W = frame.columns(block.X, block.y - block.offset)
+    return GroupSums.of(frame, [each.known for each in block.groups], W, block.weights)
+
+
+def _within(frame: Frame, grouping: int, fits: np.ndarray, block: Block) -> np.ndarray:
+    left = frame.columns(block.X, block.y - block.offset) - block.groups[grouping].known @ fits
+    return left.T * block.weights @ left
 
 
 def _map_rows(work: Callable[[Rows], Result], rows: Rows, width: int) -> Iterator[Result]:

@@ -31,7 +31,7 @@ class Scan(NamedTuple):
     def of(cls, encoder: Encoder, part: Screened) -> "Scan":
         rows, ranges = part.rows, {}
         for name, kind in encoder.formula.inputs.items():
-            if len(rows) and kind not in LABELLED:
+            if len(rows) and kind not in LABELLED and name not in encoder.formula.labels:
                 values = as_numbers(rows.columns[name], kind)
                 ranges[name] = float(values.min()), float(values.max())
         return cls(reduce_rows(encoder, rows), ranges, part.reasons, len(part.kept))

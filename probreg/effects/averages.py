@@ -50,7 +50,7 @@ def set_inputs(setting: Setting) -> list[str]:
     return [name for name, value in setting.items() if not isinstance(value, Moved)]
 
 
-class _Slope(NamedTuple):
+class Slope(NamedTuple):
     name: str
     per_log: bool
     steps: tuple[float, float]  # the least and greatest size that a step is relative to
@@ -63,7 +63,7 @@ class _Factor(NamedTuple):
     contrasted: tuple[bool, ...]
     widths: tuple[int, ...]
     setting: tuple[tuple[str, Any], ...]
-    slope: _Slope | None = None
+    slope: Slope | None = None
     by: Subgroups = ALL_ROWS
 
     @property
@@ -198,7 +198,7 @@ class Averager:
         mean = np.append(1, design.reduction.mean)
         return {term[:2]: mean[term.columns] for term in design.encoder.terms}
 
-    def slope(self, name: str, per_log: bool) -> _Slope:
+    def slope(self, name: str, per_log: bool) -> Slope:
         if not has_slope(self.design, name):
             raise ProbregError(
                 f"The model reads {name!r} only in steps, so it has no slope. Use `contrast` "
@@ -206,16 +206,16 @@ class Averager:
             )
         low, high = self.design.ranges[name]
         span = high - low or abs(high) or 1.0
-        return _Slope(name, per_log, (min(low, span) if low > 0 else 1e-3 * span, span))
+        return Slope(name, per_log, (min(low, span) if low > 0 else 1e-3 * span, span))
 
     def _products(
-        self, terms: Sequence[CodedTerm], setting: Setting, slope: _Slope | None = None
+        self, terms: Sequence[CodedTerm], setting: Setting, slope: Slope | None = None
     ) -> list[_Product]:
         if slope is None:
             return [self._split(term, setting) for term in terms]
         return [each for term in terms for each in self._product_rule(term, setting, slope)]
 
-    def _product_rule(self, term: CodedTerm, setting: Setting, slope: _Slope) -> Iterator[_Product]:
+    def _product_rule(self, term: CodedTerm, setting: Setting, slope: Slope) -> Iterator[_Product]:
         if slope.name not in setting and self.is_straight(term, slope.name, slope.per_log):
             setting = setting | {slope.name: self.design.ranges[slope.name][1]}
         product = self._split(term, setting)
@@ -350,7 +350,7 @@ def _repeated(value: str | float, count: int) -> Values:
     return np.full(count, float(value))
 
 
-def differentiate(slope: _Slope, encode: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+def differentiate(slope: Slope, encode: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
     name, per_log, sizes = slope
     x = rows.columns[name]
     step, here = 1e-5 * np.abs(x).clip(*sizes), encode(rows)

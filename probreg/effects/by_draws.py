@@ -15,6 +15,7 @@ from probreg.effects.averages import (
     Averager,
     Pair,
     Setting,
+    Slope,
     differentiate,
     set_inputs,
     with_setting,
@@ -23,6 +24,7 @@ from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.fits import MLE, Fit
 from probreg.fits.uncertainty import Draws, Inputs, bounds
 from probreg.formula.chain import Chain
+from probreg.formula.groups import GroupCoder, Groups
 
 _MOST_CELLS, _LEAST_DRAWS = 8_000_000, 400
 _PROBE = 1e-2  # standard errors
@@ -39,6 +41,7 @@ class ByDraws:
     fit: Fit
     by: Subgroups = ALL_ROWS
     chain: Chain = field(default_factory=Chain)
+    groups: Groups = "typical"
     rough: bool = False
     every_draw: bool = False
     delta_method: bool = True
@@ -66,18 +69,30 @@ class ByDraws:
         return [self.fit.point, draws if self.every_draw else draws.thinned(most)]
 
     def _encode(self, rows: Rows) -> np.ndarray:
-        return np.column_stack([self.design.encoder.matrix(rows), self.design.encoder.offset(rows)])
+        encoder, varying = self.design.encoder, (each.values(rows) for each in self._coders)
+        return np.column_stack([encoder.matrix(rows), *varying, encoder.offset(rows)])
 
-    def _predict(self, encoded: np.ndarray) -> np.ndarray:
-        fit, X = self.fit, encoded[:, :-1]
-        inputs = Inputs(X[:, fit.kept], encoded[:, -1], np.ones(len(X)))
+    @property
+    def _coders(self) -> tuple[GroupCoder, ...]:
+        return () if self.groups == "typical" else self.design.groups
+
+    def _predict(self, encoded: np.ndarray, rows: Rows) -> np.ndarray:
+        fit, widths = self.fit, [len(each.names) for each in (self.design, *self._coders)]
+        X, *varying, offset = np.split(encoded, np.cumsum(widths), axis=1)
+        groups = (
+            coder.loading(rows, self.groups, each)
+            for coder, each in zip(self._coders, varying, strict=True)
+        )
+        inputs = Inputs(X[:, fit.kept], offset[:, 0], np.ones(len(X)), tuple(groups))
         found = [self.chain.undo(each.outcomes.mean(*each.at(inputs))) for each in self._draws]
-        if fit.is_posterior and not fit.family.is_additive:
+        if (fit.is_posterior and not fit.family.is_additive) or self.groups == "new":
             found[0] = found[1].mean(axis=1, keepdims=True)
         is_known = len(fit.kept) == X.shape[1] or fit.design.rank.identifies(X)[:, None]
         return np.where(is_known, np.hstack(found), np.nan)
 
-    def _sums(self, settings: Sequence[Setting], slope: tuple | None, data: Rows) -> np.ndarray:
+    def _sums(
+        self, settings: Sequence[Setting], slope: tuple[Slope, float] | None, data: Rows
+    ) -> np.ndarray:
         """(settings, subgroups, 1 + values): the number of rows, and their totals."""
         data = self.by.members(data)
         found, summing = [], self.by.summing(data)
@@ -86,15 +101,19 @@ class ByDraws:
             rows = with_setting(data, free, setting)
             here = self._encode(rows)
             if slope is None:
-                values = self._predict(here)
+                values = self._predict(here, rows)
             else:
                 along, step = slope
                 change = step * differentiate(along, self._encode, rows)
-                values = (self._predict(here + change) - self._predict(here - change)) / (2 * step)
+                values = (
+                    self._predict(here + change, rows) - self._predict(here - change, rows)
+                ) / (2 * step)
             found.append(summing @ np.column_stack([np.ones(len(rows)), values]))
         return np.array(found)
 
-    def _average(self, settings: Sequence[Setting], slope: tuple | None = None) -> np.ndarray:
+    def _average(
+        self, settings: Sequence[Setting], slope: tuple[Slope, float] | None = None
+    ) -> np.ndarray:
         inputs = set(self.design.formula.inputs)
         if not self.by.splits and all(inputs <= set(set_inputs(each)) for each in settings):
             sums = self._sums(settings, slope, Rows({}, pd.Index([None])))
@@ -137,8 +156,9 @@ class ByDraws:
         found[0] = rows[:, 0]
         with np.errstate(invalid="ignore"):
             if self._mle:
-                quantile = special.stdtrit(self._mle.elliptical.dof, (1 + level) / 2)
-                half = quantile * np.linalg.norm(self._gradient(rows), axis=1)
+                gradient = self._gradient(rows)
+                quantile = special.stdtrit(self._mle.dof_along(gradient), (1 + level) / 2)
+                half = quantile * np.linalg.norm(gradient, axis=1)
                 found[1:] = found[0] - half, found[0] + half
             elif self.fit.plausible is not None:
                 found[1:] = bounds(rows[:, 1:].copy(), level)
@@ -146,5 +166,5 @@ class ByDraws:
 
     def draws(self, rows: np.ndarray) -> np.ndarray:
         if self._mle:
-            return rows[:, :1] + self._gradient(rows) @ self._mle.elliptical.standard_draws()[0].T
+            return rows[:, :1] + self._gradient(rows) @ self._mle.standard[0].T
         return rows[:, 1:]

@@ -36,6 +36,7 @@ def slope(
     step: float | str | None = None,
     scale: str = "model",
     draws: bool = False,
+    groups: str = "known",
 ) -> pd.DataFrame:
     """The change in the predicted outcome per unit of `var`: `estimate`, `lower`, `upper`.
 
@@ -57,6 +58,9 @@ def slope(
         "original" gives changes in a transformed outcome's own column, as `predict`'s `median`.
     draws
         Give results × draws, from the posterior or the sampling distribution.
+    groups
+        As in `predict`. If the slope varies by group, "known" averages these groups' own slopes,
+        "typical" gives the population's, and "new" that of one more group.
 
     Notes
     -----
@@ -67,7 +71,7 @@ def slope(
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)
-    given, averager = scenarios.combinations(at), _averager(fit, by, scale, draws)
+    given, averager = scenarios.combinations(at), _averager(fit, by, scale, draws, groups)
     if not is_continuous(design, var):
         if var in given[0] or step is not None:
             raise ProbregError(
@@ -107,13 +111,14 @@ def contrast(
     by: By = None,
     scale: str = "model",
     draws: bool = False,
+    groups: str = "known",
 ) -> pd.DataFrame:
     """The change in the predicted outcome when inputs go from `before` to `after`.
 
     Each is a dict of values by column, or a table. Lists give one row per position. Inputs that
     a side doesn't set keep their values in the data, and the change is averaged over its rows.
-    With a log outcome there are also `percent` columns. `by`, `scale` and `draws` are as in
-    `slope`.
+    With a log outcome there are also `percent` columns. `by`, `scale`, `draws` and `groups` are
+    as in `slope`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     sides = [_side(design, before, "before"), _side(design, after, "after")]
@@ -123,7 +128,7 @@ def contrast(
             "`before` and `after` need values for some input, in lists of one length."
         )
     old, new = (converted(design, _by_position(side, max(lengths))) for side in sides)
-    averager, pairs = _averager(fit, by, scale, draws), list(zip(old, new, strict=True))
+    averager, pairs = _averager(fit, by, scale, draws, groups), list(zip(old, new, strict=True))
     changed = [
         name for name in sides[0] | sides[1] if any(a.get(name) != b.get(name) for a, b in pairs)
     ]
@@ -159,8 +164,8 @@ def _warn_of_overshoot(design: Design, name: str, move: Moved, settings: list[Se
         )
 
 
-def _averager(fit: Fit, by: By, scale: str, draws: bool) -> Averages:
-    found = averager_for(fit, by=subgroups(fit.design, by), scale=scale)
+def _averager(fit: Fit, by: By, scale: str, draws: bool, groups: str) -> Averages:
+    found = averager_for(fit, by=subgroups(fit.design, by), scale=scale, groups=groups)
     return replace(found, every_draw=True) if draws and isinstance(found, ByDraws) else found
 
 
@@ -172,7 +177,7 @@ def _unit_steps(averager: Averages, name: str, settings: list[Setting]) -> np.nd
         try:
             found.append(averager.changes([pair]))
         except ProbregError:
-            found.append(np.full((len(averager.by), len(averager.design.names) + 1), np.nan))
+            found.append(np.nan * averager.changes([({}, {})]))
     return np.concatenate(found)
 
 

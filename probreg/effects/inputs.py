@@ -12,6 +12,7 @@ from probreg.data.levels import name_of_days, value_of
 from probreg.design.design import Design
 from probreg.design.passes import reduce_over
 from probreg.design.sources import Partitioned
+from probreg.fits.group_tables import level_labels
 from probreg.formula.expressions import Call, Column, Expression, Variable
 from probreg.formula.formula import is_factor
 from probreg.formula.functions import STATISTICS, STEPS
@@ -40,7 +41,7 @@ def is_smooth(expression: Expression, name: str) -> bool:
 
 
 def readers(design: Design, name: str) -> list[Variable]:
-    variables = (*design.formula.predictors, *design.formula.offsets)
+    variables = (*design.formula.predictors, *design.formula.offsets, *design.formula.varying)
     return [each for each in variables if name in each.columns]
 
 
@@ -89,7 +90,12 @@ def _held_as_levels(design: Design, name: str) -> bool:
 def is_continuous(design: Design, name: str) -> bool:
     """Whether the column can take any value along an axis, and not only certain levels."""
     kind = design.formula.inputs[name]
-    if kind in (*LABELLED, "logical") or _own_factor(design, name) or _held_as_levels(design, name):
+    if (
+        name in design.formula.labels
+        or kind in (*LABELLED, "logical")
+        or _own_factor(design, name)
+        or _held_as_levels(design, name)
+    ):
         return False
     return kind != "number" or _few_values(design, name) is None
 
@@ -104,6 +110,9 @@ def levels_of(design: Design, name: str) -> list[Any]:
         )
     if factor:
         return [_value(design, name, each) for each in design.encoder.levels(factor)]
+    for coder in design.groups if name in design.formula.labels else ():
+        if coder.label == name:
+            return list(level_labels(design, coder))
     if kind in LABELLED or _held_as_levels(design, name):
         return sorted(_value(design, name, each) for each in pd.unique(design.rows.columns[name]))
     return _few_values(design, name) or []

@@ -42,6 +42,7 @@ def solve(
     level: float = 0.95,
     scale: str = "model",
     kind: str = "mean",
+    groups: str = "known",
 ) -> pd.DataFrame:
     """Every value of `var` at which the predicted mean equals `target`, with an interval.
 
@@ -61,6 +62,8 @@ def solve(
     kind
         "observation" is calibration: the target is one measured outcome, and the interval holds
         the inputs whose prediction intervals contain it. `at` must then set every other input.
+    groups
+        As in `predict`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     given, chain = scenarios.combinations(at), fit.chain_for(scale)
@@ -71,13 +74,16 @@ def solve(
     targets = [arguments.finite("target", each) for each in np.ravel(np.array(target, object))]
     limits.require(len(targets) * len(given), limits.SCENARIOS, "targets", "List fewer values.")
     goals = [_goal(fit, chain, each) for each in targets]
-    averager: Averages = averager_for(fit)
+    averager: Averages = averager_for(fit, groups=groups)
     if isinstance(averager, ByDraws):  # far from the data, the mean is nothing like linear
         averager = replace(averager, delta_method=False)
     measure = partial(averager.estimate, level=level)
     if arguments.one_of("kind", kind, ("mean", "observation")) == "observation":
-        _require_one_row(fit, {var, *given[0]})
-        averager, measure = Linear(design, fit=fit), partial(_of_an_observation, fit, level)
+        _require_one_row(fit, {var, *given[0], *design.formula.labels * (groups != "known")})
+        averager, measure = (
+            scenarios.linear_for(fit, averager.by, groups),
+            partial(_of_an_observation, fit, level),
+        )
 
     settings = scenarios.converted(design, given)
     # This refuses a bad setting aloud.

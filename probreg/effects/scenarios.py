@@ -6,23 +6,25 @@ Where the mean isn't the linear predictor, the rows' predictions are averaged fo
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import as_frame
+from probreg.data.columns import Rows, as_frame
 from probreg.design.design import Design
+from probreg.effects.among_groups import AmongGroups
 from probreg.effects.averages import Averager as Averager
 from probreg.effects.averages import Setting as Setting
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import require_input
+from probreg.effects.linear import Linear as Linear
+from probreg.effects.linear import as_inputs as as_inputs
+from probreg.effects.linear import identified as identified
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
-from probreg.fits.new_rows import extrapolation, warn_unidentified
-from probreg.fits.uncertainty import Inputs
+from probreg.fits.new_rows import as_groups, extrapolation, unseen_note, warn_unidentified
 from probreg.support import limits
 from probreg.support.errors import ProbregError, warn
 
@@ -67,46 +69,36 @@ def converted(design: Design, settings: list[Setting]) -> list[Setting]:
         columns[name] = values
     for note in extrapolation(design, columns):
         warn(note)
+    for coder in design.groups:
+        if all(name in columns for each in coder.grouping.variables for name in each.columns) and (
+            unseen := coder.unseen(Rows(columns, pd.RangeIndex(len(settings))))
+        ):
+            warn(unseen_note(coder.label, unseen))
     return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Linear(Averager):
-    """Average rows of the design, of which a fit's averages are a linear function."""
-
-    fit: Fit
-
-    def estimate(self, rows: np.ndarray, level: float) -> np.ndarray:
-        """(rows, 3): each one's value and bounds. NaN where unidentified."""
-        predictive = self.fit.predictive(as_inputs(self.fit, rows))
-        found = np.vstack([predictive.mean(), predictive.interval(level)])
-        return np.where(identified(self.fit, rows), found, np.nan).T
-
-    def draws(self, rows: np.ndarray) -> np.ndarray:
-        found = self.fit.require_draws("draws").at(as_inputs(self.fit, rows))[0]
-        return np.where(identified(self.fit, rows)[:, None], found, np.nan)
 
 
 Averages = Linear | ByDraws
 
 
 def averager_for(
-    fit: Fit, rough: bool = False, by: Subgroups = ALL_ROWS, scale: str = "model"
+    fit: Fit,
+    rough: bool = False,
+    by: Subgroups = ALL_ROWS,
+    scale: str = "model",
+    groups: str = "typical",
 ) -> Averages:
     if scale == "model" and fit.family.is_additive:
+        return linear_for(fit, by, groups)
+    mode = as_groups(groups) if fit.design.groups else "typical"
+    return ByDraws(
+        fit, by, fit.chain_for(scale), mode, rough, delta_method=not rough and mode == "typical"
+    )
+
+
+def linear_for(fit: Fit, by: Subgroups, groups: str) -> Linear:
+    if (mode := as_groups(groups)) == "typical" or not fit.design.groups:
         return Linear(fit.design, by, fit=fit)
-    return ByDraws(fit, by, fit.chain_for(scale), rough, delta_method=not rough)
-
-
-def identified(fit: Fit, rows: np.ndarray) -> np.ndarray:
-    if len(fit.kept) == len(fit.design.names):
-        return np.ones(len(rows), dtype=bool)
-    return fit.design.rank.identifies(rows[:, :-1])
-
-
-def as_inputs(fit: Fit, rows: np.ndarray, weight: float = 1.0) -> Inputs:
-    """An `Averager`'s rows, as a fit predicts them."""
-    return Inputs(rows[:, fit.kept], rows[:, -1], np.full(len(rows), weight))
+    return AmongGroups(fit.design, by, fit=fit, groups=mode)
 
 
 def warn_of_gaps(fit: Fit, estimates: np.ndarray) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from probreg.engines import convergence
 from probreg.engines.gaussian import exact, gibbs
+from probreg.engines.mixed import sampler
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request, Run, Trouble, Unsuited
 from probreg.priors.independent import Independent
@@ -26,6 +27,33 @@ class Engine(NamedTuple):
     run: Callable[[Problem, Request], Run]
 
 
+def _without_groups(unsuited: Callable[[Problem], str | None]) -> Callable[[Problem], str | None]:
+    def reason(problem: Problem) -> str | None:
+        return (
+            "it takes no groups or smooths"
+            if problem.design.formula.is_mixed
+            else unsuited(problem)
+        )
+
+    return reason
+
+
+def _marginal_unsuited(problem: Problem) -> str | None:
+    if not problem.design.formula.is_mixed:
+        return "it is for groups and smooths"
+    slopes = problem.joint.slopes
+    if not (problem.family.reduces and slopes.is_normal and slopes.variances == "fixed"):
+        return "it needs Gaussian noise with flat or Gaussian priors of given widths"
+    return None
+
+
+def _marginal(problem: Problem, request: Request) -> Run:
+    return _judged(
+        problem, sampler.sample(problem.hyperposterior, request), "Ask for more `draws`."
+    )
+
+
+@_without_groups
 def _exact_unsuited(problem: Problem) -> str | None:
     suits = problem.family.reduces and problem.joint.slopes.is_normal
     return None if suits else "it needs Gaussian noise with flat or Gaussian priors"
@@ -40,6 +68,7 @@ def _exact(problem: Problem, request: Request) -> Run:
     return replace(run, troubles=(Trouble(*few),)) if count < convergence.LEAST_ESS else run
 
 
+@_without_groups
 def _gibbs_unsuited(problem: Problem) -> str | None:
     suits = problem.family.reduces and isinstance(problem.joint.slopes, Mixture)
     return None if suits else "it needs Gaussian noise with Lasso, Horseshoe or another mixture"
@@ -49,6 +78,7 @@ def _gibbs(problem: Problem, request: Request) -> Run:
     return gibbs.sample(problem.joint, problem.kept_names, request)
 
 
+@_without_groups
 def _independence_unsuited(problem: Problem) -> str | None:
     if not problem.joint.slopes.near_normal:
         return "its prior isn't nearly normal"
@@ -62,6 +92,8 @@ def _jumps(problem: Problem) -> list:
     from probreg.engines import scale_leaps
     from probreg.engines.robust import mode_jumps
 
+    if problem.design.formula.is_mixed:
+        return []
     joint, program = problem.joint, problem.fastest_program
     if (
         isinstance(joint.slopes, Independent)
@@ -101,6 +133,7 @@ _INDEPENDENCE = Engine("independence", _independence_unsuited, _independence)
 ENGINES = (
     Engine("exact", _exact_unsuited, _exact),
     Engine("gibbs", _gibbs_unsuited, _gibbs),
+    Engine("marginal", _marginal_unsuited, _marginal),
     _INDEPENDENCE,
     Engine("nuts", lambda problem: None, _nuts),
 )

@@ -139,12 +139,17 @@ class General(Likelihood):
             rows, start = self._setup(Q)
             return rows, *self._climb(rows, start, True)
 
-    def find_pilot(self) -> Pilot:
+    def working_response(self) -> np.ndarray:
         rows, x, found = self._steadied
-        scores, parameters = found.extra
+        scores = found.extra[0]
         information = np.mean(scores**2 / rows.weights) or 1.0
-        working = rows.basis @ x[: rows.basis.shape[1]] + scores / (information * rows.weights)
-        reduced = reduce_arrays(self.block.X, working, rows.weights, self.design.formula.intercept)
+        return rows.basis @ x[: rows.basis.shape[1]] + scores / (information * rows.weights)
+
+    def find_pilot(self) -> Pilot:
+        block, parameters = self.block, self._steadied[2].extra[1]
+        reduced = reduce_arrays(
+            block.X, self.working_response(), block.weights, self.design.formula.intercept
+        )
         return Pilot(reduced, {name: float(value) for name, value in parameters.items()})
 
     def scales(self, working: Reduction) -> OutcomeScales:

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln, logsumexp
 
+from probreg.engines.metropolis import walk
 from probreg.engines.run import Request, Run, Unsuited
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.engines.whiten import Whitened
@@ -68,7 +69,7 @@ def sample(program: Whitened, start: dict[str, float], request: Request) -> Run:
 
         weigh(_TRIAL)
         log_weight, parameters = weigh(count)
-    states = _metropolis(log_weight, request.chains, rng)[:, warmup:]
+    states = walk(log_weight, request.chains, rng)[:, warmup:]
     accepted = states == np.arange(count).reshape(request.chains, -1)[:, warmup:]
     draws = {name: values[states] for name, values in parameters.items()}
     return Run("independence", draws, {"acceptance_rate": accepted * 1.0}, warmup)
@@ -130,15 +131,3 @@ def _require_even(log_weight: np.ndarray) -> None:
         raise Unsuited(f"only {acceptance:.0%} of its proposals would be accepted")
     if weights[-1] > MOST_WEIGHT:
         raise Unsuited("its tails are heavier than the proposal's")
-
-
-def _metropolis(log_weight: np.ndarray, chains: int, rng: np.random.Generator) -> np.ndarray:
-    """The proposal at which each chain stands after each step."""
-    weights = log_weight.tolist()
-    slack = rng.standard_exponential(len(log_weight)).tolist()
-    length, states, current = len(weights) // chains, [], 0
-    for proposal, weight in enumerate(weights):
-        if proposal % length == 0 or weight + slack[proposal] > weights[current]:
-            current = proposal
-        states.append(current)
-    return np.reshape(states, (chains, length))

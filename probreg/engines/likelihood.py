@@ -56,6 +56,10 @@ class Likelihood(ABC):
     def pilot(self) -> Pilot:
         return self.find_pilot()
 
+    def working_response(self) -> np.ndarray:
+        """By row, less the offset: what a Gaussian pilot for group effects is fitted to."""
+        return self.block.y - self.block.offset
+
     def scales(self, working: Reduction) -> OutcomeScales:
         return OutcomeScales.of(working)
 

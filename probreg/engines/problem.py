@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probreg.design.design import Block, Design
+from probreg.data.columns import Rows
+from probreg.design.design import Block, Design, sums_of
 from probreg.engines.gaussian.hidden_effects import global_modes
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.likelihood import LeastSquares, Likelihood
+from probreg.engines.mixed.marginal import Marginal
+from probreg.engines.mixed.posterior import Hyperposterior, prior_rows
 from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute
 from probreg.families import Family, Gaussian, Laplace, StudentT
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
 from probreg.priors.mixture import Shrinkage
-from probreg.priors.scalar import Given, ScalarPrior
-from probreg.program import Constant, Fixed, Offset, Predictor, Program
+from probreg.priors.scalar import Exponential, Given, ScalarPrior
+from probreg.priors.variances import Spread, blocks_of
+from probreg.program import Constant, Fixed, Offset, Predictor, Program, Smooth, Term, Varying
 from probreg.support.errors import ProbregError
 
 if TYPE_CHECKING:
+    from probreg.engines.mixed.whitening import GroupWhitening
     from probreg.engines.whiten import Whitened
 
+_VAGUE = 10
 _SOLVERS = {Gaussian: LeastSquares, Laplace: LeastAbsolute, StudentT: HeavyTailed}
 
 
@@ -41,18 +48,19 @@ class Problem:
     @cached_property
     def likelihood(self) -> Likelihood:
         if type(self.family) in _SOLVERS:
-            return _SOLVERS[type(self.family)](self.design, self.family)  # type: ignore[index,abstract]
+            return _SOLVERS[type(self.family)](self.design.fixed, self.family)  # type: ignore[index,abstract]
         from probreg.engines.general import General
 
-        return General(self.design, self.family)
+        return General(self.design.fixed, self.family)
 
     @cached_property
     def kept(self) -> np.ndarray:
-        """The positions of the coefficients that the prior lets the model estimate."""
+        """The positions of the unpenalised coefficients that the prior lets the model estimate."""
+        design = self.design.fixed
         if self.prior.shrinks:
-            return np.arange(len(self.design.names))
-        require_residual_df(self.design)
-        return self.design.rank.kept_coefficients
+            return np.arange(len(design.names))
+        require_residual_df(design)
+        return design.rank.kept_coefficients
 
     @property
     def kept_names(self) -> list[str]:
@@ -61,7 +69,7 @@ class Problem:
     @cached_property
     def data(self) -> Reduction:
         """The reduction of the kept slopes and the working response."""
-        design, first = self.design, int(self.design.formula.intercept)
+        design, first = self.design.fixed, int(self.design.formula.intercept)
         if design.reduction.constant[-1]:
             raise ProbregError(
                 f"The outcome {design.formula.outcome.label!r} is {design.reduction.mean[-1]:g} in "
@@ -72,10 +80,36 @@ class Problem:
         return self.likelihood.pilot.working.select(self.kept[first:] - first)
 
     @cached_property
+    def _scales(self) -> OutcomeScales:
+        if self.scales:
+            return self.scales
+        found = self.likelihood.scales(self.data)
+        if self.design.formula.is_mixed and self.family.is_additive:
+            return found.allowing(self.marginal.rough_sigma)
+        return found
+
+    @cached_property
+    def marginal(self) -> Marginal:
+        return Marginal(self.design, self.kept)
+
+    @cached_property
+    def spreads(self) -> list[Spread]:
+        """The prior of each block of group effects, and of each smooth."""
+        return [
+            Spread.of(each, self.parameter_priors, self._scales.sd)
+            for each in blocks_of(self.design)
+        ]
+
+    @cached_property
+    def hyperposterior(self) -> Hyperposterior:
+        """For Gaussian noise and normal priors."""
+        rows = prior_rows(self.joint, self.marginal)
+        return Hyperposterior(self.marginal, self.joint.sigma, self.spreads, rows)
+
+    @cached_property
     def bound(self) -> JointPrior:
         """The coefficients' prior. Sigma's is the plain default, which `joint` may replace."""
-        scales = self.scales or self.likelihood.scales(self.data)
-        bound = self.prior.bind(self.data, self.design.encoder, scales)
+        bound = self.prior.bind(self.data, self.design.fixed.encoder, self._scales)
         if isinstance(bound.slopes, Shrinkage) and "tau" in self.parameter_priors:
             return replace(bound, slopes=replace(bound.slopes, tau=self.parameter_priors["tau"]))
         return bound
@@ -112,6 +146,7 @@ class Problem:
     @property
     def is_proper(self) -> bool:
         own = all(self.prior_of(name).is_proper for name in self.family.parameters)
+        own = own and all(prior.is_proper for each in self.spreads for prior in each.priors)
         slopes = self.bound.slopes
         return (
             own
@@ -128,38 +163,99 @@ class Problem:
         # From its prior's scale, tau could shrink the slopes into another mode of the likelihood.
         if isinstance(slopes, Shrinkage) and slopes.lam is None:
             start["tau"] = float(global_modes(slopes)[0])
-        return start
+        return start | self._group_pilot[2] if self.design.formula.is_mixed else start
 
-    def program_on(self, block: Block) -> Program:
+    def program_on(self, rows: Rows) -> Program:
+        return self._program_of(self.design.fixed.block(rows), rows)
+
+    def _program_of(self, block: Block, rows: Rows) -> Program:
         formula = self.design.formula
         X = block.X if len(self.kept) == block.X.shape[1] else block.X[:, self.kept]
         offset = block.offset if formula.offsets else 0.0
-        return self._program(X, block.y, offset, block.weights if formula.weights else 1.0)
+        weights = block.weights if formula.weights else 1.0
+        return self._program(X, block.y, offset, weights, *self._penalised(rows))
+
+    def _penalised(self, rows: Rows) -> Iterator[Term]:
+        """Smooths, and then the groupings from the smallest up, as whitening takes them."""
+        design, spreads = self.design, defaultdict(list)
+        for block, spread in zip(blocks_of(design), self.spreads, strict=True):
+            spreads[block.root].append(spread)
+        for at, term in enumerate(design.encoder.smooths, len(design.groups)):
+            X = term.variables[0].values(rows, design.encoder.states)
+            yield Smooth(term.label, tuple(spreads[at]), X)
+        for at in design.largest_first[::-1]:
+            coder = design.groups[at]
+            yield Varying(
+                coder.label,
+                tuple(spreads[at]),
+                coder.written(rows),
+                coder.codes(rows),
+                len(coder.levels),
+            )
 
     def _program(
-        self, X: np.ndarray, y: np.ndarray, offset: np.ndarray | float, weights: np.ndarray | float
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        offset: np.ndarray | float,
+        weights: np.ndarray | float,
+        *penalised: Term,
     ) -> Program:
         own = [
             Predictor(name, (Constant(name, self.prior_of(name)),))
             for name in self.family.parameters
         ]
-        linear = Predictor("linear", (Fixed(X, self.joint, self.noise), Offset(offset)))
+        linear = Predictor("linear", (Fixed(X, self.joint, self.noise), Offset(offset), *penalised))
         return Program((*own, linear), y, weights, self.family)
 
     @cached_property
     def program(self) -> Program:
         """The plain program, on the rows."""
-        return self.program_on(self.likelihood.block)
+        return self._program_of(self.likelihood.block, self.design.rows)
 
     def whitened(self, program: Program) -> Whitened:
         from probreg.engines.whiten import Whitened
 
-        return Whitened.of(program, self.data.rough_sigma)
+        if not self.design.formula.is_mixed:
+            return Whitened.of(program, self.data.rough_sigma)
+        groups, seeing, _ = self._group_pilot
+        return Whitened.of(program, self.noise or groups.noise, seeing, groups)
+
+    @cached_property
+    def _group_pilot(self) -> tuple[GroupWhitening, JointPrior, dict[str, float]]:
+        from probreg.engines.mixed.whitening import pilot
+
+        design, program, working = self.design, self.program, self.likelihood.working_response()
+        marginal, data = self.marginal, self.data
+        if not self.family.is_additive:
+            frame = design.group_sums.frame
+            frame = frame._replace(origin=0 * frame.origin)
+            block = design.block(design.rows)
+            marginal = Marginal(
+                design, self.kept, sums_of(frame, block._replace(y=working + block.offset))
+            )
+        # A vague prior stands in for any other, so that the pilot exists however wide the data.
+        vague = np.eye(len(self.kept), len(self.kept) + 1) / (
+            _VAGUE
+            * np.hypot(data.sd[-1], data.mean[-1] * (not self.family.is_additive))
+            * data.weight**0.5
+        )
+        posterior = Hyperposterior(marginal, Exponential(data.noise_scale), self.spreads, vague)
+        groups, seeing, start = pilot(posterior, program, working)
+        return (
+            groups,
+            seeing,
+            {
+                name: each
+                for name, each in start.items()
+                if name != "sigma" or self.family.is_additive
+            },
+        )
 
     @cached_property
     def fastest_program(self) -> Whitened:
         """A program with the same posterior: on the QR reduction, where that is enough."""
-        if not self.family.reduces:
+        if not self.family.reduces or self.design.formula.is_mixed:
             return self.whitened(self.program)
         data = self.data.with_intercept_column()
         R = np.vstack([data.R, np.append(np.zeros(data.p), self.data.rounding[-1])])

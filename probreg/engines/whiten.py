@@ -6,6 +6,7 @@ if the working response had Gaussian noise and the slopes had a normal prior.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -16,10 +17,12 @@ from jax.scipy.linalg import solve_triangular
 from numpyro import handlers
 from numpyro.distributions import Distribution, constraints
 
+from probreg.engines.mixed.whitening import GroupWhitening
 from probreg.linalg.conditional import Conditional
-from probreg.priors.densities import Coefficients, Density, can_draw, with_intercept
+from probreg.priors.base import CentredIntercept, JointPrior
+from probreg.priors.densities import Coefficients, Density, Effects, can_draw, with_intercept
 from probreg.priors.independent import Independent
-from probreg.program import Program
+from probreg.program import Program, Smooth, Varying
 
 SLOPES, INTERCEPT, PREFIX = "_white_slopes", "_white_intercept", "_white_"
 _MOST_JOINTLY_WHITENED = 40
@@ -78,7 +81,7 @@ def _sample_through(name: str, prior: Distribution, affine: Affine) -> Array:
     white = _White(
         lambda z: prior.log_prob(affine.forward(z)) + affine.log_jacobian(),
         (lambda key: affine.inverse(prior.sample(key))) if can_draw(prior) else None,
-        constraints.real_vector if prior.event_shape else constraints.real,
+        constraints.independent(constraints.real, len(prior.event_shape)),
         prior.event_shape,
     )
     return affine.forward(numpyro.sample(name, white))
@@ -96,14 +99,23 @@ class Whitened:
     conditional: Conditional | None
     working: np.ndarray | None
     noise: float
+    intercept: CentredIntercept | None
+    groups: GroupWhitening | None
 
     @classmethod
-    def of(cls, plain: Program, noise: float) -> "Whitened":
-        slopes = plain.fixed.prior.slopes
+    def of(
+        cls,
+        plain: Program,
+        noise: float,
+        seeing: JointPrior | None = None,
+        groups: GroupWhitening | None = None,
+    ) -> "Whitened":
+        """`seeing` is the prior, bound to the data as they are with any groups integrated out."""
+        joint = seeing or plain.fixed.prior
+        slopes = joint.slopes
         conditional = slopes.conditional if slopes.variances in ("fixed", "global") else None
-        return cls(
-            plain, conditional, slopes.coded.R if slopes.variances == "local" else None, noise
-        )
+        working = slopes.coded.R if slopes.variances == "local" else None
+        return cls(plain, conditional, working, noise, joint.intercept, groups)
 
     def __call__(self, observed: bool = True) -> None:
         """Condition on the outcome or, with `observed=False`, simulate it."""
@@ -117,7 +129,18 @@ class Whitened:
 
             return reparameterise
 
-        sites = {"beta": self._beta, "_effects": self._theta, "_centred_intercept": self._centre}
+        def effects(term: Varying | Smooth, prior: Effects, sigma: Array) -> Array:
+            groups: GroupWhitening = self.groups  # type: ignore[assignment]
+            sigma = sigma if self.plain.fixed.noise is None else jnp.asarray(groups.noise)
+            affine = groups.affine(self.plain, term, prior.root, sigma, seen)
+            return _sample_through(PREFIX + term.site, prior, affine)
+
+        sites: dict[str, Callable] = {
+            "beta": self._beta,
+            "_effects": self._theta,
+            "_centred_intercept": self._centre,
+        }
+        sites |= {term.site: partial(effects, term) for term in self.plain.penalised}
         config = {name: replacing(draw) for name, draw in sites.items()}
         with handlers.trace() as seen, handlers.reparam(config=config):
             self.plain(observed)
@@ -131,7 +154,7 @@ class Whitened:
         return with_intercept(centre, slopes, joint.intercept.predictor_means)
 
     def _centre(self, prior: Distribution, sigma: Array) -> Array:
-        given = self.plain.fixed.prior.intercept.given(sigma)  # type: ignore[union-attr,arg-type]
+        given = self.intercept.given(sigma)  # type: ignore[union-attr,arg-type]
         return _sample_through(INTERCEPT, prior, _Singly(*given))  # type: ignore[arg-type]
 
     def _theta(self, prior: Distribution, sigma: Array) -> Array:

@@ -14,9 +14,10 @@ from probreg.design.design import Block, Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned, is_dask
 from probreg.families import Family
-from probreg.fits import original_scale
+from probreg.fits import group_tables, original_scale
+from probreg.fits.grouped import Grouped
 from probreg.fits.new_rows import NewRows
-from probreg.fits.predictive import ClosedForm, Predictive
+from probreg.fits.predictive import ClosedForm, Predictive, WithEffects
 from probreg.fits.smearing import Smearing
 from probreg.fits.uncertainty import Draws, Elliptical, Inputs
 from probreg.formula.chain import Chain, NotInvertible, chain_of, column_in
@@ -89,10 +90,42 @@ class Fit(Readable, ABC):
     def point(self) -> Draws:
         """The estimates, as one draw."""
         parameters = {name: np.array([self.estimates[name]]) for name in self.family.parameters}
-        return Draws(self.beta[None], parameters, self.family)
+        effects = self.grouped.point if self.design.groups else None
+        return Draws(self.beta[None], parameters, self.family, effects)
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """`kept`, without the smooths' coefficients."""
+        return self.kept[self.kept < len(self.design.fixed.names)]
+
+    @property
+    def grouped(self) -> Grouped:
+        """The group effects, for a model that has some."""
+        raise ProbregError(f"{self.title} has no group effects.")
+
+    def dof_of(self, rows: Inputs, known: np.ndarray, observation: bool) -> np.ndarray | float:
+        """The degrees of freedom of a closed-form interval among groups."""
+        return float(self.nobs)
+
+    def group_effects(self, grouping: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Each level's deviations from the population: `estimate`, `sd`, `lower`, `upper`.
+
+        Rows are (level, term). `sd` includes the error of the population's own coefficients.
+        """
+        return group_tables.group_effects(self, grouping, arguments.probability("level", level))
+
+    def variance_shares(self, level: float = 0.95) -> pd.DataFrame:
+        """Each grouping's share, and the noise's, of the variance that the fixed terms leave.
+
+        With varying slopes it is averaged over the rows. Only a posterior gives intervals.
+        """
+        return group_tables.variance_shares(self, arguments.probability("level", level))
 
     def predictive(self, rows: Inputs) -> Predictive:
         """What the fit says about the outcomes of these encoded rows."""
+        if self.design.formula.is_mixed:
+            normal = self.grouped.normal if rows.groups or not self.is_posterior else None
+            return Predictive(self, rows) if normal is None else WithEffects(self, rows, normal)
         shape = self.elliptical if self.family.is_additive else None
         return Predictive(self, rows) if shape is None else ClosedForm(self, rows, shape)
 
@@ -173,7 +206,10 @@ class Fit(Readable, ABC):
 
     def portable(self) -> "Fit":
         """This fit without its rows, to send to Dask's workers."""
-        return replace(self, design=replace(self.design, source=None))
+        sent = replace(self, design=self.design.without_rows())
+        if self.design.groups:  # so that the two share what is costly to find
+            vars(sent)["grouped"] = self.grouped
+        return sent
 
     @cached_property
     def smearing(self) -> Smearing | None:
@@ -227,16 +263,21 @@ class Fit(Readable, ABC):
         # Reading a linear chain, such as abs(y), may still have needed the column's range.
         return vars(self).get("smearing") if chain.is_linear else self.smearing
 
-    def _rows(self, new: object, with_noise: bool) -> NewRows:
+    def _rows(self, new: object, with_noise: bool, groups: str) -> NewRows:
         if new is None and self.design.is_sampled:
             raise ProbregError(
                 f"Only a sample of this fit's {self.nobs:,} rows is in memory. "
                 "Pass the rows that you want as `new`."
             )
-        return NewRows.of(self.design, self.kept, new, with_noise)
+        return NewRows.of(self.design, self.kept, new, with_noise, groups=groups)
 
     def predict(
-        self, new: object = None, kind: str = "mean", level: float = 0.95, scale: str = "model"
+        self,
+        new: object = None,
+        kind: str = "mean",
+        level: float = 0.95,
+        scale: str = "model",
+        groups: str = "known",
     ) -> pd.DataFrame:
         """Predictions with intervals: `estimate`, `lower` and `upper`, on the index of `new`.
 
@@ -252,6 +293,11 @@ class Fit(Readable, ABC):
             "original" undoes an invertible function of one column, such as `log(y + 1)`.
             `estimate` is then the column's mean, by Duan's smearing. `median`, `median_lower` and
             `median_upper` are added: the model's prediction and its interval, transformed back.
+        groups
+            "known" gives each row its level's own effect; an unseen level is a new group. "new"
+            puts every row in a new group: the estimate is averaged over groups, and the interval
+            holds their spread. "typical" sets the effects to zero. The last two need no grouping
+            column.
         """
         with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
         level, chain = arguments.probability("level", level), self.chain_for(scale)
@@ -261,7 +307,9 @@ class Fit(Readable, ABC):
         if is_dask(new):
             carried = self.to_carry() if scale == "original" else None
             sent = replace(self.portable(), carried=carried)
-            predict = partial(type(self).predict, sent, kind=kind, level=level, scale=scale)
+            predict = partial(
+                type(self).predict, sent, kind=kind, level=level, scale=scale, groups=groups
+            )
             return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
         smearer = None if chain.is_linear else self._smearer(level)
 
@@ -272,7 +320,11 @@ class Fit(Readable, ABC):
                 return np.vstack([location, bounds])
             inner = predictive.interval(level) if with_noise else bounds
             median = np.vstack([chain.undo(location), original_scale.undo_bounds(chain, inner)])
-            if smearer is not None:
+            if smearer is not None and self.design.formula.is_mixed:
+                mean = smearer.among_groups(
+                    block, location, inner, self.grouped.new_variance(block)
+                )
+            elif smearer is not None:
                 mean = smearer.mean(block, location, None if with_noise else bounds)
             else:
                 mean = median.copy() if chain.is_linear else np.full_like(median, np.nan)
@@ -280,7 +332,7 @@ class Fit(Readable, ABC):
                 mean[1:] = original_scale.undo_bounds(chain, bounds)
             return np.vstack([mean, median])
 
-        rows = self._rows(new, with_noise or not chain.is_linear)
+        rows = self._rows(new, with_noise or not chain.is_linear, groups)
         values = rows.map(predict_block, len(columns))
         if smearer is not None and (count := (np.isnan(values[0]) & ~np.isnan(values[3])).sum()):
             warn(
@@ -311,14 +363,16 @@ class Fit(Readable, ABC):
         scale: str = "model",
         seed: int | None = None,
         kind: str = "observation",
+        groups: str = "known",
     ) -> pd.DataFrame:
         """Simulated outcomes of new rows: one row for each of them, and one column per draw.
 
         With ``kind="mean"`` they are draws of each row's mean outcome, without the noise.
+        `groups` is as in `predict`.
         """
         with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
         count, chain = len(self.require_draws("predictive draws")), self.chain_for(scale)
-        rows = self._rows(new, with_noise or not chain.is_linear)
+        rows = self._rows(new, with_noise or not chain.is_linear, groups)
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
         )
@@ -328,7 +382,9 @@ class Fit(Readable, ABC):
         def draw(block: Inputs) -> np.ndarray:
             if with_noise:
                 return chain.undo(self.predictive(block).simulate(rng))
-            means = self.predictive(block).mean_draws()
+            means = self.predictive(block).mean_draws(rng)
+            if smearer is not None and self.design.formula.is_mixed:
+                return smearer.smeared(means, block.noise)
             if smearer is not None:
                 return smearer.mean_draws(
                     block, means, self.require_draws("draws").beta - self.beta
@@ -339,12 +395,12 @@ class Fit(Readable, ABC):
         return pd.DataFrame(found, rows.index, pd.RangeIndex(count, name="draw"), copy=False)
 
     def probability_above(
-        self, threshold: float, new: object = None, scale: str = "model"
+        self, threshold: float, new: object = None, scale: str = "model", groups: str = "known"
     ) -> pd.Series:
         """For each row, the probability that a new outcome exceeds `threshold`."""
         self.require_draws("probabilities")
         threshold = arguments.finite("threshold", threshold)
-        chain, rows = self.chain_for(scale), self._rows(new, with_noise=True)
+        chain, rows = self.chain_for(scale), self._rows(new, True, groups)
         low, high = np.sort(chain.undo([-np.inf, np.inf]))
 
         def above(block: Inputs) -> np.ndarray:
@@ -366,7 +422,7 @@ class Fit(Readable, ABC):
 
     def heading(self) -> str:
         dropped = f", {self.design.dropped_rows:,} dropped" if self.design.dropped_rows else ""
-        return f"{self.title}: {self.design.formula.text}  ({self.nobs:,} rows{dropped})"
+        return f"{self.title}: {self.design.formula.text}  ({self.nobs:,} rows{dropped}{self.design.group_sizes})"
 
 
 def _on_partition(fit: Fit, name: str, frame: pd.DataFrame) -> pd.Series:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from probreg.fits.posterior import Posterior
 
 _PRIOR_DRAWS = 1000
+SLASH = "\u2215"  # in place of a slash, which netCDF allows in no name
 
 
 def as_dataset(arrays: Mapping[str, np.ndarray], coefficients: Sequence[str] = ()) -> xr.Dataset:
@@ -27,8 +28,11 @@ def as_dataset(arrays: Mapping[str, np.ndarray], coefficients: Sequence[str] = (
 
     variables = {}
     for name, each in arrays.items():
-        own = [f"{name}_dim_{k}" for k in range(each.ndim - 2)]
-        variables[name] = (["chain", "draw", *(["coef"] if name == "beta" and own else own)], each)
+        own = [f"{name.replace('/', SLASH)}_dim_{k}" for k in range(each.ndim - 2)]
+        variables[name.replace("/", SLASH)] = (
+            ["chain", "draw", *(["coef"] if name == "beta" and own else own)],
+            each,
+        )
     named = {"coef": list(coefficients)} if coefficients else {}
     return xr.Dataset(
         variables, {"chain": range(each.shape[0]), "draw": range(each.shape[1]), **named}
@@ -77,14 +81,14 @@ def _of_the_prior(fit: Posterior) -> dict[str, xr.Dataset]:
     from probreg.engines.forward import draw_prior, log_prior
 
     problem = fit.problem
-    program = problem.program_on(fit.design.block(fit.design.rows.take(slice(1))))
+    program = problem.program_on(fit.design.rows.take(slice(1)))
     found = {}
     with suppress(AssertionError):  # NumPyro's complaint of a site that format 1 didn't keep
-        found["log_prior"] = as_dataset(log_prior(program, fit.run.sites))
+        found["log_prior"] = as_dataset(log_prior(program, fit.sites))
     if problem.is_proper:
         draws = draw_prior(program, _PRIOR_DRAWS, fit.seed)[0]
         found["prior"] = as_dataset(
-            {name: each[None] for name, each in draws.items()}, fit.kept_names
+            {name: each[None] for name, each in draws.items()}, problem.kept_names
         )
     return found
 

@@ -40,7 +40,7 @@ class Conjugate:
 
     @classmethod
     def of(cls, fit: Fit) -> "Conjugate | None":
-        if isinstance(fit, MLE) and fit.family.reduces:
+        if isinstance(fit, MLE) and fit.is_least_squares:
             return cls(fit, fit.sse, fit.residual_df)
         if not isinstance(fit, Posterior) or fit.method != "exact" or fit.has_own_prior("sigma"):
             return None
@@ -73,7 +73,7 @@ class Conjugate:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class GivenScales(Draws, ABC):
     """Draws of sigma and of `scales`, given which the slopes are normal."""
 
@@ -127,7 +127,11 @@ class _GivenLocalScales(GivenScales):
 
 def given_scales(fit: Posterior) -> GivenScales | None:
     """None unless the slopes are normal given the scales, and integrating them out pays."""
-    if not fit.family.reduces or isinstance(fit.prior, FunctionPrior):
+    if (
+        not fit.family.reduces
+        or fit.design.formula.is_mixed
+        or isinstance(fit.prior, FunctionPrior)
+    ):
         return None
     prior = fit.problem.bound
     slopes, data = prior.slopes, prior.slopes.coded
@@ -139,10 +143,12 @@ def given_scales(fit: Posterior) -> GivenScales | None:
     sites = {k: each.reshape(-1, *each.shape[2:])[::step] for k, each in fit.run.sites.items()}
     sigma = sites["sigma"]
     gamma = sigma * sites["tau"] if "tau" in sites else global_scale(slopes, sigma)
-    common = sites["beta"], {"sigma": sigma}, fit.family, prior
+    common = sites["beta"], {"sigma": sigma}, fit.family
     if not isinstance(slopes, Mixture):
-        return _GivenGlobalScale(*common, gamma)
-    return _GivenLocalScales(*common, (gamma / sigma)[:, None] ** 2 * _local(slopes, sites, gamma))
+        return _GivenGlobalScale(*common, prior=prior, scales=gamma)
+    return _GivenLocalScales(
+        *common, prior=prior, scales=(gamma / sigma)[:, None] ** 2 * _local(slopes, sites, gamma)
+    )
 
 
 def _local(prior: Mixture, sites: dict[str, np.ndarray], gamma: np.ndarray) -> np.ndarray:

@@ -71,6 +71,14 @@ class MLE(Fit):
         return family.mle_title + ("" if family.is_additive else f", {family.label} family")
 
     @property
+    def is_least_squares(self) -> bool:
+        return self.family.reduces
+
+    def dof_along(self, errors: np.ndarray) -> np.ndarray | float:
+        """The degrees of freedom of combinations of the coefficients, each given times `root`."""
+        return self._dof
+
+    @property
     def sigma_mle(self) -> float:
         """`sigma` at the likelihood's maximum, which divides by n."""
         return self.sigma * (self.residual_df / self.nobs) ** (0.5 * self.family.reduces)
@@ -117,7 +125,7 @@ class MLE(Fit):
 
     @property
     def _parameters(self) -> int:
-        return len(self.kept) + len(self.estimates)
+        return len(self.fixed) + len(self.estimates)
 
     @property
     def aic(self) -> float:
@@ -138,8 +146,13 @@ class MLE(Fit):
         return Elliptical(self.beta, self.root, self.sigma, self._dof)
 
     @cached_property
+    def standard(self) -> tuple[np.ndarray, np.ndarray]:
+        """What `plausible` is moved by."""
+        return self.elliptical.standard_draws()
+
+    @cached_property
     def plausible(self) -> Draws:
-        return self.moved(*self.elliptical.standard_draws())
+        return self.moved(*self.standard)
 
     def moved(self, t: np.ndarray, stretch: np.ndarray | float = 1.0) -> Draws:
         """The estimates, moved by each row of `t` in standard errors, with sigma stretched."""
@@ -159,18 +172,18 @@ class MLE(Fit):
         """
         robust = arguments.one_of("cov", cov, ("classical", "HC3")) == "HC3"
         sd = np.linalg.norm(self._hc3_root() if robust else self.root, axis=1)
-        half = sd * special.stdtrit(self._dof, (1 + arguments.probability("level", level)) / 2)
+        dof = self.dof_along(self.root)
+        half = sd * special.stdtrit(dof, (1 + arguments.probability("level", level)) / 2)
         with np.errstate(divide="ignore", invalid="ignore"):
             t = self.beta / sd
         bounds = {"lower": self.beta - half, "upper": self.beta + half}
-        tests = {"t": t, "p_value": 2 * special.stdtr(self._dof, -np.abs(t))}
+        tests = {"t": t, "p_value": 2 * special.stdtr(dof, -np.abs(t))}
         return self.by_coefficient({"estimate": self.beta, "sd": sd, **bounds, **tests})
 
     def require_gaussian(self, what: str) -> None:
-        if not self.family.reduces:
-            raise ProbregError(
-                f"{what} is for least squares, and this fit has the {self.family.label} family."
-            )
+        if not self.is_least_squares:
+            has = "groups or smooths" if self.family.reduces else f"the {self.family.label} family"
+            raise ProbregError(f"{what} is for least squares, and this fit has {has}.")
 
     def _hc3_root(self) -> np.ndarray:
         self.require_gaussian('cov="HC3"')

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from probreg.data.containers import as_table
 from probreg.data.times import in_zone
 from probreg.design.design import Design
 from probreg.fits.uncertainty import Inputs
+from probreg.formula.groups import GROUPS, Groups
 from probreg.linalg.reduction import row_blocks
+from probreg.support import arguments
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import plain
 from probreg.support.parallel import thread_map
@@ -28,18 +31,34 @@ class NewRows:
     rows: Rows
     complete: np.ndarray
     index: pd.Index
+    groups: Groups = "known"
 
     @classmethod
     def of(
-        cls, design: Design, kept: np.ndarray, new: object, with_noise: bool, quiet: bool = False
+        cls,
+        design: Design,
+        kept: np.ndarray,
+        new: object,
+        with_noise: bool,
+        quiet: bool = False,
+        groups: str = "known",
     ) -> "NewRows":
         """Check `new`, or take the training rows if it is None."""
+        mode = as_groups(groups)
         if new is None:
             rows = design.rows
-            return cls(design, kept, rows, np.ones(len(rows), dtype=bool), rows.index)
+            return cls(design, kept, rows, np.ones(len(rows), dtype=bool), rows.index, mode)
         frame = _as_frame(design, new)
         require_same_units(units_of(frame), design.units, "the new rows", "the fit's data")
         kinds = dict(design.formula.inputs)
+        for name in design.formula.labels:
+            if mode != "known":
+                del kinds[name]
+            elif name not in Columns(frame):
+                raise ProbregError(
+                    f"The new rows have no column {name!r}, which names their groups. Add it, or "
+                    'pass groups="new" for new groups or groups="typical" for effects of zero.'
+                )
         weights = None
         notes = []
         if with_noise and design.formula.weights:
@@ -57,9 +76,12 @@ class NewRows:
                 f"{count:,} with {reason}" for reason, count in screened.reasons.items()
             )
             notes.append(f"Some rows can't be predicted, and get NaN: {reasons}.")
+        for coder in design.groups if mode == "known" else ():
+            if unseen := coder.unseen(screened.rows):
+                notes.append(unseen_note(coder.label, unseen))
         for note in () if quiet else (*notes, *extrapolation(design, screened.rows.columns)):
             warn(note)
-        return cls(design, kept, screened.rows, screened.kept, frame.index)
+        return cls(design, kept, screened.rows, screened.kept, frame.index, mode)
 
     def map(
         self, work: Callable[[Inputs], np.ndarray], width: int, in_order: bool = False
@@ -75,7 +97,12 @@ class NewRows:
             X, known = encoder.matrix(rows), np.ones(len(rows), dtype=bool)
             if drops_columns:
                 X, known = X[:, self.kept], self.design.rank.identifies(X)
-            values = work(Inputs(X, encoder.offset(rows), encoder.weights(rows)))
+            groups = tuple(
+                each.loading(rows, self.groups)
+                for each in self.design.groups
+                if self.groups != "typical"
+            )
+            values = work(Inputs(X, encoder.offset(rows), encoder.weights(rows), groups))
             found[:, positions[at]] = np.where(known, values, np.nan)
             return int((~known).sum())
 
@@ -88,6 +115,17 @@ class NewRows:
         if unknown:
             warn_unidentified(self.design, unknown)
         return found
+
+
+def as_groups(groups: str) -> Groups:
+    return cast(Groups, arguments.one_of("groups", groups, GROUPS))
+
+
+def unseen_note(grouping: str, levels: list[str]) -> str:
+    return (
+        f"The fit never saw {grouping} = {listing(levels)}, so each is taken for a new group. "
+        'Correct any that is misspelt, or pass groups="new".'
+    )
 
 
 def warn_unidentified(design: Design, count: int) -> None:

@@ -12,7 +12,7 @@ from probreg.formula.chain import Chain
 from probreg.linalg.reduction import Reduction, row_blocks
 
 COLUMNS = ["estimate", "lower", "upper", "median", "median_lower", "median_upper"]
-_CACHED_CELLS = 2**16
+_CACHED_CELLS, _GROUP_POINTS = 2**16, 15
 
 
 def undo_bounds(chain: Chain, bounds: np.ndarray) -> np.ndarray:
@@ -58,9 +58,21 @@ class Smearer:
         apart = np.sqrt((own[0] ** 2 - along**2 * at_centre.var()).clip(0))
         independent = np.random.default_rng(0).standard_normal(len(errors))
         moved = locations + np.outer(at_centre, along - noise) + np.outer(independent, apart)
+        return self.smeared(moved, noise)
+
+    def among_groups(
+        self, block: Inputs, location: np.ndarray, bounds: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        """(3, rows): the mean over new groups of this variance, and the means at `bounds`."""
+        points, shares = np.polynomial.hermite_e.hermegauss(_GROUP_POINTS if variance.any() else 1)
+        means = self.smeared(location + np.outer(points, variance**0.5), block.noise)
+        ends = self.smeared(bounds if self.chain.increases else bounds[::-1], block.noise)
+        return np.vstack([shares @ means / shares.sum(), ends])
+
+    def smeared(self, locations: np.ndarray, noise: np.ndarray) -> np.ndarray:
         shares = self.smearing.counts / self.smearing.counts.sum()
         points = zip(self.smearing.points, shares, strict=True)
-        found = sum(share * self.chain.undo(moved + point * noise) for point, share in points)
+        found = sum(share * self.chain.undo(locations + point * noise) for point, share in points)
         return np.where(np.isfinite(found), found, np.nan)
 
     def _outcomes(self, location: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from probreg.design.design import Design
 from probreg.engines import convergence
 from probreg.engines.run import Run
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.grouped import Sampled
 from probreg.fits.inference_data import as_dataset, inference_data
 from probreg.fits.uncertainty import Draws, Elliptical, bounds
 from probreg.linalg.reduction import triangle
+from probreg.program import effects_site
 from probreg.support import arguments, formatting
 
 if TYPE_CHECKING:
@@ -50,13 +53,36 @@ class Posterior(BayesianFit):
     @cached_property
     def draws(self) -> "xr.Dataset":
         """`beta[chain, draw, coef]`, `sigma`, and the other sites of `plain_program`. Read-only."""
-        return as_dataset(self.run.sites, self.kept_names)
+        return as_dataset(self.sites, self.kept_names[: len(self.fixed)])
+
+    @cached_property
+    def sites(self) -> dict[str, np.ndarray]:
+        """The run's, with any group effects that it left to be drawn, unless they are too many."""
+        if not self.design.groups:
+            return self.run.sites
+        shape, found = self.run.sites["beta"].shape[:2], self.grouped.missing_sites()
+        return self.run.sites | {
+            name: each.reshape(*shape, *each.shape[1:]) for name, each in found.items()
+        }
+
+    @cached_property
+    def reported(self) -> dict[str, np.ndarray]:
+        """The run's draws in the order of `parameters`. `beta` has the smooths' coefficients too."""
+        ordered = dict.fromkeys(name for name in self.estimates if self.design.formula.is_mixed)
+        return ordered | self.run.draws | {"beta": coefficient_draws(self.design, self.run)}  # type: ignore[return-value]
+
+    @cached_property
+    def grouped(self) -> Sampled:
+        sites = {name: each.reshape(-1, *each.shape[2:]) for name, each in self.run.sites.items()}
+        beta = self.reported["beta"].reshape(-1, len(self.kept))
+        return Sampled(self.design.without_rows(), self.fixed, sites, beta, self.seed)
 
     @cached_property
     def plausible(self) -> Draws:
-        draws = self.run.draws
+        draws = self.reported
         parameters = {name: draws[name].ravel() for name in self.family.parameters}
-        return Draws(draws["beta"].reshape(-1, len(self.kept)), parameters, self.family)
+        effects = self.grouped.draws if self.design.groups else None
+        return Draws(draws["beta"].reshape(-1, len(self.kept)), parameters, self.family, effects)
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -104,7 +130,7 @@ class Posterior(BayesianFit):
 
     def by_parameter(self) -> tuple[list[str], np.ndarray]:
         """Every parameter's name, and its draws as (parameters, chains, draws)."""
-        return convergence.by_parameter(self.run.draws, self.kept_names)
+        return convergence.by_parameter(self.reported, self.kept_names)
 
     def moments(self, level: float = 0.95) -> pd.DataFrame:
         return self.by_coefficient(_moments(self.plausible.beta.T.copy(), level))
@@ -132,9 +158,10 @@ class Posterior(BayesianFit):
     def _shown(self) -> list[str | pd.DataFrame]:
         count = len(self.kept)
         if count <= self.MOST_ROWS:
-            return [formatting.rounded_summary(self.summary())]
+            curves = self.design.names[len(self.design.fixed.names) :]
+            return [formatting.rounded_summary(self.summary().drop(curves))]
         clearest = np.argsort(-np.abs(self.beta) / (self.plausible.beta.std(axis=0) + 1e-300))
-        others = sum(each[0, 0].size for each in self.run.draws.values()) - count
+        others = sum(each[0, 0].size for each in self.reported.values()) - count
         positions = np.append(
             np.sort(clearest[:_SHOWN_OF_MANY]), count + np.arange(min(others, 10))
         )
@@ -155,6 +182,12 @@ class Posterior(BayesianFit):
             *self.bridge(),
             *(f"Warning: {problem}" for problem in self.run.problems),
         ]
+
+
+def coefficient_draws(design: Design, run: Run) -> np.ndarray:
+    """(chains, draws, coefficients), the smooths' last."""
+    curves = [run.sites[effects_site(term.label)] for term in design.encoder.smooths]
+    return np.concatenate([run.sites["beta"], *curves], axis=2) if curves else run.sites["beta"]
 
 
 def _moments(values: np.ndarray, level: float) -> dict[str, np.ndarray]:

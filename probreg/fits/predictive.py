@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from probreg.fits.grouped import Normal
 from probreg.fits.uncertainty import Draws, Elliptical, Inputs, bounds, row_norms
 
 if TYPE_CHECKING:
@@ -27,16 +30,21 @@ class Predictive:
     fit: Fit
     rows: Inputs
 
-    def _each(self, draws: Draws, measure: Measure) -> np.ndarray:
+    def _each(
+        self, draws: Draws, measure: Measure, rng: np.random.Generator | None = None
+    ) -> np.ndarray:
         """Apply `measure`, which puts the rows last, a few rows at a time."""
         blocks = draws.blocks(len(self.rows.X)) or [slice(0)]
-        return np.concatenate([measure(*draws.at(self.rows.take(at))) for at in blocks], axis=-1)
+        return np.concatenate(
+            [measure(*draws.at(self.rows.take(at), rng)) for at in blocks], axis=-1
+        )
 
     def mean(self) -> np.ndarray:
         """At the estimates or, for a posterior, averaged over it."""
         fit = self.fit
         if fit.family.is_additive:
-            return self.rows.X @ fit.beta + self.rows.offset
+            effects = fit.grouped.mean(self.rows) if self.rows.groups else 0
+            return self.rows.X @ fit.beta + self.rows.offset + effects
         draws = fit.require_draws("means") if fit.is_posterior else fit.point
         return self._each(draws, lambda *at: draws.outcomes.mean(*at).mean(axis=1))
 
@@ -55,12 +63,12 @@ class Predictive:
         """(draws, rows): a new outcome for each draw, or for about `most` of them."""
         draws = self.fit.require_draws("predictive draws")
         draws = draws.thinned(most) if most else draws
-        return self._each(draws, lambda *at: draws.outcomes.simulate(rng, *at).T)
+        return self._each(draws, lambda *at: draws.outcomes.simulate(rng, *at).T, rng)
 
-    def mean_draws(self) -> np.ndarray:
+    def mean_draws(self, rng: np.random.Generator) -> np.ndarray:
         """(draws, rows)."""
         draws = self.fit.require_draws("draws")
-        return self._each(draws, lambda *at: draws.outcomes.mean(*at).T)
+        return self._each(draws, lambda *at: draws.outcomes.mean(*at).T, rng)
 
     def sd(self) -> np.ndarray:
         """Of one new outcome."""
@@ -68,7 +76,13 @@ class Predictive:
         if not self.fit.family.is_additive:
             return self._each(draws, lambda *at: draws.outcomes.spread(*at).std(axis=1))
         noise = np.mean(draws.outcomes.variance()) / self.rows.weights  # type: ignore[attr-defined]
-        return np.sqrt(row_norms(self.rows.X, self.fit.root) ** 2 + noise)  # type: ignore[attr-defined]
+        return np.sqrt(self.variance() + noise)
+
+    def variance(self) -> np.ndarray:
+        """Of the linear predictor."""
+        if not self.rows.groups:
+            return row_norms(self.rows.X, self.fit.root) ** 2  # type: ignore[attr-defined]
+        return self._each(self.fit.require_draws("variances"), lambda linear, _: linear.var(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +91,51 @@ class ClosedForm(Predictive):
 
     shape: Elliptical
 
-    def _scale(self, observation: bool) -> np.ndarray:
+    def _student(self, observation: bool) -> tuple[np.ndarray, np.ndarray | float]:
+        """Its scale and degrees of freedom."""
         noise = self.shape.sigma * self.rows.noise if observation else 0
-        return np.hypot(row_norms(self.rows.X, self.shape.root), noise)
+        return np.hypot(row_norms(self.rows.X, self.shape.root), noise), self.shape.dof
 
     def interval(self, level: float, observation: bool = False) -> np.ndarray:
         if observation and not self.fit.family.reduces:
             return super().interval(level, observation)
-        half = special.stdtrit(self.shape.dof, (1 + level) / 2) * self._scale(observation)
+        scale, dof = self._student(observation)
+        half = _quantile(dof, (1 + level) / 2) * scale
         return self.mean() + np.outer([-1, 1], half)
 
     def above(self, threshold: float) -> np.ndarray:
         if not self.fit.family.reduces:
             return super().above(threshold)
-        return special.stdtr(self.shape.dof, (self.mean() - threshold) / self._scale(True))
+        scale, dof = self._student(observation=True)
+        return special.stdtr(dof, (self.mean() - threshold) / scale)
+
+
+@dataclass(frozen=True, eq=False)
+class WithEffects(ClosedForm):
+    """Where coefficients and effects are jointly normal, given the variances."""
+
+    shape: Normal  # type: ignore[assignment]
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        return self.shape.variance(self.rows)
+
+    def variance(self) -> np.ndarray:
+        return self._known + self.fit.grouped.new_variance(self.rows)
+
+    def _student(self, observation: bool) -> tuple[np.ndarray, np.ndarray | float]:
+        noise = self.shape.sigma**2 / self.rows.weights if observation else 0
+        return np.sqrt(self.variance() + noise), self.fit.dof_of(
+            self.rows, self._known, observation
+        )
+
+    def sd(self) -> np.ndarray:
+        return self._student(observation=True)[0]
+
+
+def _quantile(dof: np.ndarray | float, probability: float) -> np.ndarray:
+    """Student's. It is slow, so degrees of freedom that agree to five digits share one."""
+    if np.ndim(dof) == 0:
+        return special.stdtrit(dof, probability)
+    codes, distinct = pd.factorize(np.round(np.log(dof), 5))
+    return special.stdtrit(np.exp(distinct), probability)[codes]

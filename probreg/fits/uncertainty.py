@@ -9,6 +9,8 @@ from scipy import special
 
 from probreg.design.design import Block
 from probreg.families.base import Family, Outcomes, Parameters
+from probreg.fits.group_draws import GroupDraws
+from probreg.formula.groups import Loading
 from probreg.linalg.reduction import row_blocks
 
 _CACHED_CELLS = 2**17
@@ -48,19 +50,21 @@ def bounds(values: np.ndarray, level: float) -> np.ndarray:
 
 
 class Inputs(NamedTuple):
-    """Some rows' estimated columns, offsets and weights."""
+    """Some rows' estimated columns, offsets and weights. With no `groups`, their effects are zero."""
 
     X: np.ndarray
     offset: np.ndarray
     weights: np.ndarray
+    groups: tuple[Loading, ...] = ()
 
     @classmethod
     def of(cls, block: Block, kept: np.ndarray) -> "Inputs":
         X = block.X if len(kept) == block.X.shape[1] else block.X[:, kept]
-        return cls(X, block.offset, block.weights)
+        return cls(X, block.offset, block.weights, block.groups)
 
     def take(self, which: slice) -> "Inputs":
-        return Inputs(self.X[which], self.offset[which], self.weights[which])
+        groups = tuple(each.take(which) for each in self.groups)
+        return Inputs(self.X[which], self.offset[which], self.weights[which], groups)
 
     @property
     def noise(self) -> np.ndarray:
@@ -83,6 +87,7 @@ class Draws:
     beta: np.ndarray
     parameters: Parameters
     family: Family
+    effects: GroupDraws | None = None
 
     def __len__(self) -> int:
         return len(self.beta)
@@ -99,17 +104,25 @@ class Draws:
         """X @ beta for every draw, as (rows, draws)."""
         return times(X, self._by_column)
 
-    def at(self, rows: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """The linear predictor and the weights, as `outcomes` takes them."""
+    def at(
+        self, rows: Inputs, rng: np.random.Generator | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The linear predictor and the weights, as `outcomes` takes them.
+
+        `rng` is for draws that are used jointly: it makes different new groups independent.
+        """
         linear = self.linear(rows.X)
+        if rows.groups and self.effects:
+            linear += self.effects.linear(rows.groups, rng)
         if rows.offset.any():
             linear += rows.offset[:, None]
         return linear, rows.weights[:, None]
 
     def thinned(self, most: int) -> "Draws":
         at = slice(None, None, max(len(self) // most, 1))
+        parameters = {name: each[at] for name, each in self.parameters.items()}
         return Draws(
-            self.beta[at], {k: each[at] for k, each in self.parameters.items()}, self.family
+            self.beta[at], parameters, self.family, self.effects and self.effects.thinned(at)
         )
 
     def evaluate(self, block: Block, kept: np.ndarray, with_place: bool = False) -> Evaluated:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _Knots = tuple[float, ...] | None
 
 
-def _count(name: str, value: object, least: int, most: int) -> int:
+def whole_option(name: str, value: object, least: int, most: int) -> int:
     if not isinstance(value, float | int) or not least <= value <= most or value % 1:
         raise ProbregError(f"{name} must be a whole number from {least} to {most}, got {value}")
     return int(value)
@@ -34,7 +34,7 @@ def _spread() -> Learner[tuple[float, float]]:
 
 
 def learn_poly(degree: int = 1, raw: bool = False) -> Learner[State]:
-    degree = _count("degree", degree, 1, limits.POLYNOMIAL_DEGREE)
+    degree = whole_option("degree", degree, 1, limits.POLYNOMIAL_DEGREE)
     if raw:
         return {"degree": degree}
     low, high = yield from _spread()
@@ -62,7 +62,7 @@ def _learn_knots(
     inner = [] if knots is None else sorted(map(float, np.atleast_1d(knots)))
     count = 0
     if df is not None and not inner:
-        count = _count("df", df, fewest_columns, limits.BASIS_COLUMNS) - fewest_columns
+        count = whole_option("df", df, fewest_columns, limits.BASIS_COLUMNS) - fewest_columns
     probabilities = np.linspace(0, 1, count + 2).tolist()
     if bounds is not None:
         if np.shape(bounds) != (2,):
@@ -85,7 +85,7 @@ def _learn_knots(
 def learn_bs(
     df: int | None = None, knots: _Knots = None, degree: int = 3, boundary_knots: _Knots = None
 ) -> Learner[State]:
-    degree = _count("degree", degree, 1, 10)
+    degree = whole_option("degree", degree, 1, 10)
     return {"degree": degree, **(yield from _learn_knots(df, knots, boundary_knots, degree))}
 
 

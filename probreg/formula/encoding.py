@@ -65,6 +65,11 @@ class Encoder:
             limits.require(start, limits.DESIGN_COLUMNS, "columns in the design", way_out)
         return tuple(coded)
 
+    @property
+    def smooths(self) -> tuple[CodedTerm, ...]:
+        """The terms whose columns are penalised."""
+        return self.terms[len(self.terms) - self.formula.smooths :]
+
     @cached_property
     def names(self) -> list[str]:
         """The coefficients' names. In an interaction the first variable varies fastest."""

@@ -1,24 +1,48 @@
 """A formula's outcome, terms and offsets."""
 
-from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from probreg.data.columns import LABELLED, Kind, NotNumbers, no_such_column
-from probreg.formula.calls import CallReader
-from probreg.formula.expressions import Column, Constant, Variable, blaming, column_of, is_call
-from probreg.formula.functions import BASES
-from probreg.formula.grammar import Grammar, as_factor
-from probreg.formula.tokens import Token, nesting, tokenise
-from probreg.support.errors import ProbregError
+from probreg.data.columns import Kind
+from probreg.formula.expressions import (
+    Variable,
+    is_call,
+)
 
 Term = tuple[Variable, ...]
-_ALGEBRA = {*"+-*/:^()", "**", "%in%"}
+
+
+class Part(NamedTuple):
+    """What stands to the left of one bar. Under `||` its effects aren't `correlated`."""
+
+    terms: tuple[Term, ...]
+    intercept: bool
+    correlated: bool
+
+
+class Grouping(NamedTuple):
+    """The variables whose combinations are the groups, and every bar that has them on its right."""
+
+    variables: tuple[Variable, ...]
+    parts: tuple[Part, ...]
+
+    @property
+    def label(self) -> str:
+        return ":".join(each.label for each in self.variables)
+
+    @property
+    def key(self) -> str:
+        """Under which its levels are filed among the states."""
+        return f"groups({', '.join(each.expression.key for each in self.variables)})"
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A parsed formula. `text` is for display: a saved fit keeps the structure itself."""
+    """A parsed formula. `text` is for display: a saved fit keeps the structure itself.
+
+    A smooth is two terms: its straight line, and its curves, which come after all other terms.
+    """
 
     text: str
     outcome: Variable
@@ -27,6 +51,36 @@ class Formula:
     intercept: bool
     weights: str | None
     mentioned: dict[str, Kind]
+    groups: tuple[Grouping, ...] = ()
+
+    @cached_property
+    def smooths(self) -> int:
+        return sum(is_call(term[0].expression, "s") for term in self.terms)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it has variance parameters beyond the noise's."""
+        return bool(self.groups or self.smooths)
+
+    @cached_property
+    def varying(self) -> tuple[Variable, ...]:
+        """The distinct variables to the left of bars."""
+        terms = (term for group in self.groups for part in group.parts for term in part.terms)
+        return tuple(dict.fromkeys(variable for term in terms for variable in term))
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The inputs that do nothing but name groups."""
+        read = {
+            name
+            for each in (*self.predictors, *self.offsets, *self.varying)
+            for name in each.columns
+        }
+        return [name for name in self.inputs if name not in read]
+
+    @property
+    def _grouping(self) -> tuple[Variable, ...]:
+        return tuple(each for group in self.groups for each in group.variables)
 
     @cached_property
     def predictors(self) -> tuple[Variable, ...]:
@@ -35,13 +89,12 @@ class Formula:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return (self.outcome, *self.predictors, *self.offsets)
+        return (self.outcome, *self.predictors, *self.offsets, *self.varying, *self._grouping)
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
         """The columns that a prediction needs."""
-        variables = (*self.predictors, *self.offsets)
-        return {name: self.mentioned[name] for each in variables for name in each.columns}
+        return {name: self.mentioned[name] for each in self.variables[1:] for name in each.columns}
 
     @cached_property
     def used(self) -> dict[str, Kind]:
@@ -52,147 +105,3 @@ class Formula:
 
 def is_factor(variable: Variable) -> bool:
     return variable.expression.kind == "category"
-
-
-def parse(
-    text: str,
-    columns: Collection[str],
-    kind_of: Callable[[str], Kind],
-    weights: str | None,
-    grammar: Grammar,
-) -> Formula:
-    """Parse `text` against a table's columns. `kind_of` sees only those that it mentions."""
-    tokens = tokenise(text)
-    tildes = [position for position, token in enumerate(tokens) if token.text == "~"]
-    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
-        raise ProbregError(
-            f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
-        )
-    reader = _Reader(text, columns, kind_of, grammar)
-    outcome = _numeric(reader.variable(tokens[: tildes[0]]), "outcome")
-    if weights is not None and reader.column(weights).kind not in ("number", "logical"):
-        raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
-    algebra = list(reader.algebra(tokens[tildes[0] + 1 :]))
-
-    others = []
-    if any(token.text == "." for token in algebra):
-        excluded = {weights, *outcome.columns}
-        excluded.update(name for each in reader.offsets.values() for name in each.columns)
-        others = [reader.other(name) for name in columns if name not in excluded]
-    with blaming(text):
-        expanded, intercept = grammar.expand(algebra, others)
-
-    terms, offsets = [], []
-    for names in sorted(expanded, key=len):
-        if reader.offsets.keys().isdisjoint(names):
-            terms.append(tuple(map(reader.predictor, names)))
-        elif len(names) == 1:
-            offsets.append(reader.offsets[names[0]])
-        else:
-            raise ProbregError(f"An offset can't be part of an interaction, in {text!r}.")
-    if len(offsets) < len(reader.offsets):
-        raise ProbregError("An offset can't be removed with -. Write + offset(-x) to subtract x.")
-    if any(len(term) == 1 and term[0].label == outcome.label for term in terms):
-        raise ProbregError(f"The outcome {outcome.label!r} is also a predictor. Remove it there.")
-    if not terms and not intercept:
-        raise ProbregError(f"{text!r} has no coefficients. Add a predictor or an intercept.")
-    mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
-    return Formula(text, outcome, tuple(terms), tuple(offsets), intercept, weights, mentioned)
-
-
-class _Reader:
-    """Replaces each name or call by its key, as a placeholder, and remembers its variable."""
-
-    def __init__(
-        self, text: str, columns: Collection[str], kind_of: Callable[[str], Kind], grammar: Grammar
-    ) -> None:
-        self._text, self._columns, self._kind_of = text, columns, kind_of
-        self._calls = CallReader(columns, self.column, grammar)
-        self._variables: dict[str, Variable | str] = {}
-        self._predictors: dict[str, Variable] = {}
-        self.kinds: dict[str, Kind] = {}
-        self.offsets: dict[str, Variable] = {}
-
-    def column(self, name: str) -> Column:
-        if name not in self._columns:
-            raise no_such_column(name, dict.fromkeys(self._columns))
-        if name not in self.kinds:
-            self.kinds[name] = self._kind_of(name)
-        return Column(name, self.kinds[name])
-
-    def other(self, name: str) -> str:
-        """A column's placeholder. Its kind is read only if it stays among the terms."""
-        return self._placeholder(f"`{name}`", name)
-
-    def predictor(self, placeholder: str) -> Variable:
-        """The variable that a placeholder stands for. Text and logical predictors are factors."""
-        if placeholder not in self._predictors:
-            found = self._variables[placeholder]
-            if isinstance(found, str):
-                label = "`Intercept`" if found == "Intercept" else found
-                found = Variable(label, self.column(found))
-            expression = found.expression
-            if expression.kind in (*LABELLED, "logical") and not is_call(expression, "factor"):
-                expression = as_factor(expression, explicit=False)
-            self._predictors[placeholder] = Variable(found.label, expression)
-        return self._predictors[placeholder]
-
-    def algebra(self, tokens: list[Token]) -> Iterator[Token]:
-        depths, position = nesting(tokens), 0
-        while position < len(tokens):
-            token, end = tokens[position], position + 1
-            if token.name is None:
-                yield self._operator(token)
-            elif end < len(tokens) and tokens[end].text == "(":
-                end = depths.index(depths[position], end) + 1
-                yield token._replace(kind="variable", text=self._call(tokens[position:end]))
-            else:
-                self.column(token.name)
-                yield token._replace(kind="variable", text=self.other(token.name))
-            position = end
-
-    def _operator(self, token: Token) -> Token:
-        if token.text == ".":
-            return token._replace(kind="variable")
-        if token.kind == "number" or token.text in _ALGEBRA:
-            return token
-        hint = "Terms are joined by + - * / : ^ and %in%; arithmetic goes inside I(...)."
-        if token.kind == "string":
-            hint = "A name with spaces or symbols goes in backticks."
-        if token.text in ("|", "||"):
-            hint = "Group-level terms aren't supported; use factor(group) with a shrinkage prior."
-        raise ProbregError(f"Unexpected {token.text} in {self._text!r}. {hint}")
-
-    def _call(self, tokens: list[Token]) -> str:
-        if tokens[0].text != "offset":
-            variable = self.variable(tokens)
-            return self._placeholder(variable.expression.key, variable)
-        variable = _numeric(self.variable(tokens, skip=1), "offset")
-        placeholder = self._placeholder(f"offset({variable.expression.key})", variable)
-        self.offsets[placeholder] = variable
-        return placeholder
-
-    def variable(self, tokens: list[Token], skip: int = 0) -> Variable:
-        if len(tokens) == 1 and tokens[0].name:
-            return Variable(tokens[0].name, self.column(tokens[0].name))
-        label = self._text[tokens[0].start : tokens[-1].end]
-        with blaming(label):
-            expression = self._calls.read(tokens[skip:])
-            if isinstance(expression, Constant):
-                raise ProbregError("it uses no column. A test goes in I(), as in I(x %in% c(1, 2))")
-        return Variable(label, expression)
-
-    def _placeholder(self, key: str, variable: Variable | str) -> str:
-        self._variables.setdefault(key, variable)
-        return key
-
-
-def _numeric(variable: Variable, role: str) -> Variable:
-    if variable.expression.kind in LABELLED or is_call(variable.expression, *BASES):
-        raise NotNumbers(
-            f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
-            f"as.numeric({variable.label}) converts it or names the value that isn't a number."
-            f' For 0 or 1, write I({variable.label} == "level").',
-            column_of(variable.expression),
-        )
-    return variable

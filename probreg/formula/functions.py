@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.data.columns import Kind, Values, as_categories, convert, label
-from probreg.formula import bases, factors
+from probreg.formula import bases, factors, smooths
 from probreg.formula.surveys import MOMENTS, Learner, State, quantiles
 from probreg.support.errors import ProbregError
 
@@ -201,9 +201,10 @@ FUNCTIONS: dict[str, Function] = {
     "poly": Function(bases.poly, bases.learn_poly),
     "bs": Function(bases.bs, bases.learn_bs),
     "ns": Function(bases.ns, bases.learn_ns),
+    "s": Function(smooths.basis, smooths.learn),
     "factor": Function(factors.factor, factors.learn_factor, "category", takes_text=True),
 }
-BASES = ("poly", "bs", "ns")
+BASES = ("poly", "bs", "ns", "s")
 STEPS = ("sign", "floor", "ceiling", "round")
 STATISTICS = ("mean", "sd", "min", "max", "median")
 

@@ -162,6 +162,6 @@ def _check_argument(name: str, argument: Expression, lists_allowed: bool) -> Non
             column_of(argument),
         )
     if is_call(argument, *BASES):
-        raise ProbregError("poly, bs and ns give several columns, so they can't be an argument")
+        raise ProbregError("poly, bs, ns and s give several columns, so they can't be an argument")
     if isinstance(argument, Constant) and isinstance(argument.value, tuple) and not lists_allowed:
         raise ProbregError("c(...) is only for options and %in%")

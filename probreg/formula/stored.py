@@ -16,6 +16,9 @@ def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
     tested = {column_of(x) for call in calls if call.kind == "logical" for x in call.arguments}
     # These are read as numbers without going through the formula's expressions.
     factors -= {formula.weights, *formula.outcome.columns}
+    factors |= {column_of(x.expression) for each in formula.groups for x in each.variables} & {
+        *formula.labels
+    }
     found = {}
     for name, kind in formula.used.items():
         if kind in ("text", "logical") or (kind == "number" and name not in factors | tested):

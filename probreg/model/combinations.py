@@ -3,18 +3,25 @@
 import re
 from collections.abc import Mapping
 
+from probreg.design.design import Design
 from probreg.design.sources import Partitioned
 from probreg.engines.problem import Problem
 from probreg.families import Family, distributions
 from probreg.priors.base import Prior
 from probreg.priors.function import FunctionPrior
 from probreg.priors.independent import Flat
-from probreg.priors.scalar import Given, ScalarPrior
+from probreg.priors.scalar import LKJ, Given, ScalarPrior
+from probreg.priors.variances import blocks_of
+from probreg.support import arguments
 from probreg.support.errors import ProbregError, suggestion
 
 
 def resolve_priors(
-    given: Mapping[str, object] | None, sigma_prior: object, prior: Prior, family: Family
+    given: Mapping[str, object] | None,
+    sigma_prior: object,
+    prior: Prior,
+    family: Family,
+    design: Design,
 ) -> dict[str, ScalarPrior]:
     """The user's priors by the label of each parameter. A whole label wins over a wildcard."""
     if not isinstance(given, Mapping | None):
@@ -26,7 +33,13 @@ def resolve_priors(
         raise ProbregError(
             "`sigma_prior` and `parameter_priors` both give sigma's prior. Keep one."
         )
-    labels = (*family.parameters, *prior.parameters)
+    blocks = list(blocks_of(design))
+    labels = (
+        *family.parameters,
+        *prior.parameters,
+        *(name for each in blocks for name in each.labels),
+    )
+    cors = {name for each in blocks for name in each.cors.values()}
     for pattern in sorted(given, key=lambda each: "*" not in str(each)):
         wild = re.escape(str(pattern)).replace(r"\*", ".*")
         matches = [label for label in labels if re.fullmatch(wild, label)]
@@ -34,8 +47,24 @@ def resolve_priors(
             hint = suggestion(pattern, labels) if labels else "It has only coefficients."
             raise ProbregError(f"This model has no parameter {pattern!r} to give a prior. {hint}")
         for label in matches:
-            found[label] = _checked(label, given[pattern], family)
+            if label not in cors:
+                found[label] = _checked(label, given[pattern], family)
+            elif cors.issuperset(matches):  # a wildcard for scales passes over the correlations
+                found[label] = _concentration(label, given[pattern])
+    for block in blocks:
+        if len({found[name] for name in block.cors.values() if name in found}) > 1:
+            raise ProbregError(
+                f"The correlations of {block.name} share one LKJ prior. Give them one concentration."
+            )
     return found
+
+
+def _concentration(label: str, given: object) -> LKJ:
+    if isinstance(given, LKJ):
+        return given
+    is_lkj = type(given).__name__ in ("LKJ", "LKJCholesky")
+    value = float(getattr(given, "concentration")) if is_lkj else given  # noqa: B009
+    return LKJ(arguments.positive(f"The LKJ concentration for {label}", value))
 
 
 def _checked(label: str, given: object, family: Family) -> ScalarPrior:
@@ -68,13 +97,39 @@ def require_sound(problem: Problem) -> Problem:
         )
     if isinstance(design.source, Partitioned) and not family.reduces:
         design.require_in_memory(f"The {family.label} family")
-    prior.check(design.names, design.formula.intercept)
+    if design.formula.is_mixed:
+        _require_sound_groups(problem)
+    prior.check(design.fixed.names, design.formula.intercept)
     return problem
+
+
+def _require_sound_groups(problem: Problem) -> None:
+    if problem.prior.given_lam:
+        raise ProbregError(
+            f"{problem.prior!r} penalises the sum of squared errors, which a model with groups or "
+            "smooths doesn't minimise. Use Ridge() or Lasso(), which learn the penalty."
+        )
+    for coder in problem.design.groups if problem.family.is_additive else ():
+        if len(coder.levels) == problem.design.n:
+            raise ProbregError(
+                f"{coder.label} has a different value in every row, so its effects can't be told "
+                "from the noise. Group by a column whose values repeat, or remove the term."
+            )
+
+
+def require_mle(problem: Problem, method: str) -> None:
+    if problem.design.formula.is_mixed and (not problem.family.reduces or method == "numpyro"):
+        raise ProbregError(
+            "With groups or smooths, `mle()` integrates the effects out, which needs the Gaussian "
+            "family and the default method. Use `sample()`."
+        )
 
 
 def why_no_mode(problem: Problem) -> str | None:
     """Why `map()` has no answer, if it hasn't."""
     prior, family = problem.prior, problem.family
+    if problem.design.formula.is_mixed:
+        return "with groups or smooths the density is highest where their variance is zero"
     if prior.is_penalty:
         return (
             None if family.reduces else "the penalised estimate is defined for Gaussian noise only"

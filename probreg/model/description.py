@@ -13,7 +13,11 @@ _MANY_COEFFICIENTS = 0.5  # per row
 
 def likelihood_line(problem: Problem) -> str:
     formula = problem.design.formula
-    linear = " + ".join(["X beta", *(offset.label for offset in formula.offsets)])
+    smooths = (term.label for term in problem.design.encoder.smooths)
+    groups = (f"effects of {each.label}" for each in formula.groups)
+    linear = " + ".join(
+        ["X beta", *(offset.label for offset in formula.offsets), *smooths, *groups]
+    )
     return f"{formula.outcome.label} ~ {problem.family.describe(linear, formula.weights)}"
 
 
@@ -39,6 +43,7 @@ def assumptions(problem: Problem, with_parameters: bool = True) -> tuple[str, ..
     )
     if isinstance(bound.slopes, Shrinkage) and bound.slopes.lam is None:
         lines.append(bound.slopes.tau.describe("tau"))
+    lines += [line for each in problem.spreads for line in each.describe()]
     for name in family.parameters if with_parameters else ():
         is_familys = name not in problem.parameter_priors and family.default_prior(name) is not None
         own = f"{name} ~ {family.describe_prior(name)}" if is_familys else None
@@ -48,7 +53,7 @@ def assumptions(problem: Problem, with_parameters: bool = True) -> tuple[str, ..
 
 
 def warn_about_design(problem: Problem) -> None:
-    design, count = problem.design, len(problem.kept)
+    design, count = problem.design.fixed, len(problem.kept)
     if not problem.prior.shrinks:
         warn_about_rank(design, problem.family.is_additive)
         if count > _MANY_COEFFICIENTS * design.n and count > 2:

@@ -1,6 +1,8 @@
 """The three ways to fit a problem, each as a fit with its warnings, and refitting."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,33 +12,43 @@ from probreg.engines.gaussian.exact import log_sigma_range
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.gaussian.quadrature import LogDensity, maximise
 from probreg.engines.likelihood import Maximum
+from probreg.engines.mixed import reml as restricted
 from probreg.engines.problem import Problem, require_residual_df
 from probreg.engines.run import Request
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.mixed_mle import MixedMLE
+from probreg.fits.posterior import coefficient_draws
 from probreg.model import description
-from probreg.model.combinations import why_no_mode
+from probreg.model.combinations import require_mle, why_no_mode
 from probreg.priors.independent import Flat
 from probreg.priors.penalties import Penalty
 from probreg.priors.scalar import Given
+from probreg.priors.variances import blocks_of
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, quietly, warn
 
 
-def maximum_likelihood(problem: Problem, method: str = "auto") -> MLE:
+def maximum_likelihood(problem: Problem, method: str = "auto", reml: bool = True) -> MLE:
     arguments.one_of("method", method, ("auto", "numpyro"))
     design = problem.design
-    require_residual_df(design)
-    found = problem.likelihood.maximum()
+    require_mle(problem, method)
+    require_residual_df(design.fixed)
+    make: Callable[..., MLE] = MLE
+    if design.formula.is_mixed:
+        found, variances = restricted.maximum(design, bool(reml))
+        make = partial(MixedMLE, variances=variances)
+    else:
+        found = problem.likelihood.maximum()
     if method == "numpyro":
         found = _by_the_program(problem, found)
-    description.warn_about_rank(design, problem.family.is_additive)
+    description.warn_about_rank(design.fixed, problem.family.is_additive)
     for note in problem.likelihood.notes(at_maximum=True):
         warn(note)
-    return MLE(
+    return make(
         design=design,
         family=problem.family,
-        kept=design.rank.kept_coefficients,
+        kept=design.with_smooths(design.fixed.rank.kept_coefficients),
         beta=found.beta,
         estimates=found.parameters,
         method=found.method,
@@ -150,12 +162,16 @@ def posterior(problem: Problem, method: str, request: Request) -> Posterior:
     for each in run.sites.values():
         each.flags.writeable = False
     draws, is_learned = run.draws, prior.is_penalty and not prior.given_lam
+    labels = [name for block in blocks_of(problem.design) for name in block.labels]
+    scalars = [
+        name for name, each in draws.items() if each.ndim == 2 and name not in labels
+    ] + labels
     return Posterior(
         design=problem.design,
         family=problem.family,
-        kept=problem.kept,
-        beta=draws["beta"].mean(axis=(0, 1)),
-        estimates={name: float(each.mean()) for name, each in draws.items() if each.ndim == 2},
+        kept=problem.design.with_smooths(problem.kept),
+        beta=coefficient_draws(problem.design, run).mean(axis=(0, 1)),
+        estimates={name: float(draws[name].mean()) for name in scalars},
         method=run.method,
         assumptions=description.assumptions(problem),
         prior=prior,
@@ -171,7 +187,7 @@ def refit(fit: Fit, rows: np.ndarray, draws: int, chains: int, seed: int) -> Fit
     design = fit.design.subset(rows)
     with quietly():
         if not isinstance(fit, BayesianFit):
-            return maximum_likelihood(Problem(design, Flat(), fit.family))
+            return maximum_likelihood(Problem(design, Flat(), fit.family), reml=fit.method != "ml")
         problem = Problem(design, fit.prior, fit.family, fit.parameter_priors)
         if isinstance(fit, Mode):
             prior = fit.prior.at(fit.lam) if isinstance(fit.prior, Penalty) else fit.prior

@@ -23,7 +23,6 @@ from probreg.model.path import PenaltyPath, penalty_path
 from probreg.model.simulation import PriorPredictive, prior_predictive, simulate
 from probreg.priors import as_prior
 from probreg.priors.base import Prior
-from probreg.priors.scalar import ScalarPrior
 from probreg.program import Program
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
@@ -40,7 +39,7 @@ class Model(Readable):
     Parameters
     ----------
     formula
-        As in R: ``"kid_score ~ mom_hs * mom_iq"``.
+        As in R: ``"kid_score ~ mom_hs * mom_iq"``, with lme4's ``(1 + x | g)`` and mgcv's ``s(x)``.
     data
         A pandas, Polars, Arrow or Dask table. Incomplete rows are dropped, with a warning.
     prior
@@ -51,6 +50,7 @@ class Model(Readable):
         A NumPyro distribution of positive numbers.
     parameter_priors
         Distributions in the data's units, by the labels of `fit.parameters`; ``*`` is a wildcard.
+        A ``cor(...)`` takes an LKJ concentration.
     family
         "gaussian", "laplace", "student_t", or ``families.StudentT(df=4)``, or your own
         `families.Custom`.
@@ -69,8 +69,10 @@ class Model(Readable):
         weights: str | ArrayLike | None = None,
         parameter_priors: Mapping[str, object] | None = None,
     ) -> None:
-        chosen = _choices(prior, family, parameter_priors, sigma_prior)
-        self._problem = require_sound(Problem(build_design(formula, data, weights), *chosen))
+        chosen = as_prior(prior), as_family(family)  # refused before the table is read
+        self._problem = _problem(
+            build_design(formula, data, weights), *chosen, parameter_priors, sigma_prior
+        )
 
     @classmethod
     def from_arrays(
@@ -107,8 +109,9 @@ class Model(Readable):
     ) -> "Model":
         """Another model of the `design` of a model or a fit, without reading the table again."""
         model = cls.__new__(cls)
-        chosen = _choices(prior, family, parameter_priors, sigma_prior)
-        model._problem = require_sound(Problem(design, *chosen))
+        model._problem = _problem(
+            design, as_prior(prior), as_family(family), parameter_priors, sigma_prior
+        )
         return model
 
     @classmethod
@@ -149,13 +152,15 @@ class Model(Readable):
 
         return with_fresh_arrays(self._problem.whitened(self._problem.program))
 
-    def mle(self, method: str = "auto") -> MLE:
+    def mle(self, method: str = "auto", reml: bool = True) -> MLE:
         """The maximum-likelihood fit, which ignores the prior.
 
-        With ``method="numpyro"`` it is found by maximising the program numerically.
+        With ``method="numpyro"`` it is found by maximising the program numerically. With groups or
+        smooths, the variances are estimated by REML unless `reml` is False; `loglik`, `aic` and
+        `bic` always come from plain maximum likelihood, so that they compare.
         """
         with blas_for(len(self.design.names)):
-            return maximum_likelihood(self._problem, method)
+            return maximum_likelihood(self._problem, method, reml)
 
     def map(self) -> Mode:
         """The posterior mode: under `Ridge` or `Lasso`, the exact penalised estimate.
@@ -183,7 +188,8 @@ class Model(Readable):
         seed
             By default a fresh one, which the fit records.
         method
-            "exact", "gibbs", "independence" or "nuts". By default the fastest that is sound.
+            "exact", "gibbs", "marginal", "collapsed", "independence" or "nuts". By default the
+            fastest that is sound.
         target_accept
             For NUTS. Higher values take smaller steps, and diverge less. By default 0.9, and then
             0.99 if any transition diverges.
@@ -236,15 +242,19 @@ class Model(Readable):
                 description.likelihood_line(self._problem),
                 f"{self.prior!r} can't be used: {error}",
             )
-        size = f"{design.n:,} rows, {len(design.names):,} coefficients"
+        size = f"{design.n:,} rows, {len(design.fixed.names):,} coefficients{design.group_sizes}"
         return [f"Model: {design.formula.text}  ({size})", *(f"  {line}" for line in lines)]
 
 
-def _choices(
-    prior: object, family: str | Family, by_label: Mapping[str, object] | None, sigma_prior: object
-) -> tuple[Prior, Family, dict[str, ScalarPrior]]:
-    chosen = as_prior(prior), as_family(family)
-    return *chosen, resolve_priors(by_label, sigma_prior, *chosen)
+def _problem(
+    design: Design,
+    prior: Prior,
+    family: Family,
+    by_label: Mapping[str, object] | None,
+    sigma_prior: object,
+) -> Problem:
+    priors = resolve_priors(by_label, sigma_prior, prior, family, design)
+    return require_sound(Problem(design, prior, family, priors))
 
 
 def _predictors(X: Any) -> pd.DataFrame:

@@ -101,7 +101,7 @@ def prior_predictive(problem: Problem, count: int, seed: int) -> PriorPredictive
     limits.require(cells, limits.DRAW_CELLS, "draws × (parameters + rows)", "Ask for fewer draws.")
     rows = design.rows.take(slice(None, None, -(-len(design.rows) // PRIOR_PREDICTIVE_ROWS)))
     block = design.block(rows)
-    draws, y = draw_prior(problem.program_on(block), count, seed)
+    draws, y = draw_prior(problem.program_on(rows), count, seed)
     return PriorPredictive(
         as_dataset({name: each[None] for name, each in draws.items()}, problem.kept_names),
         pd.DataFrame(y.T, rows.index, pd.RangeIndex(count, name="draw")),

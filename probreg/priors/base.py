@@ -47,6 +47,10 @@ class OutcomeScales(NamedTuple):
         least = min(data.rough_sigma, noise) / _BELOW_RESIDUALS if data.total_df > data.p else noise
         return cls(float(data.mean[-1]), float(data.sd[-1]), noise, least, exact_repeats(data))
 
+    def allowing(self, sigma: float) -> OutcomeScales:
+        """With room for noise as small as groups or smooths may leave."""
+        return self._replace(least_noise=min(self.least_noise, sigma / _BELOW_RESIDUALS))
+
     @property
     def sigma_prior(self) -> ScalarPrior:
         if self.repeats:

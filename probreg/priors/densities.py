@@ -27,7 +27,7 @@ class Density(Distribution):
         super().__init__((), shape, validate_args=False)
 
     def log_prob(self, value: Array, intermediates: object = None) -> Array:
-        signature = "(n)->()" if self.event_shape else "()->()"
+        signature = f"({','.join('mn'[: len(self.event_shape)])})->()"
         return jnp.vectorize(self._log_prob, signature=signature)(value)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -63,6 +63,27 @@ class Coefficients(Density):
         proper = can_draw(theta) and (centre is None or can_draw(centre))
         shape = (first + coding.slopes,)
         super().__init__(log_prob, draw if proper else None, constraints.real_vector, shape)
+
+
+class Effects(Density):
+    """Independent rows, each normal with mean zero and the covariance ``root @ root.T``.
+
+    The root needn't be triangular, and is never squared.
+    """
+
+    def __init__(self, root: Array, shape: tuple[int, ...]) -> None:
+        self.root, k = root, len(root)
+
+        def log_prob(value: Array) -> Array:
+            z = jnp.linalg.inv(root) @ value.reshape(-1, k).T
+            return jax.scipy.stats.norm.logpdf(z).sum() - z.shape[1] * jnp.linalg.slogdet(root)[1]
+
+        def draw(key: Array) -> Array:
+            return (jax.random.normal(key, shape).reshape(-1, k) @ root.T).reshape(shape)
+
+        super().__init__(
+            log_prob, draw, constraints.independent(constraints.real, len(shape)), shape
+        )
 
 
 def with_intercept(centre: Array | None, slopes: Array, means: np.ndarray) -> Array:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -40,6 +42,22 @@ class ScalarPrior(ABC):
         """The bounds of a positive parameter, moved just inside the support."""
         low, high = self.bounds
         return low * (1 + 1e-12), high * (1 - 1e-12)
+
+    def at(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a positive parameter, from unconstrained numbers: its values, and their density."""
+        low, high = self.bounds
+        log_gap = free if np.isinf(high) else np.log(high - low) - np.logaddexp(0, -free)
+        value = low + np.exp(log_gap)
+        log_slope = log_gap if np.isinf(high) else log_gap - np.logaddexp(0, free)
+        return value, self.log_density(value) + log_slope
+
+    def free(self, value: float) -> float:
+        """Undo `at`, for the nearest value that is well within the bounds."""
+        low, high = self.bounds
+        if np.isinf(high):
+            return float(np.log(max(value - low, 0.01 * low)))
+        share = np.clip((value - low) / (high - low), 0.01 * low / high + 1e-300, 0.95)
+        return float(np.log(share / (1 - share)))
 
 
 @dataclass(frozen=True)
@@ -93,6 +111,37 @@ class Gamma(ScalarPrior):
 
 
 @dataclass(frozen=True)
+class Exponential(ScalarPrior):
+    mean: float
+
+    def distribution(self) -> Distribution:
+        return dist.Exponential(1 / self.mean)
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return -value / self.mean
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ Exponential(mean {self.mean:.4g})"
+
+
+@dataclass(frozen=True)
+class LKJ(ScalarPrior):
+    """The prior of a block's correlations. As a distribution, it is that of a block of two."""
+
+    concentration: float
+
+    def distribution(self) -> Distribution:
+        beta = dist.Beta(self.concentration, self.concentration)
+        return dist.TransformedDistribution(beta, dist.transforms.AffineTransform(-1, 2))
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return (self.concentration - 1) * np.log1p(-(value**2))
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ LKJ({self.concentration:g})"
+
+
+@dataclass(frozen=True)
 class HalfCauchy(ScalarPrior):
     scale: float
 
@@ -140,8 +189,11 @@ class Given(ScalarPrior):
     def log_density(self, value: np.ndarray) -> np.ndarray:
         from probreg.priors.densities import log_prob_or_minus_infinity
 
+        # JAX compiles once for each shape, so there are few of them.
+        padded = np.resize(value, 16 ** math.ceil(math.log(max(np.size(value), 2), 16)))
         with jax.enable_x64(True):
-            found = np.asarray(log_prob_or_minus_infinity(self.given, value))
+            found = np.asarray(log_prob_or_minus_infinity(self.given, padded))
+        found = found[: np.size(value)].reshape(np.shape(value))
         return np.where(np.isnan(found), -np.inf, found)
 
     def describe(self, name: str) -> str:
@@ -151,8 +203,8 @@ class Given(ScalarPrior):
     def is_proper(self) -> bool:  # type: ignore[override]
         return not distributions.is_improper(self.given)
 
-    @property
-    def bounds(self) -> tuple[float, float]:
+    @cached_property
+    def bounds(self) -> tuple[float, float]:  # type: ignore[override]
         return distributions.bounds(self.given)
 
 

@@ -4,9 +4,11 @@ import io
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from probreg.data.columns import Rows, Stored
 from probreg.design.design import Design
+from probreg.design.group_sums import Frame, GroupSums
 from probreg.design.sources import InMemory
 from probreg.formula.encoding import Encoder
 from probreg.linalg.reduction import Reduction
@@ -14,6 +16,7 @@ from probreg.storage import formulas
 from probreg.storage.formulas import Record
 
 Arrays = dict[str, np.ndarray]
+_SPARSE = ("data", "indices", "indptr")
 
 
 def to_record(design: Design, rows: bool) -> tuple[Record, Arrays]:
@@ -31,6 +34,10 @@ def to_record(design: Design, rows: bool) -> tuple[Record, Arrays]:
     if design.units:
         record["units"] = design.units
     arrays = {"R": data.R, "mean": data.mean}
+    if sums := design.sums:
+        arrays |= {f"sums_{name}": getattr(sums.ZZ, name) for name in _SPARSE}
+        own = sums.frame._asdict() | {"ZW": sums.ZW, "WW": sums.WW, "within": sums.within}
+        arrays |= {f"sums_{name}": each for name, each in own.items() if each is not None}
     if rows and design.source is not None:
         arrays["rows"] = np.frombuffer(_parquet(design.rows), np.uint8)
     return record, arrays
@@ -50,7 +57,14 @@ def from_record(record: Record, arrays: Arrays) -> Design:
     ranges = {name: (low, high) for name, (low, high) in record["ranges"].items()}
     dropped = record["dropped"], record["dropped_rows"]
     stored = {name: Stored(**each) for name, each in record["stored"].items()}
-    return Design(encoder, reduction, ranges, *dropped, source, record.get("units", {}), stored)
+    units, sums = record.get("units", {}), _sums(arrays) if formula.is_mixed else None
+    return Design(encoder, reduction, ranges, *dropped, source, units, stored, sums)
+
+
+def _sums(arrays: Arrays) -> GroupSums:
+    frame, ZW = Frame(arrays["sums_origin"], arrays["sums_basis"]), arrays["sums_ZW"]
+    ZZ = csr_array(tuple(arrays[f"sums_{name}"] for name in _SPARSE), (len(ZW), len(ZW)))
+    return GroupSums(frame, ZZ, ZW, arrays["sums_WW"], arrays.get("sums_within"))
 
 
 def upgrade_format_1(record: Record, arrays: Arrays) -> None:

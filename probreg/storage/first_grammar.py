@@ -13,8 +13,9 @@ from probreg.data.columns import LABELLED, Kind
 from probreg.formula.algebra import Algebra, Product, Terms, distinct, left_to_right
 from probreg.formula.expressions import Call, Constant, Expression, States, Value
 from probreg.formula.factors import as_tuple
-from probreg.formula.formula import Formula, parse
+from probreg.formula.formula import Formula
 from probreg.formula.grammar import Grammar, call
+from probreg.formula.parser import parse
 from probreg.formula.syntax import PRECEDENCE, Node, read_tree
 from probreg.formula.tokens import Token
 

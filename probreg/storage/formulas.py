@@ -7,7 +7,7 @@ from typing import Any
 
 from probreg.formula.expressions import Call, Column, Constant, Expression, Value, Variable
 from probreg.formula.factors import FactorInput
-from probreg.formula.formula import Formula
+from probreg.formula.formula import Formula, Grouping, Part
 from probreg.storage import first_grammar
 
 Record = dict[str, Any]
@@ -24,11 +24,34 @@ def to_record(formula: Formula) -> Record:
         "terms": [[position[variable] for variable in term] for term in formula.terms],
         "offsets": list(map(_variable_record, formula.offsets)),
         "intercept": formula.intercept,
+        "groups": list(map(_grouping_record, formula.groups)),
     }
+
+
+def _grouping_record(grouping: Grouping) -> Record:
+    parts = [
+        part._asdict() | {"terms": [list(map(_variable_record, term)) for term in part.terms]}
+        for part in grouping.parts
+    ]
+    return {"variables": list(map(_variable_record, grouping.variables)), "parts": parts}
+
+
+def _grouping(record: Record, known: dict[str, Variable]) -> Grouping:
+    """A variable is one object wherever it stands, as `known` keeps it."""
+
+    def shared(each: Record) -> Variable:
+        return known.setdefault((found := _variable(each)).expression.key, found)
+
+    parts = (
+        Part(**part | {"terms": tuple(tuple(map(shared, term)) for term in part["terms"])})
+        for part in record["parts"]
+    )
+    return Grouping(tuple(map(_variable, record["variables"])), tuple(parts))
 
 
 def from_record(record: Record) -> Formula:
     predictors = list(map(_variable, record["predictors"]))
+    known = {each.expression.key: each for each in predictors}
     return Formula(
         record["formula"],
         _variable(record["outcome"]),
@@ -37,6 +60,7 @@ def from_record(record: Record) -> Formula:
         record["intercept"],
         record["weights"],
         record["columns"],
+        tuple(_grouping(each, known) for each in record.get("groups", ())),
     )
 
 

@@ -12,7 +12,7 @@ from probreg.priors import NAMED
 from probreg.priors.base import Prior
 from probreg.priors.function import FunctionPrior
 from probreg.priors.independent import ByName, WeaklyInformative
-from probreg.priors.scalar import Given, Power, Reciprocal, ScalarPrior, Unstored
+from probreg.priors.scalar import LKJ, Given, Power, Reciprocal, ScalarPrior, Unstored
 from probreg.support.lazy import dist
 
 _WEAK = ["WeaklyInformative"]
@@ -49,6 +49,8 @@ def _scalar_record(prior: ScalarPrior) -> list | dict | str:
 
 
 def _scalar(record: list | dict | str) -> ScalarPrior:
+    if isinstance(record, dict) and "concentration" in record:
+        return LKJ(**record)
     if isinstance(record, dict):  # a default of format 1
         return Power(**record) if "k" in record else Reciprocal(**record)
     return Unstored(record) if isinstance(record, str) else Given(distribution_from(record))

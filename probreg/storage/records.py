@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from probreg.engines.mixed.reml import Variances
 from probreg.engines.run import Run, Trouble
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.inference_data import SLASH
+from probreg.fits.mixed_mle import MixedMLE
 from probreg.fits.smearing import Smearing
 from probreg.storage import designs, families, priors
 from probreg.storage.designs import Arrays
 
-_KINDS: dict[str, type[Fit]] = {"mle": MLE, "mode": Mode, "posterior": Posterior}
+_LISTS = ("roots", "of_groups")
+_KINDS: dict[str, type[Fit]] = {"mixed": MixedMLE, "mle": MLE, "mode": Mode, "posterior": Posterior}
 
 
 def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
@@ -30,6 +34,13 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
     if isinstance(fit, MLE):
         numbers["loglik"], arrays["root"] = fit.loglik, fit.root
         arrays |= {} if fit.parameter_root is None else {"parameter_root": fit.parameter_root}
+    if isinstance(fit, MixedMLE):
+        own = fit.variances
+        record["variances"] = {"reml": own.reml, "sigma_ml": own.sigma_ml}
+        arrays |= {"of_coefficients": own.of_coefficients, "of_noise": own.of_noise}
+        arrays |= {
+            f"{name}_{at}": each for name in _LISTS for at, each in enumerate(getattr(own, name))
+        }
     if isinstance(fit, BayesianFit):
         numbers["lam"] = fit.lam
         record["priors"] = priors.to_record(fit.prior, fit.parameter_priors)
@@ -51,10 +62,19 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
     }
     if "smearing_points" in arrays:
         fields["carried"] = Smearing(*(arrays[f"smearing_{name}"] for name in Smearing._fields))
+    if own := record.get("variances"):
+        for name in _LISTS:
+            own[name] = [
+                arrays[f"{name}_{at}"] for at in range(len(arrays)) if f"{name}_{at}" in arrays
+            ]
+        fields["variances"] = Variances(
+            **own, of_coefficients=arrays["of_coefficients"], of_noise=arrays["of_noise"]
+        )
     if "priors" in record:
         fields["prior"], fields["parameter_priors"] = priors.from_record(record["priors"])
     if run := record.get("run"):
         draws, statistics = groups["posterior"], groups.get("sample_stats", {})
+        draws = {name.replace(SLASH, "/"): each for name, each in draws.items()}
         troubles = tuple(Trouble(*each) for each in run["troubles"])
         fields["run"] = Run(
             fields["method"], draws, statistics, run["warmup"], run["thin"], troubles

@@ -87,7 +87,13 @@ def p_value(p: float) -> str:
 
 def rounded_summary(summary: pd.DataFrame) -> pd.DataFrame:
     """A table with `estimate` and `sd` columns, as text."""
-    fixed = {"t": "{:.2f}", "r_hat": "{:.3f}", "ess_bulk": "{:,.0f}", "ess_tail": "{:,.0f}"}
+    fixed = {
+        "t": "{:.2f}",
+        "df": "{:,.1f}",
+        "r_hat": "{:.3f}",
+        "ess_bulk": "{:,.0f}",
+        "ess_tail": "{:,.0f}",
+    }
     shown = {}
     for name, column in summary.items():
         if name in fixed:

@@ -1,0 +1,119 @@
+"""Average rows that include the groups' columns, for known or new groups.
+
+Each row is the design's columns, then each grouping's `Loading` laid flat, and last the offset.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from probreg.data.columns import Rows
+from probreg.design.passes import reduce_over
+from probreg.effects.averages import Pair, Setting, Slope, differentiate, set_inputs, with_setting
+from probreg.effects.linear import Linear
+from probreg.effects.subgroups import Subgroups
+from probreg.formula.groups import GroupCoder, Groups
+from probreg.support import limits
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AmongGroups(Linear):
+    groups: Groups
+
+    def _reads(self, coder: GroupCoder) -> list[str]:
+        terms = (term for part in coder.grouping.parts for term in part.terms)
+        variables = [
+            *(each for term in terms for each in term),
+            *coder.grouping.variables * (self.groups == "known"),
+        ]
+        return list(dict.fromkeys(name for each in variables for name in each.columns))
+
+    def _loadings(
+        self, settings: Sequence[Setting], only: Collection[str] | None, slope: Slope | None = None
+    ) -> np.ndarray:
+        """Zero for a grouping that reads none of `only`."""
+        found, count = [], len(settings) * len(self.by)
+        for coder in self.design.groups:
+            width, inputs = coder.size + len(coder.names), self._reads(coder)
+            limits.require(
+                count * width,
+                limits.DENSE_CELLS,
+                "results × group effects",
+                'Use groups="typical".',
+            )
+            work = partial(_sums, coder, self.groups, inputs, self.by, settings, slope)
+            if only is not None and not set(only) & set(inputs):
+                found.append(np.zeros((count, width)))
+                continue
+            if not self.by.splits and all(
+                set(inputs) <= set(set_inputs(each)) for each in settings
+            ):
+                sums = work(Rows({}, pd.Index([None])))
+            else:
+                sums = reduce_over(
+                    self.design, "An average over groups", work, np.add, len(coder.names)
+                )
+            with np.errstate(invalid="ignore"):  # an empty subgroup
+                found.append(sums[:, 1:] / sums[:, :1])
+        return np.hstack(found)
+
+    def rows(self, settings: Sequence[Setting], only: Collection[str] | None = None) -> np.ndarray:
+        return _with(super().rows(settings, only), self._loadings(settings, only))
+
+    def changes(self, pairs: Sequence[Pair]) -> np.ndarray:
+        changed = {name for a, b in pairs for name in a | b if a.get(name) != b.get(name)}
+        before, after = np.split(
+            self._loadings([pair[at] for at in (0, 1) for pair in pairs], changed), 2
+        )
+        return _with(super().changes(pairs), after - before)
+
+    def derivatives(
+        self, name: str, settings: Sequence[Setting], per_log: bool = False
+    ) -> np.ndarray:
+        own = self._loadings(settings, [name], self.slope(name, per_log))
+        return _with(super().derivatives(name, settings, per_log), own)
+
+    def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
+        fixed, start = super().along(name, setting), setting | {name: self.design.ranges[name][1]}
+        rest = self._loadings([start], None) - self._loadings([start], [name])
+        return lambda x: _with(
+            fixed(x)[None], rest + self._loadings([setting | {name: x}], [name])
+        )[0]
+
+    def is_separable(self, name: str, setting: Setting) -> bool:
+        return True  # `solve` then asks for each value's own averages
+
+
+def _with(rows: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    return np.hstack([rows[:, :-1], loadings, rows[:, -1:]])
+
+
+def _sums(
+    coder: GroupCoder,
+    groups: Groups,
+    inputs: list[str],
+    by: Subgroups,
+    settings: Sequence[Setting],
+    slope: Slope | None,
+    data: Rows,
+) -> np.ndarray:
+    """For each setting and subgroup: the number of rows, and the total of their loadings."""
+    found, data = [], by.members(data)
+    summing = sparse.csr_array(by.summing(data))
+    for setting in settings:
+        own = {name: value for name, value in setting.items() if name in inputs}
+        rows = with_setting(data, [name for name in inputs if name not in set_inputs(own)], own)
+        loading = coder.loading(
+            rows, groups, differentiate(slope, coder.values, rows) if slope else None
+        )
+        totals = (
+            summing.sum(axis=1)[:, None],
+            (summing @ loading.known).toarray(),
+            summing @ loading.new,
+        )
+        found.append(np.hstack(totals))
+    return np.vstack(found)

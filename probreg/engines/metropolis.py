@@ -1,0 +1,15 @@
+"""The Metropolis rule for proposals that don't depend on the chain."""
+
+import numpy as np
+
+
+def walk(log_weight: np.ndarray, chains: int, rng: np.random.Generator) -> np.ndarray:
+    """The proposal at which each chain stands after each step."""
+    weights = log_weight.tolist()
+    slack = rng.standard_exponential(len(log_weight)).tolist()
+    length, states, current = len(weights) // chains, [], 0
+    for proposal, weight in enumerate(weights):
+        if proposal % length == 0 or weight + slack[proposal] > weights[current]:
+            current = proposal
+        states.append(current)
+    return np.reshape(states, (chains, length))

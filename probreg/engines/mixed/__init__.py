@@ -1,0 +1,1 @@
+"""Gaussian models with group-level terms or smooths, from their sums by group."""

@@ -1,0 +1,155 @@
+"""The posterior of sigma and the variances, with every coefficient and effect integrated out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.engines.mixed import newton
+from probreg.engines.mixed.marginal import Marginal, in_batches
+from probreg.priors.base import JointPrior
+from probreg.priors.scalar import ScalarPrior
+from probreg.priors.variances import Block, Spread, blocks_of
+from probreg.program import effects_site, root_site
+
+_CHEAP, _STARTS = 1e5, 200
+
+
+class Point(NamedTuple):
+    """A stack of values: sigma, the roots in the data's units, and their log prior density."""
+
+    sigma: np.ndarray
+    roots: list[np.ndarray]
+    log_prior: np.ndarray
+
+    @property
+    def relative(self) -> list[np.ndarray]:
+        return [each / self.sigma[:, None, None] for each in self.roots]
+
+
+def prior_rows(joint: JointPrior, marginal: Marginal) -> np.ndarray:
+    """A normal prior on the unpenalised unknowns, as rows [A, m] such that A b ~ Normal(m, 1)."""
+    origin, basis = marginal.sums.frame
+    # Beta as a function of (b, -1).
+    beta = np.column_stack([basis[np.ix_(marginal.fixed, marginal.fixed)], -origin[marginal.fixed]])
+    centre, (loc, scale) = joint.intercept, joint.slopes.stand_in()
+    rows = joint.slopes.coding.to_theta(beta[centre is not None :].T)[0].T
+    if centre is not None and centre.scale is not None:
+        rows = np.vstack([rows, np.append(1, centre.predictor_means) @ beta])
+        loc, scale = np.append(loc, centre.center), np.append(scale, centre.scale)
+    rows[:, -1] += loc
+    return rows / scale[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperposterior:
+    """Over unconstrained values: sigma's, and then each block's."""
+
+    marginal: Marginal
+    sigma: ScalarPrior
+    spreads: Sequence[Spread]
+    rows: np.ndarray  # from `prior_rows`
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return list(blocks_of(self.marginal.design))
+
+    @cached_property
+    def places(self) -> list[slice]:
+        ends = np.cumsum([1, *(each.size for each in self.spreads)]).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        return self.rows.T @ self.rows
+
+    @cached_property
+    def _to_orthogonal(self) -> list[np.ndarray]:
+        return [np.linalg.inv(each.basis) for each in self.blocks]
+
+    def block_at(self, at: int, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One block's root on the orthogonalised columns, and its log prior density."""
+        root, density, _ = self.spreads[at].at(free)
+        return self._to_orthogonal[at] @ root, density
+
+    def point(self, x: np.ndarray) -> Point:
+        design = self.marginal.design
+        sizes = [len(each.names) for each in design.groups] + [1] * len(design.encoder.smooths)
+        roots = [np.zeros((len(x), k, k)) for k in sizes]
+        sigma, log_prior = self.sigma.at(x[:, 0])
+        for at, (block, place) in enumerate(zip(self.blocks, self.places, strict=True)):
+            roots[block.root][:, block.columns, block.columns], density = self.block_at(
+                at, x[:, place]
+            )
+            log_prior = log_prior + density
+        return Point(sigma, roots, log_prior)
+
+    def evaluate(
+        self, x: np.ndarray, noise: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and, given standard normal `noise`, a draw of the dense unknowns."""
+        marginal = self.marginal
+
+        def batch(
+            sigma: np.ndarray, noise: np.ndarray, *roots: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray]:
+            found = marginal.factor(roots, sigma[:, None, None] ** 2 * self.prior)
+            logs = found.log_random + found.log_fixed + found.sse / sigma**2
+            density = -(marginal.design.n - len(marginal.fixed)) * np.log(sigma) - logs / 2
+            if noise.size:
+                noise = marginal.scaled(roots, found.solve(sigma[:, None] * noise))
+            return density, noise
+
+        with np.errstate(all="ignore"):
+            point, noise = self.point(x), np.empty((len(x), 0)) if noise is None else noise
+            density, dense = in_batches(marginal, batch, point.sigma, noise, *point.relative)
+            density += point.log_prior
+        return np.where(np.isfinite(density), density, -np.inf), dense
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        """Sigma from within the largest grouping, and sds of about half the residuals' spread."""
+        marginal, data = self.marginal, self.marginal.design.reduction
+        total = (marginal.sums.WW[-1, -1] / data.weight) ** 0.5 or float(data.sd[-1])
+        x = [self.sigma.free(marginal.rough_sigma)]
+        for block, spread in zip(self.blocks, self.spreads, strict=True):
+            units = (
+                np.linalg.norm(block.basis, axis=1)
+                if spread.basis is None
+                else [1] * len(block.sds)
+            )
+            x += [
+                prior.free(total * unit / 2)
+                for prior, unit in zip(spread.priors, units, strict=True)
+            ]
+            x += [0.0] * len(spread.cors)
+        return np.array(x)
+
+    def modes(self) -> list[newton.Minimum]:
+        shifts = np.random.default_rng(0).normal(0, 2, (_STARTS, len(self.start)))
+        shifts[0], most = 0, 3 if self.marginal.cost < _CHEAP else 1
+        return newton.distinct_minima(
+            lambda x: -self.evaluate(x)[0], self.start + shifts, most, 1e-2
+        )
+
+    def sites(self, x: np.ndarray, dense: np.ndarray) -> dict[str, np.ndarray]:
+        """The program's sites, but for the effects of groupings that aren't among the dense."""
+        marginal, point = self.marginal, self.point(x)
+        design = marginal.design
+        sites = {
+            "beta": marginal.coefficients(dense)[:, : len(marginal.fixed)],
+            "sigma": point.sigma,
+        }
+        for block, spread, place in zip(self.blocks, self.spreads, self.places, strict=True):
+            root, _, sampled = spread.at(x[:, place])
+            sites |= block.reported(root) | sampled
+        for at, coder in enumerate(design.groups):
+            sites[root_site(coder.label)] = coder.basis @ point.roots[at]
+            if at in marginal.places:
+                effects = dense[:, marginal.places[at]].reshape(len(x), len(coder.levels), -1)
+                sites[effects_site(coder.label)] = effects @ coder.basis.T
+        for at, term in enumerate(design.encoder.smooths, len(design.groups)):
+            sites[effects_site(term.label)] = dense[:, marginal.places[at]]
+        return sites

@@ -1,0 +1,169 @@
+"""The REML or maximum-likelihood fit of a model with groups or smooths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from probreg.design.design import Block
+from probreg.engines.mixed.marginal import Marginal
+from probreg.engines.mixed.reml import Variances
+from probreg.fits.grouped import Estimated
+from probreg.fits.mle import MLE
+from probreg.fits.uncertainty import SIMULATED_DRAWS, Draws, Inputs
+from probreg.priors.variances import blocks_of
+from probreg.support import formatting
+from probreg.support.errors import ProbregError, listing
+from probreg.support.formatting import number
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MixedMLE(MLE):
+    """As lme4's `lmer`. Tests and intervals have Satterthwaite's degrees of freedom."""
+
+    variances: Variances
+
+    @property
+    def title(self) -> str:
+        return "REML" if self.variances.reml else "Maximum likelihood"
+
+    @property
+    def is_least_squares(self) -> bool:
+        return False
+
+    @property
+    def sigma_mle(self) -> float:
+        return self.variances.sigma_ml
+
+    @property
+    def residual_df(self) -> int:
+        return self.nobs - len(self.fixed)
+
+    @cached_property
+    def sse(self) -> float:
+        """The weighted sum of squared residuals, given the groups' own effects."""
+        self.design.require_every_row("The residuals")
+        portable = self.portable()
+
+        def squares(block: Block) -> float:
+            return float(block.weights @ (block.y - portable.mean_of(block)) ** 2)
+
+        return self.design.reduce_blocks(squares, float.__add__)
+
+    @property
+    def r2_adjusted(self) -> float:
+        raise ProbregError(
+            "Partly pooled effects have no count to adjust R² by. Use `loo(fit).r2`."
+        )
+
+    def dof_along(self, errors: np.ndarray) -> np.ndarray:
+        return _satterthwaite((errors**2).sum(axis=1), self._moves(errors))
+
+    def _moves(self, errors: np.ndarray) -> np.ndarray:
+        return ((errors @ self.variances.of_coefficients) * errors).sum(axis=2)
+
+    @cached_property
+    def _dof(self) -> float:
+        """The least of any combination of the coefficients, roughly."""
+        return float(self._axes[0].min())
+
+    def dof_of(self, rows: Inputs, known: np.ndarray, observation: bool) -> np.ndarray:
+        """For a mean whose variance is `known` but for new groups; or for a new outcome.
+
+        A known group's mean takes the degrees of freedom of the population's.
+        """
+        errors, found = rows.X @ self.root, self.variances
+        own = (errors**2).sum(axis=1)
+        moves = self._moves(errors) / np.where(own > 0, own, 1)
+        moves[-1, own == 0] = (2 / self._dof) ** 0.5
+        moves, variance = moves * known, known + self.grouped.new_variance(rows)
+        for each, of_group in zip(rows.groups, found.of_groups, strict=False):
+            moves += ((each.new @ of_group) * each.new).sum(axis=2)
+        if observation:
+            moves += np.outer(found.of_noise, 1 / rows.weights)
+            variance = variance + self.sigma**2 / rows.weights
+        return _satterthwaite(variance, moves)
+
+    @cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Axes of the coefficients' errors that each have their own degrees of freedom."""
+        moves = self.variances.of_coefficients
+        axes = np.linalg.eigh((moves @ moves).sum(axis=0))[1]
+        return self.dof_along(axes.T), axes
+
+    @cached_property
+    def standard(self) -> tuple[np.ndarray, np.ndarray]:
+        (dof, axes), half = self._axes, SIMULATED_DRAWS // 2
+        # Interpolated, since there may be thousands of axes.
+        shares, grid = (np.arange(half) + 0.5) / half, np.geomspace(dof.min(), dof.max(), 8)
+        table = np.log(grid[:, None] / special.chdtri(grid[:, None], shares)) / 2
+        at = np.interp(np.log(dof), np.log(grid), np.arange(8.0)).clip(max=7 - 1e-9)
+        low, share = at.astype(int), at[:, None] % 1
+        stretch = np.exp((1 - share) * table[low] + share * table[low + 1]).T
+        t = stretch * np.random.default_rng(0).standard_normal(stretch.shape) @ axes.T
+        df = 2 * self.sigma**4 / np.sum(self.variances.of_noise**2)
+        return np.vstack([t, -t]), np.tile(np.sqrt(df / special.chdtri(df, shares)), 2)
+
+    @cached_property
+    def grouped(self) -> Estimated:
+        marginal = Marginal(self.design.without_rows(), self.fixed)
+        return Estimated(marginal, self.variances.roots, self.sigma, *self.standard)
+
+    @cached_property
+    def plausible(self) -> Draws:
+        t, stretch = self.standard
+        effects = self.grouped.draws if self.design.groups else None
+        return Draws(
+            self.beta + t @ self.root.T, {"sigma": self.sigma * stretch}, self.family, effects
+        )
+
+    def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
+        """As for least squares, with `df`, each coefficient's degrees of freedom."""
+        table = super().summary(level, cov)
+        table.insert(5, "df", self.by_coefficient({"df": self.dof_along(self.root)})["df"])
+        return table
+
+    @cached_property
+    def boundary(self) -> list[str]:
+        """In words, each variance that is estimated at the edge of what is possible."""
+        found = []
+        for block in blocks_of(self.design):
+            root = self.variances.roots[block.root][0, block.columns, block.columns]
+            zeros = [name for name in block.sds if not self.estimates[name]]
+            if block.root >= len(self.design.groups):
+                found += [f"{block.name[1:-1]} is estimated to be a straight line"] * len(zeros)
+            elif zeros:
+                found.append(
+                    f"{listing(zeros)} {'is' if len(zeros) == 1 else 'are'} estimated as zero"
+                )
+            elif not root.diagonal().all():
+                found.append(f"the effects {block.name} are estimated to be perfectly correlated")
+        return found
+
+    def parts(self) -> Sequence[str | pd.DataFrame]:
+        lines = [", ".join(f"{name} {number(value)}" for name, value in self.parameters.items())]
+        if self.design.groups:
+            shares = self.variance_shares()["estimate"]
+            shown = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+            lines.append(f"shares of the variance left by the fixed terms: {shown}")
+        lines.append(
+            f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f} (by maximum likelihood)"
+        )
+        if self.boundary:
+            lines.append(
+                f"On the boundary: {'; '.join(self.boundary)}. The data show no more variation than "
+                "that, which doesn't rule it out, and the intervals take the estimate as exact. "
+                "`sample()` shows how much there could be, and allows for it."
+            )
+        fixed = self.design.fixed
+        lines += [f"aliased: {each}" for each in fixed.rank.aliases(fixed.slope_names)[:8]]
+        table = formatting.rounded_summary(self.summary()[: len(fixed.names)])
+        return [self.heading(), *self.assumptions[1:], table, *lines]
+
+
+def _satterthwaite(variance: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.nan_to_num(2 / ((moves / variance) ** 2).sum(axis=0), nan=1e12).clip(1, 1e12)

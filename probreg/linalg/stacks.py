@@ -1,0 +1,83 @@
+"""Algebra on many matrices at once.
+
+Tiny matrices are held as (k, k, ...), with the stack last, and worked on entry by entry: that is
+many times faster than LAPACK on each, and serves NumPy and JAX alike.
+"""
+
+from types import ModuleType
+
+import numpy as np
+from scipy import linalg, sparse
+
+
+def cholesky(A: np.ndarray, numpy: ModuleType = np) -> list[list[np.ndarray]]:
+    """The rows of the lower factor of I + A, each up to its diagonal."""
+    L: list[list[np.ndarray]] = []
+    for i in range(len(A)):
+        L.append(row := [])
+        for j in range(i + 1):
+            left = A[i][j]
+            for a, b in zip(row, L[j], strict=False):
+                left = left - a * b
+            row.append(left / L[j][j] if j < i else numpy.sqrt(1 + numpy.maximum(left, 0)))
+    return L
+
+
+def solve_lower(L: list[list[np.ndarray]], b: np.ndarray | list) -> list[np.ndarray]:
+    x: list[np.ndarray] = []
+    for row, left in zip(L, b, strict=True):
+        for a, known in zip(row, x, strict=False):
+            left = left - a * known
+        x.append(left / row[-1])
+    return x
+
+
+def solve_upper(L: list[list[np.ndarray]], b: np.ndarray | list) -> list[np.ndarray]:
+    """Solve with the transpose of `L`."""
+    k = len(L)
+    reversed_transpose = [[L[k - 1 - j][k - 1 - i] for j in range(i + 1)] for i in range(k)]
+    return solve_lower(reversed_transpose, b[::-1])[::-1]
+
+
+def inverse(L: list[list[np.ndarray]]) -> list[np.ndarray]:
+    """The lower triangle of (L Lᵀ)⁻¹, row by row."""
+    k, columns = len(L), []
+    for j in range(k):
+        columns.append(solve_lower([row[j:] for row in L[j:]], [1.0] + [0.0] * (k - j - 1)))
+    found = []
+    for i, j in zip(*np.tril_indices(k), strict=True):
+        first, *rest = (a * b for a, b in zip(columns[i], columns[j][i - j :], strict=True))
+        found.append(sum(rest, first))
+    return found
+
+
+def solve_each(L: np.ndarray, b: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """For lower triangular L of shape (stack, d, d), and b of shape (stack, d)."""
+    if len(L) < b.shape[1]:
+        options = {"lower": True, "trans": int(transposed), "check_finite": False}
+        return np.array(
+            [linalg.solve_triangular(*each, **options) for each in zip(L, b, strict=True)]
+        )
+    if transposed:
+        return solve_each(L.transpose(0, 2, 1)[:, ::-1, ::-1], b[:, ::-1])[:, ::-1]
+    x = np.empty_like(b)
+    for i in range(b.shape[1]):
+        x[:, i] = (b[:, i] - np.einsum("sj,sj->s", L[:, i, :i], x[:, :i])) / L[:, i, i]
+    return x
+
+
+def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
+    """From (count, k, k)."""
+    count, k, _ = blocks.shape
+    columns = (k * np.arange(count)[:, None, None] + np.arange(k)).repeat(k, axis=1)
+    return sparse.csr_array(
+        (blocks.ravel(), columns.ravel(), k * np.arange(count * k + 1)), (count * k, count * k)
+    )
+
+
+def diagonal_blocks(A: sparse.csr_array, k: int) -> np.ndarray:
+    """(count, k, k)."""
+    found = np.empty((A.shape[0] // k, k, k))
+    for i, j in zip(*np.tril_indices(k), strict=True):
+        found[:, i, j] = found[:, j, i] = A.diagonal(i - j)[j::k]
+    return found
