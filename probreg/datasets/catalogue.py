@@ -120,6 +120,17 @@ CATALOGUE = {
         licence="GPL-2.0-or-later",
         index="car",
     ),
+    "sleepstudy": Description(
+        title="Reaction times of 18 people on each of 10 days of a study of restricted sleep",
+        columns={
+            "Reaction": "average reaction time, ms",
+            "Days": "day of the study; sleep was held to 3 hours a night after day 2",
+            "Subject": "the person's number",
+        },
+        source="Belenky and others (2003), Journal of Sleep Research 12. "
+        "`sleepstudy` in the R package lme4.",
+        licence="GPL-2.0-or-later",
+    ),
     "stackloss": Description(
         title="21 days of a plant that oxidises ammonia to nitric acid",
         columns={
