@@ -13,12 +13,14 @@ def is_quick(case):
     """Those of the exact engine, and one of each other's. The long run has them all."""
     if case.engine == "gibbs":
         return case.prior == pr.Lasso() and case.n > case.p
+    if case.engine == "marginal":
+        return "(x0 | uneven)" in case.formula
     return case.engine == "exact" or case.family == "laplace"
 
 
 @pytest.mark.parametrize("case", list(filter(is_quick, sbc.CASES)), ids=str)
 def test_ranks_are_uniform(case):
-    p, ran = sbc.study(case, {"exact": 100, "gibbs": 40}.get(case.engine, 20))
+    p, ran = sbc.study(case, {"exact": 100, "gibbs": 40, "marginal": 40}.get(case.engine, 20))
     assert p > sbc.LEVEL
     assert ran >= 0.8
 

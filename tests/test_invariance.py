@@ -28,6 +28,7 @@ import probreg as pr
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped 2 ")
 
 TERMS = "x * g + z * flag"
+MIXED = "x * g + s(z) + flag + (x | site)"
 NUMBERS = ["x", "z", "w", "y"]
 # A maximum is located to the root of the machine's precision; everything else does better.
 PRECISION = np.finfo(float).eps ** 0.5
@@ -45,7 +46,7 @@ def _data(n=120):
     mean = 1 + 0.2 * x + (g == "a") * (0.8 - 0.1 * x) + 0.1 * z + 0.3 * flag
     y = np.exp(mean + 0.2 * rng.standard_t(6, n) / w**0.5)
     frame = (pd.DataFrame({"x": x, "z": z, "w": w, "y": y}) * 1024).round() / 1024
-    frame = frame.assign(g=g, flag=flag, row=range(n))
+    frame = frame.assign(g=g, flag=flag, row=range(n), site=np.arange(n) % 8)
     frame.loc[[5, 70], "z"] = np.nan
     return frame
 
@@ -208,6 +209,7 @@ class Recipe(NamedTuple):
     method: str
     options: dict
     changes: tuple[str, ...] = RECODE
+    terms: str = TERMS
 
 
 # The prior is as good as unit-free. The Gumbel fits these data so poorly that a posterior's
@@ -233,6 +235,8 @@ FITS = {
     "Student-t": Recipe("sample", {"family": "student_t"}),
     "own family's MLE": Recipe("mle", {"family": GUMBEL}, RECODE + SAVE),
     "own family": Recipe("sample", {"family": LOGISTIC}),
+    "REML": Recipe("mle", {"weights": "w"}, RECODE + DASK + SAVE, MIXED),
+    "groups and a smooth": Recipe("sample", {}, RECODE + DASK + SAVE, MIXED),
 }
 
 
@@ -321,7 +325,7 @@ def effective_draws(fit):
 
 def outcome_of(name, change, folder=None):
     recipe, table = FITS[name], change.store(change.recode(DATA), folder)
-    model = pr.Model(change.formula(TERMS), table, **recipe.options)
+    model = pr.Model(change.formula(recipe.terms), table, **recipe.options)
     fit = model.sample(seed=0) if recipe.method == "sample" else getattr(model, recipe.method)()
     fit = change.reopen(fit, folder)
     rival = pr.Model(change.formula("x + g + z"), table).mle()

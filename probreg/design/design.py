@@ -1,5 +1,6 @@
 """A formula applied to a table: the encoder, the reduction and the rows behind them."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -129,7 +130,7 @@ class Design:
     def group_sums(self) -> GroupSums:
         if self.sums is None:
             raise ProbregError(
-                f"{self.formula.text!r} has no group-level term or smooth. Add one, such as (1 | g)."
+                f"{self.formula.text!r} has no groups or smooths. Add one, such as (1 | g)."
             )
         return self.sums
 
@@ -151,7 +152,7 @@ class Design:
                 > (1 - _LOST_TO_SUBTRACTION) * sums.WW[-1, -1]
             ):
                 fits = reduce.T @ (reduce @ sums.ZW[rows])  # of W on the grouping's columns
-                within = self.reduce_blocks(partial(_within, frame, first, fits), np.add)
+                within = self.reduce_blocks(partial(_within, frame, first, fits), operator.add)
                 sums = replace(sums, within=within)
         return replace(self, sums=sums)
 

@@ -1,6 +1,6 @@
 """Cross-products by group: all that a Gaussian model with groups or smooths needs of its rows.
 
-They are taken of the orthonormalised columns and the least-squares residuals, which the QR reduction
+They are of the orthonormalised columns and the least-squares residuals, which the QR reduction
 supplies, so that squaring them costs no accuracy. They merge by addition.
 """
 

@@ -77,7 +77,10 @@ class ByDraws:
         return () if self.groups == "typical" else self.design.groups
 
     def _predict(self, encoded: np.ndarray, rows: Rows) -> np.ndarray:
-        fit, widths = self.fit, [len(each.names) for each in (self.design, *self._coders)]
+        fit, widths = (
+            self.fit,
+            [len(self.design.names), *(len(each.names) for each in self._coders)],
+        )
         X, *varying, offset = np.split(encoded, np.cumsum(widths), axis=1)
         groups = (
             coder.loading(rows, self.groups, each)

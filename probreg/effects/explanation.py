@@ -130,6 +130,8 @@ def _caveat(measurer: Measurer, telling: Telling) -> str:
         for name in telling.names
     ):
         text += ", and averaged over its rows"
+    if groups := telling.design.formula.groups:
+        text += f", for a typical {' and '.join(each.label for each in groups)}"
     if measurer.unit or (measurer.scale == "original" and not measurer.fit.chain.is_linear):
         text += f". They are changes in the typical {measurer.outcome} (the fit transformed back)"
         text += ", not in its mean"

@@ -28,6 +28,7 @@ class Measured(NamedTuple):
     rows: np.ndarray
     values: np.ndarray
     obstacles: list[str | None]
+    averager: Averages
 
     @property
     def sizes(self) -> np.ndarray:
@@ -81,13 +82,25 @@ class Measurer:
             return outcome.label[outcome.label.index("(") + 1 : -1].split(",")[0]
         return outcome.columns[0] if self._relative or self.scale == "original" else outcome.label
 
-    def measure(self, name: str, change: Change, by: Subgroups = ALL_ROWS) -> Measured:
+    def measure(
+        self, name: str, change: Change, by: Subgroups = ALL_ROWS, groups: str = "typical"
+    ) -> Measured:
         """Raises if the change leaves a function's domain, or needs rows that weren't saved."""
         by = change.within(by)
-        rows = replace(self.averager, by=by).changes([change.pair])
+        averager = replace(self.averager, by=by)
+        if (
+            any(split.name in self.fit.design.formula.labels for split in by.splits)
+            and groups == "typical"
+        ):
+            groups = "known"
+        if groups != "typical":
+            averager = averager_for(self.fit, by=by, scale=self.scale, groups=groups)
+        rows = averager.changes([change.pair])
         relative, linear = self._relative, replace(self.linear, by=by).changes([change.pair])
-        values = relative.percent(rows) if relative else self.averager.estimate(rows, self.level)
-        if self.averager is self.linear:  # a whole cycle sums to zero, but for rounding
+        values = relative.percent(rows) if relative else averager.estimate(rows, self.level)
+        if (
+            self.averager is self.linear and groups == "typical"
+        ):  # a whole cycle sums to zero, but for rounding
             data = self.fit.design.reduction
             sd = np.concatenate([[1] * data.intercept, data.sd])
             values[(np.abs(linear) < 1e-13 * sd).all(axis=1)] *= 0
@@ -95,7 +108,7 @@ class Measurer:
         for at in np.flatnonzero(~self.tells(linear) | np.isnan(values[:, 0])):
             obstacles[at] = obstacles[at] or self._entangled(name, linear[at])
         values[[each is not None for each in obstacles]] = np.nan
-        return Measured(rows, values, obstacles)
+        return Measured(rows, values, obstacles, averager)
 
     def tells(self, rows: np.ndarray) -> np.ndarray:
         """Whether the data identify each of these differences between average rows."""
@@ -152,10 +165,10 @@ class Measurer:
         rows = found.rows[np.isfinite(found.values[:, 0])]
         if len(rows) < 2 or self.fit.plausible is None:
             return False
-        gap, lower, upper = self.averager.estimate(rows - rows.mean(axis=0), 0.95).T
+        gap, lower, upper = found.averager.estimate(rows - rows.mean(axis=0), 0.95).T
         # Of two subgroups, one gap is the other's negative.
         limit = special.ndtri(1 - 0.025 / (len(rows) - (len(rows) == 2))) / special.ndtri(0.975)
-        size = np.abs(self.averager.estimate(rows, 0.95)[:, 0]).max()
+        size = np.abs(found.averager.estimate(rows, 0.95)[:, 0]).max()
         return bool((np.abs(gap) > np.fmax(limit * (upper - lower) / 2, 1e-6 * size)).any())
 
     def matters(self, found: Measured) -> bool:

@@ -57,6 +57,9 @@ class Writer:
         yield from self._overall(changes, found)
         for by in self.topic.splits:
             yield from self._by_subgroup(changes[: 1 if takes_steps else None], found, by)
+        if not found[0].obstacles[0] and not self.topic.many_levels:
+            with suppress(ProbregError):  # a saved fit may lack the rows to average over
+                yield from self._among_groups(changes[0])
         if takes_steps and not telling.is_straight(name):
             with suppress(ProbregError):
                 yield from self._jumps() if telling.jumps(name) else self._turn()
@@ -84,7 +87,7 @@ class Writer:
 
     def _overall(self, changes: list[Change], found: list[Measured]) -> Iterator[str]:
         name, stated, unknown = self.topic.name, [], []
-        for change, (_, (values,), (obstacle,)) in zip(changes, found, strict=True):
+        for change, (_, (values,), (obstacle,), _) in zip(changes, found, strict=True):
             size = self._state(change, values * (_NO_INTERVAL if self.topic.many_levels else 1))
             if obstacle:
                 unknown.append((change.words, obstacle))
@@ -161,6 +164,22 @@ class Writer:
         if measurer.differ(found):
             return f"{text} These differ by more than chance would explain."
         return f"{text} Chance could explain the differences among these."
+
+    def _among_groups(self, change: Change) -> Iterator[str]:
+        name, measurer = self.topic.name, self.agenda.measurer
+        labels = [
+            group.label
+            for group in measurer.fit.design.formula.groups
+            if any(
+                name in each.columns for part in group.parts for term in part.terms for each in term
+            )
+        ]
+        if labels:
+            which = " and ".join(labels)
+            size = self._state(
+                change, measurer.measure(name, change, groups="new").values[0], f"a new {which}"
+            )
+            yield f"The association of {name} varies by {which}. For a new one, it is {size}."
 
     def _jumps(self) -> Iterator[str]:
         name = self.topic.name

@@ -8,7 +8,7 @@ import numpy as np
 
 from probreg.engines import convergence
 from probreg.engines.gaussian import exact, gibbs
-from probreg.engines.mixed import sampler
+from probreg.engines.mixed import collapsed, sampler
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request, Run, Trouble, Unsuited
 from probreg.priors.independent import Independent
@@ -17,6 +17,7 @@ from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
 
 MOST_LEVERAGE = 0.05
+_MOST_DENSE_EFFECTS = 60
 
 
 class Engine(NamedTuple):
@@ -38,13 +39,38 @@ def _without_groups(unsuited: Callable[[Problem], str | None]) -> Callable[[Prob
     return reason
 
 
-def _marginal_unsuited(problem: Problem) -> str | None:
+def _not_from_sums(problem: Problem) -> str | None:
     if not problem.design.formula.is_mixed:
         return "it is for groups and smooths"
     slopes = problem.joint.slopes
     if not (problem.family.reduces and slopes.is_normal and slopes.variances == "fixed"):
         return "it needs Gaussian noise with flat or Gaussian priors of given widths"
     return None
+
+
+def _marginal_unsuited(problem: Problem) -> str | None:
+    if reason := _not_from_sums(problem):
+        return reason
+    is_large = problem.marginal.effects > _MOST_DENSE_EFFECTS
+    return "its groupings beside the largest have too many effects" if is_large else None
+
+
+def _collapsed_unsuited(problem: Problem) -> str | None:
+    return _not_from_sums(problem) or (
+        None if problem.marginal.others else "it is for several groupings"
+    )
+
+
+def _collapsed(problem: Problem, request: Request) -> Run:
+    for thin in (1, 5):
+        run = _judged(
+            problem,
+            collapsed.sample(problem.hyperposterior, request, thin),
+            "Ask for more `draws`.",
+        )
+        if not (run.troubles and request.until_converged):
+            break
+    return run
 
 
 def _marginal(problem: Problem, request: Request) -> Run:
@@ -134,6 +160,7 @@ ENGINES = (
     Engine("exact", _exact_unsuited, _exact),
     Engine("gibbs", _gibbs_unsuited, _gibbs),
     Engine("marginal", _marginal_unsuited, _marginal),
+    Engine("collapsed", _collapsed_unsuited, _collapsed),
     _INDEPENDENCE,
     Engine("nuts", lambda problem: None, _nuts),
 )

@@ -422,7 +422,8 @@ class Fit(Readable, ABC):
 
     def heading(self) -> str:
         dropped = f", {self.design.dropped_rows:,} dropped" if self.design.dropped_rows else ""
-        return f"{self.title}: {self.design.formula.text}  ({self.nobs:,} rows{dropped}{self.design.group_sizes})"
+        size = f"{self.nobs:,} rows{dropped}{self.design.group_sizes}"
+        return f"{self.title}: {self.design.formula.text}  ({size})"
 
 
 def _on_partition(fit: Fit, name: str, frame: pd.DataFrame) -> pd.Series:

@@ -33,7 +33,7 @@ class Normal:
 
     @cached_property
     def _by_level(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """How the first grouping's effects follow their pseudo-rows; and their own spread's root."""
+        """How the first grouping's effects follow their pseudo-rows; and their own root."""
         levels = self.marginal.levels
         unit = np.broadcast_to(np.eye(levels.k)[:, None], (levels.k, levels.count, levels.k))
         roots = np.repeat(self.first, levels.k, axis=0)  # type: ignore[arg-type]
@@ -46,7 +46,7 @@ class Normal:
         )
 
     def parts(self, rows: Inputs) -> list[np.ndarray | sparse.csr_array]:
-        """Matrices whose rows' products sum to the covariance of these rows' means, over known groups."""
+        """Matrices A such that the A Aᵀ sum to the means' covariance, but for new groups."""
         marginal = self.marginal
         basis = marginal.sums.frame.basis[np.ix_(np.sort(marginal.columns), marginal.columns)]
         W, q = rows.X @ basis, marginal.effects
@@ -114,7 +114,7 @@ class Grouped(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sampled(Grouped):
-    """From a posterior's sites, as (draws, ...). The marginal engine leaves out the first grouping's."""
+    """From a posterior's sites, as (draws, ...). The first grouping's effects may be missing."""
 
     design: Design
     fixed: np.ndarray
@@ -124,24 +124,23 @@ class Sampled(Grouped):
 
     @cached_property
     def draws(self) -> GroupDraws:
-        roots, known = [], []
+        roots: list[np.ndarray] = []
+        known: list = []
         for coder in self.design.groups:
             back = np.linalg.inv(coder.basis)
             roots.append(back @ self.sites[root_site(coder.label)])
             if (found := self.sites.get(effects_site(coder.label))) is not None:
-                found = (
-                    found if len(back) == 1 and np.isclose(back, 1, 1e-14, 0) else found @ back.T
-                ).transpose(1, 2, 0)
+                found = (np.einsum("ij,slj->sli", back, found)).transpose(1, 2, 0)
             known.append(found)
         if any(each is None for each in known):
             marginal, sigma = Marginal(self.design, self.fixed), self.sites["sigma"]
             dense = [
                 *(np.concatenate(known[at]) for at in marginal.others),
                 marginal.unknowns(self.beta).T,
-            ]  # type: ignore[arg-type]
+            ]
             relative = roots[first := self.design.largest_first[0]] / sigma[:, None, None]
-            known[first] = OnDemand(marginal, relative, sigma, np.vstack(dense), self.seed)  # type: ignore[call-overload]
-        return GroupDraws(known, roots, np.arange(len(self.beta)))  # type: ignore[arg-type]
+            known[first] = OnDemand(marginal, relative, sigma, np.vstack(dense), self.seed)
+        return GroupDraws(known, roots, np.arange(len(self.beta)))
 
     @cached_property
     def _too_many(self) -> OnDemand | None:

@@ -150,13 +150,14 @@ class MixedMLE(MLE):
             shown = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
             lines.append(f"shares of the variance left by the fixed terms: {shown}")
         lines.append(
-            f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f} (by maximum likelihood)"
+            f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f} "
+            "(by maximum likelihood)"
         )
         if self.boundary:
             lines.append(
-                f"On the boundary: {'; '.join(self.boundary)}. The data show no more variation than "
-                "that, which doesn't rule it out, and the intervals take the estimate as exact. "
-                "`sample()` shows how much there could be, and allows for it."
+                f"On the boundary: {'; '.join(self.boundary)}. The data show no more variation "
+                "than that, which doesn't rule it out, and the intervals take the estimate as "
+                "exact. `sample()` shows how much there could be, and allows for it."
             )
         fixed = self.design.fixed
         lines += [f"aliased: {each}" for each in fixed.rank.aliases(fixed.slope_names)[:8]]

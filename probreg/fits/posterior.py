@@ -57,7 +57,7 @@ class Posterior(BayesianFit):
 
     @cached_property
     def sites(self) -> dict[str, np.ndarray]:
-        """The run's, with any group effects that it left to be drawn, unless they are too many."""
+        """The run's, with any group effects that it left undrawn, unless they are too many."""
         if not self.design.groups:
             return self.run.sites
         shape, found = self.run.sites["beta"].shape[:2], self.grouped.missing_sites()
@@ -67,7 +67,7 @@ class Posterior(BayesianFit):
 
     @cached_property
     def reported(self) -> dict[str, np.ndarray]:
-        """The run's draws in the order of `parameters`. `beta` has the smooths' coefficients too."""
+        """The run's draws in the order of `parameters`, with the smooths' among `beta`."""
         ordered = dict.fromkeys(name for name in self.estimates if self.design.formula.is_mixed)
         return ordered | self.run.draws | {"beta": coefficient_draws(self.design, self.run)}  # type: ignore[return-value]
 

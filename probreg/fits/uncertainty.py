@@ -50,7 +50,7 @@ def bounds(values: np.ndarray, level: float) -> np.ndarray:
 
 
 class Inputs(NamedTuple):
-    """Some rows' estimated columns, offsets and weights. With no `groups`, their effects are zero."""
+    """Some rows' estimated columns, offsets and weights. No `groups` means typical ones."""
 
     X: np.ndarray
     offset: np.ndarray

@@ -15,7 +15,7 @@ from probreg.linalg import stacks
 
 
 class Levels:
-    """From ZᵀZ as (levels, k, k). Levels with the same ZᵀZ are of one kind, and share their work."""
+    """From ZᵀZ as (levels, k, k). Levels with the same ZᵀZ are of one kind, and share work."""
 
     def __init__(self, ZZ: np.ndarray) -> None:
         self.count, self.k = ZZ.shape[:2]
@@ -44,7 +44,7 @@ class Levels:
         return np.einsum("upi,upj->piju", self.R[:, a], self.R[:, b]).reshape(len(a), self.k**2, -1)
 
     def weights(self, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For Λ as (stack, k, k): the pseudo-rows' precision as (pairs, stack, kinds), and log |V|."""
+        """For Λ as (stack, k, k): V⁻¹ as (pairs, stack, kinds), and log |V|."""
         entries = iter((roots @ roots.transpose(0, 2, 1)).reshape(len(roots), -1) @ self._squares)
         L = stacks.cholesky([[next(entries) for _ in range(i + 1)] for i in range(self.k)])
         diagonal = np.prod([row[-1] for row in L], axis=0) if self.k > 1 else L[0][0]
@@ -70,6 +70,24 @@ class Levels:
             )
         return np.array(found)
 
+    def product_matrix(self, A: np.ndarray) -> sparse.csr_array:
+        """`products` of A's columns with any B, as a matrix that multiplies B's pseudo-rows."""
+        A, kinds = A.reshape(self.count, self.k, -1), len(self.members)
+        width, level = A.shape[2], np.arange(self.count)[:, None]
+        entries = [
+            np.broadcast_arrays(
+                A[:, a],
+                (pair * kinds + self.kind[:, None]) * width + np.arange(width),
+                self.k * level + b,
+            )
+            for pair, both in enumerate(zip(*self.pairs, strict=True))
+            for a, b in dict.fromkeys([both, both[::-1]])
+        ]
+        values, rows, columns = (np.ravel(each) for each in zip(*entries, strict=True))
+        return sparse.csr_array(
+            (values, (rows, columns)), (len(self.pairs[0]) * kinds * width, self.count * self.k)
+        )
+
     def outer(self, T: np.ndarray) -> np.ndarray:
         """`products` of every two columns of T, for its lower triangle."""
         T = T.reshape(self.count, self.k, -1)
@@ -85,7 +103,7 @@ class Levels:
     ) -> np.ndarray:
         """Some levels' effects given the rest, as (k, levels, stack).
 
-        `residuals` are their pseudo-rows' and `noise` is σ times standard normals, in that shape too.
+        In that shape too are their pseudo-rows' `residuals`, and `noise`: σ times standard normals.
         """
         # F[a][b] is (levels, stack).
         F = np.matmul(

@@ -5,16 +5,20 @@ many times faster than LAPACK on each, and serves NumPy and JAX alike.
 """
 
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
+Stack = Any  # a NumPy or JAX array, or nested lists of them
 
-def cholesky(A: np.ndarray, numpy: ModuleType = np) -> list[list[np.ndarray]]:
+
+def cholesky(A: Stack, numpy: ModuleType = np) -> list[list[np.ndarray]]:
     """The rows of the lower factor of I + A, each up to its diagonal."""
     L: list[list[np.ndarray]] = []
     for i in range(len(A)):
-        L.append(row := [])
+        row: list[np.ndarray] = []
+        L.append(row)
         for j in range(i + 1):
             left = A[i][j]
             for a, b in zip(row, L[j], strict=False):
@@ -23,7 +27,7 @@ def cholesky(A: np.ndarray, numpy: ModuleType = np) -> list[list[np.ndarray]]:
     return L
 
 
-def solve_lower(L: list[list[np.ndarray]], b: np.ndarray | list) -> list[np.ndarray]:
+def solve_lower(L: list[list[np.ndarray]], b: Stack) -> list[np.ndarray]:
     x: list[np.ndarray] = []
     for row, left in zip(L, b, strict=True):
         for a, known in zip(row, x, strict=False):
@@ -32,7 +36,7 @@ def solve_lower(L: list[list[np.ndarray]], b: np.ndarray | list) -> list[np.ndar
     return x
 
 
-def solve_upper(L: list[list[np.ndarray]], b: np.ndarray | list) -> list[np.ndarray]:
+def solve_upper(L: list[list[np.ndarray]], b: Stack) -> list[np.ndarray]:
     """Solve with the transpose of `L`."""
     k = len(L)
     reversed_transpose = [[L[k - 1 - j][k - 1 - i] for j in range(i + 1)] for i in range(k)]
@@ -45,7 +49,7 @@ def inverse(L: list[list[np.ndarray]]) -> list[np.ndarray]:
     for j in range(k):
         columns.append(solve_lower([row[j:] for row in L[j:]], [1.0] + [0.0] * (k - j - 1)))
     found = []
-    for i, j in zip(*np.tril_indices(k), strict=True):
+    for i, j in np.transpose(np.tril_indices(k)).tolist():
         first, *rest = (a * b for a, b in zip(columns[i], columns[j][i - j :], strict=True))
         found.append(sum(rest, first))
     return found

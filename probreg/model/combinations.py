@@ -54,7 +54,7 @@ def resolve_priors(
     for block in blocks:
         if len({found[name] for name in block.cors.values() if name in found}) > 1:
             raise ProbregError(
-                f"The correlations of {block.name} share one LKJ prior. Give them one concentration."
+                f"The correlations of {block.name} share one LKJ prior. Give them one number."
             )
     return found
 

@@ -40,7 +40,7 @@ class Block(NamedTuple):
 
 
 def _reported(
-    sds: tuple[str, ...], cors: tuple[str, ...], root: np.ndarray, numpy: ModuleType
+    sds: tuple[str, ...], cors: tuple[str, ...], root: np.ndarray | Array, numpy: ModuleType
 ) -> dict[str, np.ndarray]:
     """The sds and correlations of the covariance ``root @ root.T``, over the last two axes."""
     sd = numpy.linalg.norm(root, axis=-1)

@@ -1,11 +1,16 @@
-"""Print the studies' tables as Markdown: `python -m studies [sbc] [coverage] [alarms]`."""
+"""Print the studies' tables as Markdown: `python -m studies [sbc] [coverage] [alarms] [groups]`."""
 
 import sys
 import warnings
 
-from studies import alarms, coverage, sbc
+from studies import alarms, coverage, groups, sbc
 
-STUDIES = {"sbc": sbc.tables, "coverage": coverage.tables, "alarms": alarms.tables}
+STUDIES = {
+    "sbc": sbc.tables,
+    "coverage": coverage.tables,
+    "alarms": alarms.tables,
+    "groups": groups.tables,
+}
 
 warnings.simplefilter("ignore")
 for name in sys.argv[1:] or STUDIES:

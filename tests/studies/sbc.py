@@ -20,9 +20,11 @@ from probreg.engines.forward import draw_prior
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request
 from probreg.families import as_family
+from probreg.fits.grouped import Sampled
 from probreg.priors import as_prior
 from probreg.priors.base import OutcomeScales
 from probreg.priors.scalar import Given
+from probreg.program import effects_site
 from probreg.support.errors import quietly
 
 SCALES = OutcomeScales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
@@ -42,7 +44,8 @@ class Case(NamedTuple):
     scales: OutcomeScales = SCALES
 
     def __str__(self):
-        return f"{self.engine}-{as_prior(self.prior)!r}-{self.family}-{self.n}x{self.p}"
+        terms = f"-{self.formula}" * ("(" in self.formula)
+        return f"{self.engine}-{as_prior(self.prior)!r}-{self.family}-{self.n}x{self.p}{terms}"
 
 
 def hierarchical(names):
@@ -81,12 +84,37 @@ CASES = [
     Case("independence", None, 600, 2, "student_t"),
     Case("independence", None, 600, 2, "laplace"),
     Case("independence", pr.Ridge(), 1500, 6, "student_t"),
+    *(
+        Case("marginal", None, 40, 2, formula=f"y ~ x0 + {terms}")
+        for terms in (
+            "(1 | few)",
+            "(x0 | uneven)",
+            "(x0 || few) + (1 | uneven)",
+            "s(x1) + (1 | few)",
+        )
+    ),
+    *(
+        Case("collapsed", None, 200, 2, thin=3, formula=f"y ~ x0 + {terms}")
+        for terms in ("(x0 | a) + (1 | b) + (1 | few)", "(1 | a / half)")
+    ),
+    Case("nuts", pr.Lasso(), 40, 2, "student_t", formula="y ~ x0 + x1 + (x0 | uneven)"),
 ]
+
+
+def with_groups(table):
+    """Four groups; twelve, from singletons to a third of the rows; and two larger crossed ones."""
+    rng, n = np.random.default_rng(0), len(table)
+    uneven = np.searchsorted(
+        np.array([1, 2, 3, 4, 5, 7, 9, 12, 16, 21, 27]) / 40, (np.arange(n) + 0.5) / n
+    )
+    a, b, half = np.arange(n) % 45, rng.integers(50, size=n), rng.integers(2, size=n)
+    return table.assign(few=rng.integers(4, size=n), uneven=uneven, a=a, b=b, half=half)
 
 
 def study(case, repeats, seed=0):
     """The smallest Bonferroni-corrected p-value for uniformity, and how often the engine ran."""
     table, rng = simulated(case.n, case.p), np.random.default_rng(seed)
+    table = with_groups(table) if "|" in case.formula else table
     problem = Problem(
         build_design(case.formula, table),
         as_prior(case.prior),
@@ -102,10 +130,22 @@ def study(case, repeats, seed=0):
             run = draw(
                 again,
                 case.engine,
-                Request(KEPT * case.thin, 1, 300, number, 0.95, until_converged=False),
+                Request(
+                    KEPT * case.thin,
+                    1,
+                    100 if case.engine == "collapsed" else 300,
+                    number,
+                    0.95,
+                    until_converged=False,
+                ),
             )
         ran += run.method == case.engine
-        drawn = _quantities({name: each[0, :: case.thin] for name, each in run.draws.items()}, X, y)
+        sites = {name: each[0, :: case.thin] for name, each in run.sites.items()}
+        if again.design.groups:
+            curves = [sites[effects_site(each.label)] for each in again.design.encoder.smooths]
+            beta = np.hstack([sites["beta"], *curves])
+            sites |= Sampled(again.design, again.kept, sites, beta, number).missing_sites()
+        drawn = _quantities(sites, X, y)
         truth = _quantities({name: each[[number]] for name, each in truths.items()}, X, y)
         ranks.append((drawn < truth).sum(axis=0) + rng.random(truth.shape[1]))
     uniform = np.transpose(ranks) / (KEPT + 1)
@@ -119,9 +159,12 @@ def study(case, repeats, seed=0):
 
 
 def _quantities(draws, X, y):
-    """Three coefficients, the scales, and two summaries that involve every coefficient."""
+    """Three coefficients, the scales, some group effects, and two sums over the coefficients."""
     beta = draws["beta"]
     scales = [draws[name] for name in ("sigma", "tau", "df", "spread") if name in draws]
+    scales += [draws[name] for name in sorted(draws) if name.startswith(("sd(", "cor("))]
+    for name in sorted(name for name in draws if name.startswith("_effects(")):
+        scales += list(draws[name].reshape(len(beta), -1).T[[0, -1]])
     misfit = np.abs(y - beta @ X.T).sum(axis=1) / draws["sigma"]
     return np.column_stack([beta[:, [0, 1, -1]], *scales, misfit, np.abs(beta[:, 1:]).sum(axis=1)])
 
@@ -129,9 +172,10 @@ def _quantities(draws, X, y):
 def tables():
     def rows():
         for case in CASES:
-            repeats = {"exact": 1000, "gibbs": 500}.get(case.engine, 200)
+            repeats = {"exact": 1000, "gibbs": 500, "marginal": 500}.get(case.engine, 200)
             p, ran = study(case, repeats, seed=1)
             shape = f"{case.n:,}×{case.p}"
+            shape += f", `{case.formula}`".replace("|", "\\|") * ("(" in case.formula)
             yield (
                 case.engine,
                 f"`{as_prior(case.prior)!r}`",

@@ -1,8 +1,8 @@
-"""Integrate out every coefficient and effect, given their relative covariances (Bates et al., 2015).
+"""Integrate out the coefficients and effects, given their covariances (Bates et al., 2015).
 
 The largest grouping goes level by level. The rest are the *dense* unknowns, in the order: other
-groupings from the largest down, smooths' coefficients, and the unpenalised ones. One Cholesky factor
-of what is left serves the likelihood, the estimates and the draws.
+groupings from the largest down, smooths' coefficients, and the unpenalised ones. One Cholesky
+factor of what is left serves the likelihood, the estimates and the draws.
 
 `roots` are the Λ of each grouping in the formula's order and then of each smooth, each of shape
 (stack, k, k). An effect's covariance is σ² Λ Λᵀ, on the orthogonalised columns.
@@ -31,8 +31,8 @@ _MOST_OUTER_CELLS, _MOST_BATCHED, _LEAST_SPARSE = 3e7, 100, 300
 
 @dataclass(frozen=True, eq=False)
 class Factored:
-    """For each of a stack of roots. The dense unknowns, each over its root, have precision L Lᵀ / σ²
-    and mean L⁻ᵀ c.
+    """For each of a stack of roots. The dense unknowns, each over its root, have precision
+    L Lᵀ / σ² and mean L⁻ᵀ c.
 
     `log_random` is the log determinant of the rows' relative covariance V, and `log_fixed` that of
     XᵀV⁻¹X. `sse` is the penalised sum of squares.
@@ -211,7 +211,7 @@ class Marginal:
         return self._transposed @ (matrix @ Z), self._transposed @ weighted, W.T @ weighted
 
     def scaled(self, roots: Roots, A: np.ndarray, transposed: bool = False) -> np.ndarray:
-        """Multiply the dense unknowns, along the last axis of (stack, ..., size), by their roots."""
+        """Multiply dense unknowns, as (stack, ..., size), by their roots, in place."""
         for at, place in self.places.items():
             root, part = roots[at].transpose(0, 2, 1) if transposed else roots[at], A[..., place]
             if root.shape[1] == 1:

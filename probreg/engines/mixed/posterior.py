@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probreg.engines.mixed import newton
-from probreg.engines.mixed.marginal import Marginal, in_batches
+from probreg.engines.mixed.marginal import Factored, Marginal, in_batches
 from probreg.priors.base import JointPrior
 from probreg.priors.scalar import ScalarPrior
 from probreg.priors.variances import Block, Spread, blocks_of
@@ -86,6 +86,10 @@ class Hyperposterior:
             log_prior = log_prior + density
         return Point(sigma, roots, log_prior)
 
+    def log_likelihood(self, sigma: np.ndarray, found: Factored) -> np.ndarray:
+        logs = found.log_random + found.log_fixed + found.sse / sigma**2
+        return (len(self.marginal.fixed) - self.marginal.design.n) * np.log(sigma) - logs / 2
+
     def evaluate(
         self, x: np.ndarray, noise: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -96,8 +100,7 @@ class Hyperposterior:
             sigma: np.ndarray, noise: np.ndarray, *roots: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray]:
             found = marginal.factor(roots, sigma[:, None, None] ** 2 * self.prior)
-            logs = found.log_random + found.log_fixed + found.sse / sigma**2
-            density = -(marginal.design.n - len(marginal.fixed)) * np.log(sigma) - logs / 2
+            density = self.log_likelihood(sigma, found)
             if noise.size:
                 noise = marginal.scaled(roots, found.solve(sigma[:, None] * noise))
             return density, noise

@@ -169,8 +169,8 @@ def _require_noise(marginal: Marginal) -> None:
     design = marginal.design
     if design.fixed.rank.fits_exactly:
         raise ProbregError(
-            f"The fixed terms fit {design.formula.outcome.label!r} exactly, so there is no variance "
-            "to share out. Check whether a predictor is computed from the outcome."
+            f"The fixed terms fit {design.formula.outcome.label!r} exactly, so there is no "
+            "variance to share out. Check whether a predictor is computed from the outcome."
         )
 
 
@@ -184,7 +184,7 @@ def _require_identified(profile: _Profile) -> None:
     units = [each[0, 0, 0] for each in profile.roots(np.arcsinh(1.0 * profile.on_diagonal)[None])]
     names, entries = ["sigma"], []
     for block in blocks_of(design):
-        for i, j in zip(*np.tril_indices(len(block.sds)), strict=True):
+        for i, j in np.transpose(np.tril_indices(len(block.sds))).tolist():
             entries.append((block.root, block.columns.start + i, block.columns.start + j))
             names.append(block.sds[i] if i == j else block.cors[j, i])
 

@@ -123,7 +123,7 @@ def pilot(
 
     S, evidence = marginal.cross_products(roots), {}
     residual, moves = S @ np.append(-dense, 1), S[:, :-1] @ follows
-    names = [each.label for each in (*design.groups, *design.encoder.smooths)]
+    names = [each.label for each in design.groups] + [each.label for each in design.encoder.smooths]
     sites = {term.label: term.site for term in program.penalised}
     for at, place in marginal.places.items():
         if at < len(design.groups):
