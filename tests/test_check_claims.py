@@ -67,7 +67,7 @@ def test_an_s_shaped_curve_is_found():
     x = np.linspace(-2, 2, 200)
     y = x**3 + np.random.default_rng(0).normal(size=200)
     found = finding(pr.Model("y ~ x", {"x": x, "y": y}).mle(), "linearity")
-    assert found.repair == "Try adding `I(x^2) + I(x^3)`."
+    assert found.repair == "Try adding `I(x^2) + I(x^3)`, or a smooth, `s(x)`."
 
 
 def test_a_pass_names_what_was_tried():

@@ -70,6 +70,9 @@ class AddedTerm:
 
     def gain(self, errors: np.ndarray, confirm_below: float) -> Gain:
         """For `errors` that are orthogonal to the model's columns."""
+        if pooled := self.auxiliary.pooled:
+            share, p = pooled.test(self.U.toarray(), self.columns, confirm_below)
+            return Gain(share, self.columns, p)
         along, df = self.U.T @ errors, self.auxiliary.df - self.columns
         A, inverse = self._spectrum
         slopes = along + A @ ((inverse - 1) * (along @ A))
@@ -93,6 +96,31 @@ class AddedTerm:
         expected, even = (np.bincount(self.levels, each) for each in (added * variance, added))
         columns = max(self.columns * min(_effective(expected) / _effective(even), 1), 1)
         return special.fdtrc(columns, df, explained / expected.sum())
+
+
+def varying_slope(auxiliary: Auxiliary, at: int, x: np.ndarray) -> Gain:
+    """For a slope of `x` in each level of a grouping, beside the effects that it already has.
+
+    The slopes are taken one by one, which can only understate what they explain together.
+    """
+    residuals = auxiliary.residuals
+    coder, root_weights = residuals.fit.design.groups[at], np.sqrt(residuals.block.weights)
+    codes = np.unique(coder.codes(residuals.rows), return_inverse=True)[1]
+    own = [*coder.values(residuals.rows).T, np.ones(len(x)), x - x.mean()]
+    u = _orthonormal([each * root_weights for each in own], codes)[-1]
+    columns, errors, free = round(u @ u), residuals.pulls, 1 - residuals.reach.leverage
+    df = auxiliary.df - columns
+    if columns < 2 or df < 1:
+        return Gain(0.0, 0, 1.0)
+    slopes, even = np.bincount(codes, u * errors), errors @ errors / free.sum()
+    explained = float(slopes @ slopes)
+    share = min(explained / (even * auxiliary.df), 1.0)
+    # Again with each row's own variance, as in `AddedTerm`.
+    left, free = errors - u * slopes[codes], free - u**2
+    variance = np.where(free > 0.02, left**2 / free.clip(0.02), even)
+    expected = np.bincount(codes, u**2 * variance) + 1e-100
+    robust = special.fdtrc(max(_effective(expected), 1), df, explained / expected.sum())
+    return Gain(share, columns, float(max(special.betaincc(columns / 2, df / 2, share), robust)))
 
 
 def _effective(parts: np.ndarray) -> float:

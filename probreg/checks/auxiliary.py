@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from probreg.checks.residuals import Residuals, residuals_of
+from probreg.checks.pooled import Pooled
+from probreg.checks.residuals import ByGroup, Residuals, residuals_of
 from probreg.design.design import Block
 from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
@@ -31,13 +32,22 @@ class Auxiliary:
 
     @cached_property
     def Q(self) -> np.ndarray:
-        """An orthonormal basis of the model's weighted columns."""
+        """An orthonormal basis of the model's weighted, unpenalised columns."""
         Q = least_squares_hat(self.residuals.fit).Q(self.residuals.block)
         if not self.residuals.sample_note:
             return np.ascontiguousarray(Q)  # by rows, as sparse products need
         values, vectors = np.linalg.eigh(Q.T @ Q)
         seen = values > 1e-9 * values[-1]  # a sample can miss a rare level
         return Q @ (vectors[:, seen] / np.sqrt(values[seen]))
+
+    @cached_property
+    def pooled(self) -> Pooled | None:
+        return Pooled(self.residuals, self.Q) if self.residuals.is_mixed else None
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """What an added term is tested against."""
+        return self.pooled.errors if self.pooled else self.unexplained(self.residuals.pulls)
 
     @property
     def df(self) -> int:
@@ -66,7 +76,9 @@ class Auxiliary:
         if not plain or block.y.min() <= 0 or self.df < 3:
             return -np.inf
         both = np.column_stack([block.y, np.log(block.y)]) * np.sqrt(block.weights)[:, None]
-        raw, logged = (self.unexplained(both) ** 2).sum(axis=0) + 1e-300
+        left = self.unexplained(both)
+        squares = left * (self.pooled.unexplained(left) if self.pooled else left)
+        raw, logged = squares.sum(axis=0) + 1e-300
         return float(len(block.y) / 2 * np.log(raw / logged) - np.log(block.y).sum())
 
     @cached_property
@@ -103,4 +115,4 @@ def _least_outcome(block: Block) -> float:
 
 @once_per_fit
 def auxiliary_of(fit: Fit) -> Auxiliary:
-    return Auxiliary(residuals_of(fit))
+    return Auxiliary(ByGroup(fit) if fit.design.groups else residuals_of(fit))

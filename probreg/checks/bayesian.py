@@ -8,6 +8,7 @@ from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF
 from probreg.engines import convergence as chains
 from probreg.fits import Fit, Posterior
+from probreg.fits.mixed_mle import MixedMLE
 from probreg.model import Model
 from probreg.scoring.leave_one_out import loo, loo_pit
 from probreg.support.errors import ProbregError, quietly
@@ -56,38 +57,40 @@ def calibration(fit: Posterior) -> Finding:
 
 def prior_conflict(fit: Posterior) -> Finding:
     """How far the posterior lies from what the likelihood alone says, in its standard errors."""
-    if fit.design.rank.residual_df < LEAST_DF:
+    design = fit.design.fixed
+    if design.rank.residual_df < LEAST_DF:
         return Finding.skipped("The data alone give no estimate to compare the posterior with.")
     try:
         with quietly():
             mle = Model.from_design(fit.design, family=fit.family).mle()
     except ProbregError as error:
         return Finding.skipped(f"There is no MLE to compare the posterior with. {error}")
-    if not mle.sigma or fit.design.rank.fits_exactly:
+    if not mle.sigma or design.rank.fits_exactly:
         return Finding.skipped("The fit is exact, so the data's standard errors are zero.")
     # Columns that the MLE left out are credited to those that they are combinations of.
-    design, df = fit.design, mle.residual_df
+    df, own, kept = mle.residual_df, fit.fixed, mle.fixed
+    estimate, root = mle.beta[: len(kept)], mle.root[: len(kept)]
     R = design.reduction.with_intercept_column().X
     inverse = design.rank.inverse_with_intercept
-    beta = (
-        inverse @ ((R[:, mle.kept] @ inverse).T @ (R[:, fit.kept] @ fit.beta))
-        if len(fit.kept) > len(mle.kept)
-        else fit.beta
-    )
-    gaps = dict(
-        zip(
-            np.array(design.names)[mle.kept],
-            (beta - mle.beta) / np.linalg.norm(mle.root, axis=1),
-            strict=True,
-        )
-    )
+    beta, roots = fit.beta[: len(own)], [root]
+    if len(own) > len(kept):
+        beta = inverse @ ((R[:, kept] @ inverse).T @ (R[:, own] @ beta))
+    elif fit.design.formula.is_mixed:
+        # REML's errors take its variances as exact, even at zero, so the posterior's may be wider.
+        roots.append(fit.root[: len(own)])
+    errors = np.max([np.linalg.norm(each, axis=1) for each in roots], axis=0)
+    gaps = dict(zip(np.array(design.names)[kept], (beta - estimate) / errors, strict=True))
     threshold = -special.stdtrit(df, ALPHA / 2 / (len(gaps) + 2))
     if len(gaps) > 2:
-        joint = np.sum(np.linalg.lstsq(mle.root, beta - mle.beta)[0] ** 2) / len(gaps)
+        joint = min(np.sum(np.linalg.lstsq(each, beta - estimate)[0] ** 2) for each in roots)
+        joint /= len(gaps)
         tail = max(special.fdtrc(len(gaps), df, joint), 1e-300)
         gaps["the coefficients together"] = max(-special.stdtrit(df, tail), 0)
     if fit.has_own_prior("sigma") and fit.family.reduces:
-        gaps["sigma"] = np.log(fit.sigma / mle.sigma) * (2 * df) ** 0.5
+        spread = (2 * df) ** -0.5
+        if isinstance(mle, MixedMLE):
+            spread = float(np.linalg.norm(mle.variances.of_noise)) / (2 * mle.sigma**2)
+        gaps["sigma"] = np.log(fit.sigma / mle.sigma) / spread
     reason = ""
     if max(abs(gap) for name, gap in gaps.items() if name != "sigma") > threshold:
         reason = _why_it_shrinks(fit, mle)
@@ -104,6 +107,8 @@ def prior_conflict(fit: Posterior) -> Finding:
     evidence = f"{name} by {size:.2g} standard errors from the MLE (limit {threshold:.1f})"
     if size <= threshold:
         message = f"The prior doesn't clearly conflict with the data: at most, it moves {evidence}."
+        if fit.design.formula.is_mixed:
+            message += " The sds of groups and smooths weren't compared."
         return Finding.ok(size, threshold, message)
     if reason:
         message = (

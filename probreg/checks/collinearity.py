@@ -29,7 +29,8 @@ class _Group(NamedTuple):
 
 
 def variance_inflation(design: Design) -> pd.Series:
-    """Each slope's VIF: infinite where it is aliased."""
+    """Each slope's VIF: infinite where it is aliased. Groups and smooths' curves are left out."""
+    design = design.fixed
     rank, vif = design.rank, np.full(design.reduction.p, np.inf)
     vif[rank.kept] = (np.linalg.norm(rank.inverse, axis=1) * rank.independent.length[:-1]) ** 2
     return pd.Series(vif, design.slope_names, name="vif")
@@ -82,7 +83,7 @@ def _groups(design: Design, prior: Steadying | None) -> Iterator[_Group]:
 
 
 def check(fit: Fit) -> Finding:
-    design = fit.design
+    design = fit.design.fixed
     if design.reduction.p < 2:
         return Finding.skipped("It takes two slopes to be collinear.")
     rank, names = design.rank, design.slope_names
@@ -110,6 +111,8 @@ def check(fit: Fit) -> Finding:
     )
     if not tangled:
         message = f"No predictor is nearly a linear combination of the others ({evidence})."
+        if fit.design.encoder.smooths:
+            message += " Only the smooths' straight parts were compared."
         if vif.max() > MOST_VIF:
             message += (
                 f" `{vif.idxmax()}` alone has VIF {plain(vif.max())}, but a variable's levels, "

@@ -9,6 +9,7 @@ import pandas as pd
 from probreg.checks import (
     bayesian,
     collinearity,
+    group_effects,
     independence,
     influence,
     linearity,
@@ -39,6 +40,10 @@ def _has_draws(fit: Fit) -> bool:
     return fit.is_posterior
 
 
+def _has_groups(fit: Fit) -> bool:
+    return bool(fit.design.groups)
+
+
 CHECKS = (
     Check("linearity", _on_residuals(linearity.check)),
     Check("constant_variance", _on_residuals(variance.check)),
@@ -46,6 +51,7 @@ CHECKS = (
     Check("independence", _on_residuals(independence.check, every_row=True)),
     Check("influence", _on_residuals(influence.check, every_row=True)),
     Check("collinearity", collinearity.check),
+    Check("group_effects", _on_residuals(group_effects.check), _has_groups),
     Check("convergence", bayesian.convergence, _has_draws),
     Check("calibration", bayesian.calibration, _has_draws),
     Check("prior_conflict", bayesian.prior_conflict, _has_draws),

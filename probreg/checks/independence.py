@@ -28,19 +28,22 @@ def check(residuals: Residuals) -> Finding:
     margin = 2 * max(LEAST_CORRELATION, -special.ndtri(ALPHA / 2) / np.sqrt(df + 2))
     threshold = expected - margin if statistic < expected else expected + margin
     evidence = f"Durbin-Watson {statistic:.2f}; limit {threshold:.2f}"
+    beyond = " beyond the groups' effects" * bool(fit.design.groups)
+    others = "other groupings" if beyond else "groups of rows"
     if abs(statistic - expected) <= margin:
         return Finding.ok(
             statistic,
             threshold,
-            f"In the table's order, neighbouring rows' residuals are not clearly related "
-            f"({evidence}). Other orders, longer lags and groups of rows weren't tested.",
+            f"In the table's order, neighbouring rows' residuals are not clearly related{beyond} "
+            f"({evidence}). Other orders, longer lags and {others} weren't tested.",
         )
     return Finding.warning(
         statistic,
         threshold,
-        "In the table's order, neighbouring rows' residuals are correlated, at about "
+        f"In the table's order, neighbouring rows' residuals are correlated{beyond}, at about "
         f"{(expected - statistic) / 2:.2f} ({evidence}), so the intervals can't be taken at face "
         "value.",
         "If the rows are in time order, add a trend, a season or the previous outcome; if they come"
-        " in groups, add the group as a factor; if they are sorted by a predictor, see linearity.",
+        f" in {'further ' * bool(beyond)}groups, add `(1 | g)` for the column g that names them; "
+        "if they are sorted by a predictor, see linearity.",
     )

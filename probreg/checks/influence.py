@@ -16,10 +16,11 @@ MOST_LISTED = 10
 
 def cooks_threshold(residuals: Residuals) -> float:
     """The distance that chance alone seldom gives any row of this design; at least 0.5."""
-    h, df = residuals.table["leverage"].to_numpy(), max(residuals.df, 2)
-    h = np.sort(h[(h > 0) & ~np.isnan(residuals.table["cooks_distance"].to_numpy())])[-200:]
+    (h, own, _), df = residuals.reach, max(residuals.df, 2)
+    usable = (own > 0) & ~np.isnan(residuals.table["cooks_distance"].to_numpy())
+    slack = np.sort((1 - h[usable]) / own[usable])[:200]
     distances = LEAST_COOKS * np.geomspace(1, 1e4, 200)
-    squares = distances[:, None] * max(residuals.parameters, 1) * (1 - h) / h
+    squares = distances[:, None] * max(residuals.coefficients, 1) * slack
     chance = special.betaincc(0.5, (df - 1) / 2, np.minimum(squares / df, 1)).sum(axis=1)
     return float(distances[min((chance > 2 * ALPHA).sum(), len(distances) - 1)])
 
@@ -52,8 +53,9 @@ def check(residuals: Residuals) -> Finding:
         return Finding.skipped("Every row has a coefficient to itself.")
     rows, largest = influential(residuals), distances.max()
     if rows.empty:
+        what = "the population's coefficients" if residuals.fit.design.groups else "the whole fit"
         message = (
-            f"No single row has much sway over the whole fit: the largest Cook's distance is "
+            f"No single row has much sway over {what}: the largest Cook's distance is "
             f"{largest:.3g} (limit {threshold:.3g})."
         )
         if len(far := discounted(residuals)):

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg.checks.added_term import AddedTerm, Gain
+from probreg.checks.added_term import AddedTerm, Gain, varying_slope
 from probreg.checks.auxiliary import Auxiliary, auxiliary_of
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import LEAST_DF, Residuals
+from probreg.fits import Mode
+from probreg.fits.bayesian import BayesianFit
 from probreg.formula.expressions import Variable, spell
 from probreg.formula.formula import is_factor
 
@@ -20,6 +22,8 @@ _MOST_CURVES, _MOST_INTERACTING, _MOST_NAMED = 100, 10, 3
 _LEAST_SIGNAL = 4  # the fitted values' variance, over what noise alone would give them
 #: Each kind of term's part of the error rate.
 _KINDS = {"intercept": 4, "power": 8, "two powers": 1, "interaction": 8, "fitted": 2}
+_KINDS |= {"slope": 8, "finer": 2}
+_MOST_POOLED_COLUMNS, _LEAST_FOR_SMOOTH = 60, 10
 
 
 class _Candidate(NamedTuple):
@@ -66,7 +70,7 @@ def check(residuals: Residuals) -> Finding:
         return Finding.ok(best.share, best.threshold, message)
 
     # A plain term is the better advice, unless a vaguer one explains clearly more.
-    handicap = {"two powers": 0.75, "fitted": 0.65}
+    handicap = {"two powers": 0.75, "finer": 0.75, "fitted": 0.65}
     best = max(alarming, key=lambda each: each.excess * handicap.get(each.kind, 1))
     message = (
         f"The residuals follow a pattern that the model misses: {best.term} would explain "
@@ -79,12 +83,17 @@ def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
     if best.kind != "fitted":
         rows = len(auxiliary.residuals.rows)
         log = auxiliary.log_repair(-rows / 2 * np.log1p(-min(best.share, 1 - 1e-12)))
-        return auxiliary.advice(f"adding {best.term}", log and f"{log}, which fits better still")
+        change = best.term if best.kind == "finer" else f"adding {best.term}"
+        if best.kind == "slope":
+            change = f"letting the slope vary, with {best.subject}"
+        better = log and f"{log}, which fits better still"
+        return auxiliary.advice(change, _smooth(auxiliary.residuals, best), better)
     additive = auxiliary.residuals.fit.family.is_additive
     scale = auxiliary.log_repair() or (
         "another scale for the outcome" if additive else "another link"
     )
-    terms = [each for each in tests if each.kind != "fitted" and each.excess > 0]
+    terms = [each for each in tests if each.kind not in ("fitted", "slope", "finer")]
+    terms = [each for each in terms if each.excess > 0]
     first = max(terms, key=lambda each: each.excess, default=None)
     return auxiliary.advice(
         scale,
@@ -92,14 +101,29 @@ def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
     )
 
 
+def _smooth(residuals: Residuals, best: _Test) -> str | None:
+    """A smooth in place of powers, where this kind of fit can have one."""
+    fit, name = residuals.fit, best.subject.strip("`")
+    x = residuals.rows.columns.get(name)
+    if best.kind not in ("power", "two powers") or not isinstance(x, np.ndarray):
+        return None
+    is_possible = fit.family.reduces and not isinstance(fit, Mode)
+    is_possible &= not (isinstance(fit, BayesianFit) and fit.prior.given_lam)
+    if not is_possible or len(np.unique(x)) < _LEAST_FOR_SMOOTH:
+        return None
+    return f"a smooth, `s({spell(name)})`"
+
+
 def _tests(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> list[_Test]:
-    errors = auxiliary.unexplained(auxiliary.residuals.pulls)
+    errors, most = auxiliary.errors, _MOST_POOLED_COLUMNS if auxiliary.pooled else np.inf
     found: list[tuple[str, str, str, Gain]] = [
         (kind, subject, term, added.gain(errors, confirm_below=ALPHA))
-        for source in (_curves, _interactions, _curve_in_fitted)
+        for source in (_curves, _finer_smooths, _interactions, _curve_in_fitted)
         for kind, subject, term, added in source(auxiliary, inputs)
         if 0 < added.columns <= auxiliary.df - LEAST_DF / 2 and errors.any()
+        if added.U.shape[1] <= most
     ]
+    found += _varying_slopes(auxiliary, inputs)
     kinds, tests = [each[0] for each in found], []
     parts = sum(_KINDS[kind] for kind in set(kinds))
     for kind, subject, term, gain in found:
@@ -126,6 +150,9 @@ def _tried(tests: list[_Test], inputs: int) -> str:
         parts.append(f"{len(pairs)} two-way interactions{among * (inputs > _MOST_INTERACTING)}")
     elif pairs:
         parts.append(f"the interaction{'s' * (len(pairs) > 1)} {in_words(pairs)}")
+    for kind, many in (("slope", "slopes that vary by group"), ("finer", "finer smooths")):
+        terms = [each.term for each in tests if each.kind == kind]
+        parts += terms if len(terms) <= _MOST_NAMED else [f"{len(terms)} {many}"]
     return "; ".join(parts + [each.term for each in tests if each.kind == "fitted"])
 
 
@@ -142,8 +169,11 @@ def _curves(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Can
     if not residuals.fit.design.formula.intercept:
         ones = np.ones((len(residuals.rows), 1))
         yield _Candidate("intercept", "", "an intercept", AddedTerm.of(auxiliary, ones))
+    smoothed = {term.inputs for term in residuals.fit.design.encoder.smooths}
     numeric = (next((each for each in group if not is_factor(each)), None) for group in inputs)
     for simplest in list(filter(None, numeric))[:_MOST_CURVES]:
+        if simplest.columns in smoothed:
+            continue
         x, name, columns = residuals.values(simplest), simplest.spelling, simplest.columns
         if x.ndim > 1 or name.startswith("I("):
             x, name = residuals.rows.columns[columns[0]], spell(columns[0])
@@ -157,8 +187,41 @@ def _curves(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Can
                 # An S-shaped curve has no square in it.
                 both = AddedTerm.of(auxiliary, np.hstack([x**power, x ** (power + 1)]))
                 if both.columns == 2:
-                    yield _Candidate("two powers", "", f"`{term} + I({name}^{power + 1})`", both)
+                    yield _Candidate(
+                        "two powers", f"`{name}`", f"`{term} + I({name}^{power + 1})`", both
+                    )
                 break
+
+
+def _finer_smooths(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Candidate]:
+    """Waves that are too short for a smooth's basis, and that one twice its size would have."""
+    residuals = auxiliary.residuals
+    for term in residuals.fit.design.encoder.smooths:
+        x, k = residuals.rows.columns[term.inputs[0]], term.width + 2
+        if term.inputs[1:] or not isinstance(x, np.ndarray) or len(np.unique(x)) < 2 * k:
+            continue
+        waves = np.cos(np.pi * np.outer((x - x.min()) / np.ptp(x), np.arange(k - 1, 2 * k)))
+        finer = f"a larger basis for `{term.label}` (`k={2 * k}`)"
+        yield _Candidate("finer", "", finer, AddedTerm.of(auxiliary, waves))
+
+
+def _varying_slopes(
+    auxiliary: Auxiliary, inputs: list[list[Variable]]
+) -> Iterator[tuple[str, str, str, Gain]]:
+    residuals = auxiliary.residuals
+    for at, coder in enumerate(residuals.fit.design.groups):
+        for variable, *_ in inputs[:_MOST_INTERACTING]:
+            x, name = residuals.values(variable), variable.spelling
+            if isinstance(x, pd.Categorical):
+                if len(x.categories) > 2:
+                    continue
+                x = x.codes * 1.0
+            if x.ndim == 1 and (gain := varying_slope(auxiliary, at, x)).columns:
+                group = ":".join(each.spelling for each in coder.grouping.variables)
+                written = f"`({name} | {group})`"
+                if coder.names != ["Intercept"]:
+                    written = f"`{name}` among the terms of `(... | {group})`"
+                yield "slope", written, f"a slope of `{name}` that varies by `{group}`", gain
 
 
 class _Side(NamedTuple):
@@ -201,7 +264,7 @@ def _curve_in_fitted(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iter
         return
     x = auxiliary.centred(linear[:, None]) / linear.std()
     # Fitted values that are largely noise are most extreme in the noisiest rows, and seem curved.
-    noise = fit.sigma**2 * auxiliary.residuals.parameters if fit.family.is_additive else 0
+    noise = fit.sigma**2 * auxiliary.residuals.coefficients if fit.family.is_additive else 0
     if linear.var() * fit.design.reduction.weight > _LEAST_SIGNAL * noise:
         added = AddedTerm.of(auxiliary, np.hstack([x**2, x**3]))
         yield _Candidate("fitted", "", "a curve in the fitted values", added)

@@ -15,6 +15,22 @@ def normal_order(count: int) -> np.ndarray:
     return special.ndtri((np.arange(count) + 0.625) / (count + 0.25))
 
 
+def straightness_of(scores: np.ndarray) -> float:
+    """Shapiro and Francia's W'."""
+    return float(np.corrcoef(np.sort(scores), normal_order(len(scores)))[0, 1] ** 2)
+
+
+def _null(count: float) -> tuple[float, float]:
+    """Royston's (1993) approximation to the mean and sd of log(1 - W')."""
+    u = np.log(max(count, 5))
+    return -1.2725 + 1.0521 * (np.log(u) - u), 1.0308 - 0.26758 * (np.log(u) + 2 / u)
+
+
+def straightness_p(straightness: float, count: float) -> float:
+    mean, sd = _null(count)
+    return float(special.ndtr((mean - np.log1p(-straightness)) / sd))
+
+
 def _wrong_spread(residuals: Residuals, scores: np.ndarray) -> Finding | None:
     """A family with no scale of its own, such as the Poisson, can't match every spread."""
     spread, count = float(np.sqrt(np.mean(scores**2))), len(scores)
@@ -37,11 +53,7 @@ def check(residuals: Residuals) -> Finding:
         return Finding.skipped("Too few rows have a residual of their own.")
     if not residuals.fit.family.is_additive and (found := _wrong_spread(residuals, scores)):
         return found
-    straightness = np.corrcoef(scores, normal_order(len(scores)))[0, 1] ** 2
-    # Royston's (1993) approximation to the null distribution of log(1 - W').
-    u = np.log(len(scores))
-    mean = -1.2725 + 1.0521 * (np.log(u) - u)
-    sd = 1.0308 - 0.26758 * (np.log(u) + 2 / u)
+    straightness, (mean, sd) = straightness_of(scores), _null(len(scores) / residuals.redundancy)
     threshold = min(CLOSE_ENOUGH, 1 - np.exp(mean - sd * special.ndtri(ALPHA)))
     family = residuals.fit.family
     evidence = f"QQ straightness W' = {straightness:.3f}; limit {threshold:.3f}"
@@ -66,7 +78,11 @@ def check(residuals: Residuals) -> Finding:
         fault, repair = "heavy-tailed", robust
     else:
         fault = "light-tailed"
-        repair = "a missing group or term" if family.reduces else '`family="gaussian"`'
+        repair = (
+            "a missing term, or a missing grouping `(1 | g)`"
+            if family.reduces
+            else '`family="gaussian"`'
+        )
     repair = repair if family.is_additive else "a missing term, another link or another family"
     message = (
         f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"

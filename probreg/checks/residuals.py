@@ -5,7 +5,7 @@ works on the rows themselves or, past 20,000, on a random sample of them.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,26 +14,39 @@ from scipy import special
 
 from probreg.data.columns import Rows, Values
 from probreg.design.design import Block
+from probreg.design.passes import lacks_rows
 from probreg.design.sources import SAMPLE_ROWS
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
+from probreg.fits.pooling import Pooling, neighbours, pooling_of, redundancy
 from probreg.fits.uncertainty import Draws, Inputs
 from probreg.formula.expressions import Variable
+from probreg.formula.groups import GroupCoder
 
 LEAST_DF = 6  # below which residuals show nothing
 _MOST_CELLS = 2e7
 _EXTREMES = 100
+_LEAST_SAMPLED_GROUPS = 1000
 
 
 class Serial(NamedTuple):
-    """Sums over the rows in order: of the scores, their squares, steps, and steps' null mean."""
+    """Sums over the rows in order: of the scores, squares, steps, their null mean, and leverage."""
 
     rows: float
     total: float
     squares: float
     steps: float
     expected_steps: float
+    leverage: float
+
+
+class _Reach(NamedTuple):
+    """Some rows' leverage, its part through the coefficients, and the sum of H[i, i + 1]."""
+
+    leverage: np.ndarray
+    on_coefficients: np.ndarray
+    neighbours: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,22 +54,32 @@ class _Scorer:
     """The per-row quantities of a fit. It holds no rows, so it can travel to Dask's workers."""
 
     fit: Fit
-    hat: Hat
-    parameters: float
+    hat: Hat | Pooling
+    coefficients: float
     point: Draws
+
+    def reach(self, block: Block) -> _Reach:
+        if isinstance(self.hat, Pooling):
+            parts = self.hat.parts(block)
+            return _Reach(*self.hat.leverages(parts), neighbours(parts))
+        Q = self.hat.Q(block)
+        leverage = leverage_of(Q)
+        return _Reach(leverage, leverage, float(np.einsum("ij,ij->", Q[1:], Q[:-1])))
 
     def standardised(self, block: Block) -> np.ndarray:
         """Residuals with one distribution in all rows, before any allowance for leverage."""
         at = self.point.at(Inputs.of(block, self.fit.kept))
         return self.point.outcomes.standardised(block.y[:, None], *at)[:, 0]
 
-    def table(self, block: Block, raw: np.ndarray, leverage: np.ndarray) -> pd.DataFrame:
+    def table(self, block: Block, raw: np.ndarray, reach: _Reach) -> pd.DataFrame:
+        leverage, family = reach.leverage, self.fit.family
         fitted, outcomes = self.fit.mean_of(block), self.point.outcomes
         left = np.where(leverage < ALONE, 1 - leverage, np.nan)
-        z = raw / np.sqrt(left) if self.fit.family.reduces else raw + 0 * left
+        is_shrunk = family.reduces or (family.is_additive and isinstance(self.hat, Pooling))
+        z = raw / np.sqrt(left) if is_shrunk else raw + 0 * left
         weight, pull = outcomes.row_weight(z), outcomes.pull(raw) / np.sqrt(left)
         columns = {"observed": block.y, "fitted": fitted, "residual": block.y - fitted}
-        cooks = pull**2 * leverage / (max(self.parameters, 1) * left)
+        cooks = pull**2 * reach.on_coefficients / (max(self.coefficients, 1) * left)
         measures = {
             "standardised": z,
             "leverage": leverage,
@@ -65,13 +88,16 @@ class _Scorer:
         }
         return pd.DataFrame(columns | measures, block.labels, copy=False)
 
-    def scan(self, block: Block) -> tuple[pd.DataFrame, Serial]:
-        Q, raw = self.hat.Q(block), self.standardised(block)
-        table, scores = self.table(block, raw, leverage_of(Q)), self.point.outcomes.pull(raw)
+    def scan(self, rows: Rows) -> tuple[pd.DataFrame, Serial]:
+        block = self.fit.design.block(rows)
+        reach, raw = self.reach(block), self.standardised(block)
+        table, scores = self.table(block, raw, reach), self.point.outcomes.pull(raw)
         # The last term is the trace of the differenced hat matrix.
-        absorbed = np.vdot(Q[1:], Q[1:]) + np.vdot(Q[:-1], Q[:-1]) - 2 * np.vdot(Q[1:], Q[:-1])
+        absorbed = reach.leverage[1:].sum() + reach.leverage[:-1].sum() - 2 * reach.neighbours
         steps, expected = np.sum(np.diff(scores) ** 2), 2 * (len(raw) - 1) - absorbed
-        serial = Serial(len(raw), scores.sum(), scores @ scores, steps, expected)
+        serial = Serial(
+            len(raw), scores.sum(), scores @ scores, steps, expected, reach.leverage.sum()
+        )
         return _extremes(table), serial
 
 
@@ -92,8 +118,19 @@ class Residuals:
 
     @cached_property
     def parameters(self) -> float:
-        """The effective number of coefficients."""
-        return effective_parameters(self.fit)
+        """The effective number of coefficients and group effects."""
+        if not self.is_mixed:
+            return effective_parameters(self.fit)
+        return self.serial.leverage * self.fit.nobs / self.serial.rows
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.fit.design.formula.is_mixed
+
+    @property
+    def coefficients(self) -> float:
+        """`parameters` without the group effects. Cook's distance is the shift in these."""
+        return pooling_of(self.fit).coefficients if self.is_mixed else self.parameters
 
     @property
     def df(self) -> float:
@@ -105,7 +142,7 @@ class Residuals:
         fit = self.fit
         if fit.design.source is None:
             return "The fit was saved without its rows."
-        if self.df < max(LEAST_DF, fit.nobs / 4) - 1e-6:
+        if self.df < max(LEAST_DF, 0 if fit.design.groups else fit.nobs / 4) - 1e-6:
             return (
                 f"The fit uses about {self.parameters:,.0f} of the {fit.nobs:,} rows' degrees of "
                 "freedom, which leaves too few to judge its residuals."
@@ -118,17 +155,20 @@ class Residuals:
     @cached_property
     def _scorer(self) -> _Scorer:
         fit, sigma, point = self.fit, self.fit.sigma, self.fit.point
-        if fit.family.reduces and self.df >= 1:
+        if fit.family.reduces and not self.is_mixed and self.df >= 1:
             beta = np.zeros(len(fit.design.names))
             beta[fit.kept] = fit.beta
             sigma = (fit.design.reduction.with_intercept_column().sse(beta) / self.df) ** 0.5
         if fit.family.is_additive:
             point = replace(point, parameters={**point.parameters, "sigma": np.array([sigma or 1])})
-        return _Scorer(fit.portable(), hat_of(fit), self.parameters, point)
+        hat = pooling_of(fit) if self.is_mixed else hat_of(fit)
+        return _Scorer(fit.portable(), hat, self.coefficients, point)
 
     @cached_property
     def _scanned(self) -> tuple[pd.DataFrame, Serial]:
-        return self.fit.design.reduce_blocks(self._scorer.scan, _merge)
+        design = self.fit.design
+        width = pooling_of(self.fit).width if self.is_mixed else len(design.names)
+        return design.reduce(self._scorer.scan, _merge, width)
 
     @property
     def extremes(self) -> pd.DataFrame:
@@ -163,9 +203,41 @@ class Residuals:
     @cached_property
     def table(self) -> pd.DataFrame:
         """`rows` with their fitted value, residual, leverage, Cook's distance and weight."""
-        return self._scorer.table(
-            self.block, self._raw, leverage_of(self._scorer.hat.Q(self.block))
-        )
+        return self._scorer.table(self.block, self._raw, self.reach)
+
+    @cached_property
+    def reach(self) -> _Reach:
+        return self._scorer.reach(self.block)
+
+    @cached_property
+    def redundancy(self) -> float:
+        """How many of `rows` say as much about the noise's size and shape as one independent row.
+
+        The two residuals of a pair, for one, are nearly mirror images.
+        """
+        if not self.fit.design.groups:
+            return 1.0
+        parts = pooling_of(self.fit).parts(self.block)
+        leverage = self.reach.leverage
+        return redundancy(parts, np.where(leverage < ALONE, 1 - leverage, np.nan))
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        """The linear predictor of `rows`."""
+        return self.fit.point.at(Inputs.of(self.block, self.fit.kept))[0][:, 0]
+
+    def predicted(self, table: pd.DataFrame) -> np.ndarray:
+        """What to set the residuals of these rows against.
+
+        A group's effect holds some of each row's noise, so fitted values rise with the residuals.
+        The prediction from the other rows doesn't.
+        """
+        fitted, leverage = table["fitted"].to_numpy(), table["leverage"].to_numpy()
+        if not self.fit.design.groups:
+            return fitted
+        own = leverage / np.where(leverage < ALONE, 1 - leverage, np.inf)
+        residual, weight = table["residual"].to_numpy(), table["weight"].to_numpy()
+        return fitted - own * residual * weight.clip(max=1)
 
     @cached_property
     def _raw(self) -> np.ndarray:
@@ -208,6 +280,34 @@ class Residuals:
             for variable in term.variables:
                 strength[variable] += float(np.linalg.norm(effect[term.columns]))
         return sorted(strength, key=lambda variable: -strength[variable])
+
+
+@dataclass(frozen=True, eq=False)
+class ByGroup(Residuals):
+    """The sample is drawn group by group, since random rows would seldom share a small group."""
+
+    @cached_property
+    def rows(self) -> Rows:
+        design, plain = self.fit.design, residuals_of(self.fit)
+        if not design.groups or not plain.sample_note or lacks_rows(design):
+            return plain.rows
+        coder, share = design.groups[design.largest_first[0]], len(plain.rows) / design.n
+        of_groups = max(share, _LEAST_SAMPLED_GROUPS / len(coder.levels))
+        if of_groups >= 1:
+            return plain.rows
+        chosen = np.random.default_rng(0).random(len(coder.levels)) < of_groups
+        work = partial(_in_groups, coder, chosen, share / of_groups)
+        frame = pd.concat(design.reduce(work, list.__add__, 4))
+        # A few large groups could make it far too long.
+        return Rows.from_frame(frame.iloc[:: len(frame) // (2 * len(plain.rows)) + 1])
+
+
+def _in_groups(
+    coder: GroupCoder, chosen: np.ndarray, share: float, rows: Rows
+) -> list[pd.DataFrame]:
+    codes = coder.codes(rows)
+    kept = chosen[codes] & (np.random.default_rng(int(codes.sum())).random(len(rows)) < share)
+    return [rows.take(kept).to_frame()]
 
 
 @once_per_fit

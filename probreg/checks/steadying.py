@@ -38,12 +38,13 @@ def steadying_of(fit: Fit) -> Steadying | None:
     """None if the prior doesn't shrink, or if nothing shows how much it does."""
     if not isinstance(fit, BayesianFit) or not fit.prior.shrinks:
         return None
-    data, noise, root = fit.design.reduction, fit.sigma, None
+    data, noise, root = fit.design.fixed.reduction, fit.sigma, None
+    count = len(fit.fixed)
     if isinstance(fit, Posterior):
         if not fit.family.is_additive:
             # The direction that the prior narrows least shows the likelihood's own scale.
-            noise = float(np.linalg.norm(data.with_intercept_column().X @ fit.root, 2))
-        root = fit.root / noise
+            noise = float(np.linalg.norm(data.with_intercept_column().X @ fit.root[:count], 2))
+        root = fit.root[:count] / noise
     elif fit.family.reduces and fit.lam:
         root = hat_of(fit).root
     elif fit.family.reduces or fit.design.source is not None:
@@ -52,7 +53,7 @@ def steadying_of(fit: Fit) -> Steadying | None:
     if root is None:
         return None
     # A learned scale is as wide as the data say that slopes are, so it is never just vague.
-    signal = np.sum((data.X @ fit.beta[-data.p :]) ** 2) / noise**2
+    signal = np.sum((data.X @ fit.beta[:count][-data.p :]) ** 2) / noise**2
     useless = np.inf if "tau" in fit.prior.parameters else data.weight + signal
     return Steadying(data.X, root[-data.p :], float(useless))
 

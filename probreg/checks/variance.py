@@ -15,12 +15,13 @@ LEAST_RATIO = 1.3  # of the noise's sizes
 _MOST_VARIABLES, _MOST_GROUPS, _LEAST_GROUP, _MOST_NAMED = 50, 10, 8, 4
 
 
-def breusch_pagan(errors: np.ndarray, Z: np.ndarray) -> tuple[float, float]:
-    """n R² of the squared errors on Z and a constant, and its p-value."""
+def breusch_pagan(errors: np.ndarray, Z: np.ndarray, redundancy: float = 1) -> tuple[float, float]:
+    """n R² of the squared errors on Z and a constant, and its p-value. n is over `redundancy`."""
     squares = errors**2 - np.mean(errors**2)
     coefficients, _, rank, _ = np.linalg.lstsq(Z - Z.mean(axis=0), squares)
     explained = (Z @ coefficients).var() / (squares.var() or 1)
-    return len(errors) * explained, float(special.chdtrc(max(rank, 1), len(errors) * explained))
+    statistic = len(errors) * explained / redundancy
+    return statistic, float(special.chdtrc(max(rank, 1), statistic))
 
 
 def check(residuals: Residuals) -> Finding:
@@ -32,7 +33,8 @@ def check(residuals: Residuals) -> Finding:
         if len(np.unique(groups[inside])) > 1:
             spread = np.sqrt(pd.Series(scores[inside] ** 2).groupby(groups[inside]).mean())
             ratio = spread.max() / max(spread.min(), 1e-3 * spread.max(), 1e-300)
-            tests.append((breusch_pagan(scores[inside], Z[inside])[1], ratio, name))
+            p = breusch_pagan(scores[inside], Z[inside], residuals.redundancy)[1]
+            tests.append((p, ratio, name))
             some = f" ({Z.shape[1]} of its levels)"
             tried.append(name if inside.all() else name + some)
     if not tests:
@@ -60,7 +62,7 @@ def check(residuals: Residuals) -> Finding:
     ]
     if not residuals.fit.family.is_additive:
         repairs = ["a family whose spread changes with its mean as these residuals' does"]
-    if residuals.fit.family.reduces:
+    if residuals.fit.family.reduces and not residuals.is_mixed:
         repairs.append('`mle().summary(cov="HC3")` for standard errors that allow for it')
     message = f"The noise is uneven, so intervals are too narrow in places: it is {evidence}."
     return Finding.warning(ratio, LEAST_RATIO, message, auxiliary.advice(*repairs))
@@ -70,8 +72,8 @@ def _variables(residuals: Residuals) -> Iterator[tuple[str, Values]]:
     names = dict.fromkeys(
         name for each in residuals.predictors[:_MOST_VARIABLES] for name in each.columns
     )
-    if len(names) > 1:
-        yield "the prediction", residuals.table["fitted"].to_numpy()
+    if len(names) > 1 or residuals.fit.design.groups:
+        yield "the prediction", residuals.predicted(residuals.table)
     if weights := residuals.fit.design.formula.weights:
         names[weights] = None
     for name in names:

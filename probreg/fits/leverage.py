@@ -1,4 +1,4 @@
-"""Each row's pull on its own fitted value, for every kind of fit."""
+"""Each row's pull on its own fitted value, for a fit without groups or smooths: see `pooling`."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,9 @@ def leverage_of(Q: np.ndarray) -> np.ndarray:
 
 
 def least_squares_hat(fit: Fit) -> Hat:
-    return Hat(fit.design.rank.kept_coefficients, fit.design.rank.inverse_with_intercept)
+    """Of the unpenalised columns."""
+    rank = fit.design.fixed.rank
+    return Hat(rank.kept_coefficients, rank.inverse_with_intercept)
 
 
 @once_per_fit

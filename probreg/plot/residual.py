@@ -1,6 +1,7 @@
 """Residual plots. Past 20,000 rows they show a random sample, and the most extreme of all."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -68,11 +69,12 @@ def _scatter(
     figure, axes = panel(*labels, note)
     shown = pd.concat([found.table, found.extremes]) if note else found.table
     height = transform or np.asarray
-    points(axes, shown[x], height(shown[y]))
+    across = found.predicted if x == "predicted" else itemgetter(x)
+    points(axes, across(shown), height(shown[y]))
     flagged = diagnose(found.fit).flagged[:_MOST_NAMED] if not found.obstacle else shown[:0]
     axes.locator_params(axis="x", nbins=5)
     middle = np.mean(axes.get_xlim())
-    for name, left, up in zip(flagged.index, flagged[x], height(flagged[y]), strict=True):
+    for name, left, up in zip(flagged.index, across(flagged), height(flagged[y]), strict=True):
         side = -1 if left > middle else 1
         axes.plot(left, up, "o", ms=6, mfc="none", color=INK, mew=0.8)
         axes.annotate(
@@ -91,19 +93,23 @@ def _fitted_label(fit: Fit) -> str:
     return f"predicted {fit.design.formula.outcome.label}"
 
 
+def _predicted_label(fit: Fit) -> str:
+    return _fitted_label(fit) + ", from the other rows" * bool(fit.design.groups)
+
+
 @styled
 def residuals(fit: Fit) -> Figure:
     """Residuals against fitted values. Healthy: an even band around zero."""
     found = residuals_of(require_fit(fit))
-    # Under weights or the user's family, only standardised residuals have an even spread.
+    # Under weights, groups or the user's family, only standardised residuals have an even spread.
     y, label = (
         ("standardised", "standardised residual")
-        if fit.design.formula.weights or not fit.family.is_additive
+        if fit.design.formula.weights or fit.design.groups or not fit.family.is_additive
         else ("residual",) * 2
     )
-    figure, axes = _scatter(found, "fitted", y, (_fitted_label(fit), label))
+    figure, axes = _scatter(found, "predicted", y, (_predicted_label(fit), label))
     reference(axes)
-    _trend(axes, found.table["fitted"].to_numpy(), found.table[y].to_numpy())
+    _trend(axes, found.predicted(found.table), found.table[y].to_numpy())
     return figure
 
 
@@ -159,8 +165,9 @@ def qq(fit: Fit) -> Figure:
     at = np.union1d(at, count - 1 - at) if count else at[:0]
     # The level for each point that gives the whole band 95%, fitted by simulation.
     local = 0.024 / np.log(max(count, 5)) ** 1.55
+    worth = 1 / found.redundancy
     band = [
-        special.ndtri(special.betaincinv(ranks[at], count + 1 - ranks[at], p))
+        special.ndtri(special.betaincinv(worth * ranks[at], worth * (count + 1 - ranks[at]), p))
         for p in (local / 2, 1 - local / 2)
     ]
     axes.fill_between(expected[at], *band, color=GREY, alpha=0.2, lw=0)
@@ -178,9 +185,13 @@ def scale_location(fit: Fit) -> Figure:
         return np.sqrt(np.abs(z.to_numpy()))
 
     figure, axes = _scatter(
-        found, "fitted", "standardised", (_fitted_label(fit), "√|standardised residual|"), size
+        found,
+        "predicted",
+        "standardised",
+        (_predicted_label(fit), "√|standardised residual|"),
+        size,
     )
-    _trend(axes, found.table["fitted"].to_numpy(), size(found.table["standardised"]))
+    _trend(axes, found.predicted(found.table), size(found.table["standardised"]))
     axes.set_ylim(bottom=0)
     return figure
 
@@ -194,9 +205,10 @@ def leverage(fit: Fit) -> Figure:
     )
     reference(axes)
     axes.set(xlim=(0, axes.get_xlim()[1]), ylim=axes.get_ylim())
-    if fit.family.reduces and not found.obstacle:
+    # Among groups, leverage alone doesn't settle a row's sway over the coefficients.
+    if fit.family.reduces and not found.obstacle and not fit.design.groups:
         h = np.linspace(0, min(axes.get_xlim()[1], 1), 100)[1:]
-        edge = np.sqrt(influence.cooks_threshold(found) * found.parameters * (1 - h) / h)
+        edge = np.sqrt(influence.cooks_threshold(found) * found.coefficients * (1 - h) / h)
         axes.plot(h, edge, h, -edge, color=ORANGE, ls="--", lw=1)
     return figure
 

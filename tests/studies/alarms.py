@@ -22,6 +22,69 @@ NOISES = {
 }
 
 
+#: The formula, the number of groups, their sizes in turn, and the sd of their intercepts.
+GROUPED = {
+    "30 groups of 8": ("y ~ x + w + (1 | g)", 30, [8], 1),
+    "6 groups of 20": ("y ~ x + w + (1 | g)", 6, [20], 1),
+    "100 pairs": ("y ~ x + w + (1 | g)", 100, [2], 3),
+    "Sizes 1 to 30": ("y ~ x + w + (1 | g)", 60, [1, 1, 1, 2, 5, 30], 2),
+    "No group variance": ("y ~ x + w + (1 | g)", 30, [5], 0),
+    "Varying slopes": ("y ~ x + w + (x | g)", 30, [6], 1),
+    "Nested": ("y ~ x + w + (1 | outer/g)", 60, [3], 1),
+    "Crossed": ("y ~ x + w + (1 | g) + (1 | h)", 30, [8], 1),
+    "Smooth": ("y ~ s(x) + w", 200, [1], 0),
+    "Smooth and groups": ("y ~ s(x) + w + (1 | g)", 30, [8], 1),
+}
+#: The check that should find it, and what is added to the outcome of a table t.
+GROUP_FAULTS = {
+    "0.3 x² left out": ("linearity", lambda rng, t: 0.3 * t.x**2),
+    "Slopes with sd 0.6": ("linearity", lambda rng, t: rng.normal(0, 0.6, len(t))[t.g] * t.x),
+    "Spread ∝ exp(0.35 x)": ("constant_variance", lambda rng, t: t.e * np.expm1(0.35 * t.x)),
+    "Student-t(3) noise": ("normality", lambda rng, t: rng.standard_t(3, len(t)) - t.e),
+    "AR(1) noise, 0.5": ("independence", lambda rng, t: lfilter([1], [1, -0.5], t.e) - t.e),
+    "One row 7 sd out": ("influence", lambda rng, t: 7 * (t.index == 5)),
+    "One group 6 sd out": ("group_effects", lambda rng, t: 6 * (t.g == 3)),
+    "Between slope 2 more": (
+        "group_effects",
+        lambda rng, t: 2 * t.x.groupby(t.g).transform("mean"),
+    ),
+}
+
+
+def grouped(design, seed, groups=None):
+    """A sound model's formula and table. x varies within the groups, and w only between them."""
+    formula, count, sizes, sd = GROUPED[design]
+    rng, count = np.random.default_rng([seed, 3]), groups or count
+    g = np.repeat(np.arange(count), np.resize(sizes, count))
+    x, e, h = rng.normal(size=len(g)), rng.normal(size=len(g)), rng.integers(12, size=len(g))
+    w, centre, own, slope, other = rng.normal(size=(5, max(count, 12)))
+    x = 0.8 * x + 0.6 * centre[g]
+    y = x + w[g] + sd * own[g] + e + 2 * np.sin(1.5 * x) * ("s(x)" in formula)
+    y += 0.7 * slope[g] * x * ("(x |" in formula) + other[h] * ("| h" in formula)
+    y += other[g // 2] * ("outer" in formula)
+    return formula, pd.DataFrame(
+        {"y": y, "x": x, "w": w[g], "g": g, "h": h, "outer": g // 2, "e": e}
+    )
+
+
+def grouped_alarms(design, repeats):
+    found = pd.DataFrame(
+        [warned(pr.Model(*grouped(design, seed)).mle()) for seed in range(repeats)]
+    )
+    return found.assign(any=found.any(axis=1)).mean()
+
+
+def with_fault(fault, seed, groups=None):
+    formula, table = grouped("30 groups of 8", seed, groups)
+    table["y"] += GROUP_FAULTS[fault][1](np.random.default_rng([seed, 4]), table)
+    return formula, table
+
+
+def grouped_power(fault, repeats):
+    fits = (pr.Model(*with_fault(fault, seed)).mle() for seed in range(repeats))
+    return np.mean([warned(fit)[GROUP_FAULTS[fault][0]] for fit in fits])
+
+
 def warned(fit):
     return pr.diagnose(fit).to_frame()["status"] == "warning"
 
@@ -100,5 +163,16 @@ def tables():
                 *(f"{linearity_alarms(300, levels, sd, 200):.1%}" for sd in (0, 0.5)),
             ]
             for levels in (5, 30)
+        ),
+    )
+    yield (
+        ["Groups and smooths, by REML", "Any false alarm"],
+        ([design, f"{grouped_alarms(design, 200)['any']:.1%}"] for design in GROUPED),
+    )
+    yield (
+        ["Fault, 30 groups of 8", "Check", "Power"],
+        (
+            [fault, check, f"{grouped_power(fault, 50):.0%}"]
+            for fault, (check, _) in GROUP_FAULTS.items()
         ),
     )
