@@ -14,6 +14,9 @@ SAMPLERS = (
     Contender("NumPyro", "with_numpyro.sample"),
     Contender("Bambi + nutpie", "with_bambi.sample", in_peer_environment=True),
 )
+LMER = Contender("lme4", "with_r.lmer")
+GROUP_SAMPLERS = (SAMPLE, SAMPLERS[2], Contender("rstanarm", "with_r.rstanarm"))
+INSTEVAL = (partial(tables.from_r, "lme4", "InstEval"), "y ~ service + (1|s) + (1|d) + (1|dept)")
 KIDIQ = (partial(tables.bundled, "kidiq"), "kid_score ~ mom_hs * mom_iq")
 
 
@@ -38,6 +41,8 @@ def generated(
     title = f"{title}, {n:,}×{p:,}" + (f", {nonzero} nonzero" if nonzero else "")
     return Case(title, table, formula, contenders, targets, prior, family)
 
+
+MANY_GROUPS = (partial(tables.grouped, 1_000_000, 10, 20_000), f"{sum_of_columns(10)} + (x0 | g)")
 
 CASES = {
     "small": Case(
@@ -67,6 +72,36 @@ CASES = {
         prior="Horseshoe",
     ),
     "student-t": generated("Student-t", 20_000, 20, SAMPLERS, ess_ratio(10), family="student_t"),
+    "sleepstudy": Case(
+        "sleepstudy, varying slopes",
+        partial(tables.bundled, "sleepstudy"),
+        "Reaction ~ Days + (Days | Subject)",
+        GROUP_SAMPLERS,
+        (ess_ratio(50),),
+    ),
+    "radon": Case(
+        "radon, varying intercepts",
+        tables.radon,
+        "log_radon ~ basement + uranium + (1 | county)",
+        GROUP_SAMPLERS,
+        (ess_ratio(50),),
+    ),
+    "crossed-mle": Case("InstEval, REML", *INSTEVAL, (MLE, LMER), (speed_ratio(2),)),
+    "crossed": Case(
+        "InstEval, 4,000 draws against a point fit", *INSTEVAL, (SAMPLE, LMER), (speed_ratio(1),)
+    ),
+    "groups-mle": Case(
+        "1,000,000×10 in 20,000 groups, REML",
+        *MANY_GROUPS,
+        (MLE, Contender("mixedlm-rs", "with_mixedlm.reml", in_peer_environment=True)),
+        (speed_ratio(2),),
+    ),
+    "groups": Case(
+        "1,000,000×10 in 20,000 groups, 4,000 draws against a point fit",
+        *MANY_GROUPS,
+        (SAMPLE, LMER),
+        (speed_ratio(4), ceiling("peak memory, MB", "peak_memory", 1500)),
+    ),
     "million": generated(
         "4,000 draws against a point fit",
         1_000_000,

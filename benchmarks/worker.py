@@ -50,7 +50,7 @@ def main(name: str, task: str, folder: Path, limit: float, started: float) -> No
         unit = 1 if sys.platform == "darwin" else 1024
         result.process = first
         result.peak_memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6
-    else:
+    elif module != "with_r":  # whose memory and start are another process's
         result.process = imports + first
         # getrusage would count the memory of the process that started this one.
         result.peak_memory = peak = proc_megabytes("self/status", "VmHWM")

@@ -76,7 +76,9 @@ def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
         draws = {
             name: values.to_numpy()
             for name, values in result.posterior.data_vars.items()
-            if name not in auxiliary and not name.endswith("__")
+            if name not in auxiliary
+            and not name.endswith("__")
+            and ("|" not in name or name.endswith("_sigma"))
         }
         return Sampled(draws, int(result.sample_stats["diverging"].sum()))
 

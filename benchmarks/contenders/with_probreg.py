@@ -29,7 +29,7 @@ def _model(case: Case, table: pd.DataFrame) -> Any:
 def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
     def run() -> Sampled:
         fit = _model(case, table).sample(seed=0)
-        draws = {name: values.to_numpy() for name, values in fit.draws.items()}
+        draws = {name: values.to_numpy() for name, values in fit.draws.items() if name[0] != "_"}
         return Sampled(draws, fit.divergences)
 
     return run
