@@ -1,6 +1,8 @@
-"""Leave a few rows out of a table that isn't in memory, by reducing the rest of it once."""
+"""Leave some rows out of a table that may not be in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,8 @@ from probreg.data.columns import Rows
 from probreg.design.design import Design
 from probreg.design.passes import reduce_over
 from probreg.design.scan import finish, merge_partials, reduce_rows
-from probreg.linalg.reduction import Partial
+from probreg.design.sources import Merge, Partitioned, Result, merge_present
+from probreg.linalg.reduction import Partial, Reduction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,7 +22,52 @@ class _Remainder(Design):
 
     def subset(self, positions: np.ndarray) -> Design:
         merged = merge_partials(self.rest, reduce_rows(self.encoder, self.few.take(positions)))
-        return replace(Design(**_fields(self)), reduction=finish(self.encoder, merged))
+        whole, reduction = Design(**_fields(self)), finish(self.encoder, merged)
+        if not self.formula.is_mixed:
+            return replace(whole, reduction=reduction)
+        out = np.delete(_keys(self.few), positions)
+        # Copies of a row can't be told apart, so all go, and those that stay are put back.
+        copies = self.few.take(positions[np.isin(_keys(self.few)[positions], out)])
+        return _summed(whole, reduction, lambda rows: ~np.isin(_keys(rows), out), copies)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Filtered(Design):
+    """Its passes see the rows that `keeps` picks, and then `added`."""
+
+    keeps: Callable[[Rows], np.ndarray]
+    added: Rows | None
+
+    def reduce(self, work: Callable[[Rows], Result], merge: Merge[Result], width: int) -> Result:
+        keeps, join = self.keeps, partial(merge_present, merge)
+
+        def on_kept(rows: Rows) -> Result | None:
+            return work(kept) if len(kept := rows.take(keeps(rows))) else None
+
+        found = Design.reduce(self, on_kept, join, width)
+        return join(found, work(self.added) if self.added else None)  # type: ignore[return-value]
+
+
+def _summed(
+    design: Design, reduction: Reduction, keeps: Callable[[Rows], np.ndarray], added: Rows | None
+) -> Design:
+    """The sums by group rest on the reduction, so they take a pass of their own."""
+    own = _fields(replace(design, reduction=reduction))
+    sums = _Filtered(**own, keeps=keeps, added=added).summed().sums
+    return replace(design, reduction=reduction, sums=sums)
+
+
+def keeping(design: Design, keeps: Callable[[Rows], np.ndarray]) -> Design:
+    """The design of the rows for which `keeps` is true, to be fitted."""
+    if not isinstance(design.source, Partitioned):
+        return design.subset(np.flatnonzero(keeps(design.rows)))
+    encoder = design.encoder
+
+    def reduce_kept(rows: Rows) -> Partial | None:
+        return reduce_rows(encoder, rows.take(keeps(rows)))
+
+    kept = reduce_over(design, "Refitting", reduce_kept, merge_partials, len(design.names))
+    return _summed(design, finish(encoder, kept), keeps, None)
 
 
 def with_only(design: Design, few: Rows) -> Design:

@@ -13,10 +13,13 @@ from scipy.linalg import solve_triangular
 from probreg.design.design import Block
 from probreg.engines.gaussian.exact import global_scale
 from probreg.engines.gaussian.mixture_solver import Wide
+from probreg.engines.mixed.marginal import Marginal
 from probreg.families.additive import StudentTNoise
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.leverage import ALONE, hat_of, leverage_of
-from probreg.fits.uncertainty import Draws, Evaluated, evaluate
+from probreg.fits.mixed_mle import MixedMLE
+from probreg.fits.uncertainty import Draws, Evaluated, Inputs, evaluate
+from probreg.linalg import stacks
 from probreg.linalg.rank import TOLERANCE
 from probreg.priors.base import JointPrior
 from probreg.priors.function import FunctionPrior
@@ -32,7 +35,11 @@ _LOCAL_STEPS = 20
 
 @dataclass(frozen=True, eq=False)
 class Conjugate:
-    """A fit whose predictive without a row is a Student-t, so that nothing needs reweighting."""
+    """A fit whose predictive without a row is a Student-t, so that nothing needs reweighting.
+
+    With groups or smooths, that holds at the estimated ratios of their variances to the noise's,
+    and `sse` includes their penalty.
+    """
 
     fit: Fit
     sse: float
@@ -40,6 +47,9 @@ class Conjugate:
 
     @classmethod
     def of(cls, fit: Fit) -> "Conjugate | None":
+        if isinstance(fit, MixedMLE):
+            df = fit.residual_df if fit.variances.reml else fit.nobs
+            return cls(fit, df * fit.sigma**2, fit.residual_df)
         if isinstance(fit, MLE) and fit.is_least_squares:
             return cls(fit, fit.sse, fit.residual_df)
         if not isinstance(fit, Posterior) or fit.method != "exact" or fit.has_own_prior("sigma"):
@@ -60,9 +70,14 @@ class Conjugate:
             return cls(replace(fit, beta=beta), float(data.y[-1] ** 2), rank.residual_df)
         return None
 
+    def _leverage(self, block: Block) -> np.ndarray:
+        if not (fit := self.fit).design.formula.is_mixed:
+            return leverage_of(hat_of(fit).Q(block))
+        return fit.predictive(Inputs.of(block, fit.kept)).variance() * block.weights / fit.sigma**2
+
     def evaluate(self, block: Block, with_place: bool) -> Evaluated:
         """Each row's left-out prediction, as one draw. NaN where there is none."""
-        h = leverage_of(hat_of(self.fit).Q(block))
+        h = self._leverage(block)
         left = np.where((h < ALONE) & (self.df > 1) & (self.sse > 0), 1 - h, np.nan)
         df = max(self.df - 1, 1e-9)
         errors = (block.y - self.fit.mean_of(block)) / left
@@ -123,6 +138,61 @@ class _GivenLocalScales(GivenScales):
             mean[at] = data.y @ mix - white[:, -1] @ white[:, :-1]
             variance[at] = (mix**2 - white[:, :-1] ** 2).sum(axis=0)
         return mean.T, variance.T * sigma**2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GivenOtherEffects(Draws):
+    """Draws of all but the largest grouping's effects, which are normal given those.
+
+    `roots` are that grouping's, relative to sigma, and `dense` is as in `Marginal.residuals`.
+    """
+
+    marginal: Marginal
+    roots: np.ndarray
+    dense: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit, most: int | None = None) -> "GivenOtherEffects":
+        draws, effects = fit.require_draws("predictions"), fit.grouped.draws
+        marginal, at = Marginal(fit.design.without_rows(), fit.fixed), slice(None)
+        if most:
+            at = slice(None, None, max(len(draws) // most, 1))
+        beta, sigma = draws.beta[at], draws.parameters["sigma"][at]
+        others = (
+            effects.known[each][np.arange(len(fit.design.groups[each].levels))][..., at]
+            for each in marginal.others
+        )
+        return cls(
+            beta,
+            {"sigma": sigma},
+            fit.family,
+            marginal=marginal,
+            roots=effects.roots[fit.design.largest_first[0]][at] / sigma[:, None, None],
+            dense=np.vstack([*map(np.concatenate, others), marginal.unknowns(beta).T]),
+        )
+
+    def evaluate(self, block: Block, kept: np.ndarray, with_place: bool = False) -> Evaluated:
+        """Of each row's left-out prediction. NaN where there is none."""
+        marginal, levels = self.marginal, self.marginal.levels
+        errors = (block.y - block.offset)[:, None] - self.linear(block.X[:, kept])
+        for at in marginal.others:
+            errors -= block.groups[at].known @ self.dense[marginal.places[at]]
+        own, k = block.groups[marginal.design.largest_first[0]].known, levels.k
+        present, places = np.unique(own.indices[::k] // k, return_inverse=True)
+        # As in `Levels.effects`. Sums over the k columns come first, and the draws last.
+        columns = self.roots.transpose(2, 1, 0)
+        F = np.matmul(levels.R[levels.kind[present]].transpose(1, 0, 2)[:, None], columns)
+        L = stacks.cholesky(np.einsum("ai...,aj...->ij...", F, F))
+        pull = np.einsum("ai...,a...->i...", F, marginal.residuals(present, self.dense))
+        white = stacks.solve_lower(
+            [[each[places] for each in row] for row in L], own.data.reshape(-1, k) @ columns
+        )
+        weights, left = block.weights[:, None], np.ones_like(errors)
+        for z, effect in zip(white, stacks.solve_lower(L, pull), strict=True):
+            errors -= z * effect[places]
+            left -= weights * z**2
+        left[left <= 1e-12] = np.nan
+        return evaluate(self.outcomes, 0 * block.y, -errors / left, weights * left, with_place)
 
 
 def given_scales(fit: Posterior) -> GivenScales | None:

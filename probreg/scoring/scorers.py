@@ -9,14 +9,15 @@ from scipy.special import logsumexp
 
 from probreg.design.design import Block
 from probreg.fits import MLE, Fit, Posterior
-from probreg.fits.left_out import Conjugate, given_scales
-from probreg.fits.leverage import ALONE, least_squares_hat, leverage_of
+from probreg.fits.left_out import Conjugate, GivenOtherEffects, given_scales
+from probreg.fits.leverage import ALONE, Hat, least_squares_hat, leverage_of
 from probreg.fits.uncertainty import Draws, Evaluated, times
 from probreg.support.lazy import arviz_stats
 
 MOST_PARETO_K = 0.7
 _MOST_STEP_LEVERAGE = 0.3
 _SCREENED_ROWS, _SCREENING_DRAWS, _CALM = 5000, 250, 0.2
+_SCREENED_CELLS, _LEAST_DRAWS = 50_000_000, 50
 
 
 class Scores(NamedTuple):
@@ -35,7 +36,10 @@ class Scores(NamedTuple):
 class ClosedForm:
     conjugate: Conjugate
 
-    method = "the closed form"
+    @property
+    def method(self) -> str:
+        is_mixed = self.conjugate.fit.design.formula.is_mixed
+        return "the closed form" + ", at the estimated variances" * is_mixed
 
     def score(self, block: Block, with_pit: bool) -> Scores:
         errors, elpd, pit = (each[:, 0] for each in self.conjugate.evaluate(block, with_pit))
@@ -85,15 +89,25 @@ class Importance:
     @cached_property
     def _draws(self) -> Draws:
         fit = self.fit
+        if fit.design.groups and fit.family.reduces:
+            return GivenOtherEffects.of(fit)
         given = given_scales(fit) if isinstance(fit, Posterior) else None
         return given or fit.require_draws("leave-one-out predictions")
+
+    @cached_property
+    def _few(self) -> Draws:
+        fit = self.fit
+        if fit.design.groups and fit.family.reduces:
+            most = np.clip(_SCREENED_CELLS // fit.nobs, _LEAST_DRAWS, _SCREENING_DRAWS)
+            return GivenOtherEffects.of(fit, int(most))
+        return fit.require_draws("predictions").thinned(_SCREENING_DRAWS)
 
     def score(self, block: Block, with_pit: bool) -> Scores:
         draws, found = self._draws, np.full((4, len(block.y)), np.nan)
         pending = np.arange(len(block.y))
         if self.fit.nobs > _SCREENED_ROWS:
             # Most of many rows barely move the posterior: a few plain weights settle those.
-            few = self.fit.require_draws("predictions").thinned(_SCREENING_DRAWS)
+            few = self._few
             for at in few.blocks(len(pending)):
                 each = few.evaluate(block.take(at), self.fit.kept, with_pit)
                 calm = each.log_density.std(axis=1) < _CALM
@@ -109,7 +123,9 @@ class Importance:
             found[:, pending[at]] = [*np.where(k <= limit, scores, np.nan), k]
         if isinstance(self.fit, Posterior) and not self.fit.prior.shrinks:
             # A row with a coefficient to itself would be scored by a vague prior's width alone.
-            found[:3, leverage_of(least_squares_hat(self.fit).Q(block)) >= ALONE] = np.nan
+            rank = self.fit.design.fixed.rank
+            hat = Hat(rank.kept_coefficients, rank.inverse_with_intercept)
+            found[:3, leverage_of(hat.Q(block)) >= ALONE] = np.nan
         return Scores(*found)
 
 
@@ -130,7 +146,10 @@ def _smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def held_out(fit: Fit, block: Block) -> np.ndarray:
     """The first three `Scores` of rows that this fit never saw."""
     scores = _weighted(fit.require_draws("predictions").evaluate(block, fit.kept))
-    identified = len(fit.kept) == block.X.shape[1] or fit.design.rank.identifies(block.X)
+    fixed = fit.design.fixed
+    identified = len(fit.kept) == block.X.shape[1] or fixed.rank.identifies(
+        block.X[:, : len(fixed.names)]
+    )
     return np.where(identified, scores, np.nan)
 
 

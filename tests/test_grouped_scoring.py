@@ -1,0 +1,91 @@
+"""Left-out rows and groups of models with groups or smooths, against dense algebra and refits."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import probreg as pr
+from probreg.design.remainder import with_only
+from probreg.scoring.leave_one_out import loo_pit
+
+SLOPES = "y ~ x + (1 + x | g)"
+FORMULAS = [SLOPES, "y ~ x + (1 | g) + (1 | g:h)", "y ~ s(x) + offset(w) + (1 | g) + (1 | c)"]
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(12), [1, 1, 2, 3, 5, 8, 8, 8, 8, 10, 12, 14])
+    h, c, x = rng.integers(3, size=80), rng.integers(5, size=80), rng.normal(size=80)
+    w = rng.uniform(0.5, 2, 80)
+    effects = 2 * rng.normal(size=12)[g] + rng.normal(size=12)[g] * x / 2 + rng.normal(size=5)[c]
+    y = np.sin(2 * x) + effects + rng.normal(size=36)[3 * g + h] + rng.normal(size=80) / w**0.5
+    return pd.DataFrame({"y": y, "x": x, "g": g, "h": h, "c": c, "w": w}).sample(80, random_state=0)
+
+
+def dense(fit):
+    """The outcome, the unpenalised columns, and the rows' covariance over σ²."""
+    design = fit.design
+    block, roots = design.block(design.rows), getattr(fit, "variances", [[]])[0]
+    V = np.diag(1 / block.weights)
+    for loading, coder, root in zip(block.groups, design.groups, roots, strict=False):
+        Z = loading.known.toarray() @ np.kron(np.eye(len(coder.levels)), root[0])
+        V += Z @ Z.T
+    for term, root in zip(design.encoder.smooths, roots[len(design.groups) :], strict=True):
+        V += root.item() ** 2 * block.X[:, term.columns] @ block.X[:, term.columns].T
+    return block.y - block.offset, block.X[:, fit.fixed], V
+
+
+def predicted(y, X, V, out):
+    """The Student-t of the rows `out`, by generalised least squares on the others."""
+    P = np.linalg.inv(V[np.ix_(~out, ~out)])
+    C, K = np.linalg.inv(X[~out].T @ P @ X[~out]), V[np.ix_(out, ~out)] @ P
+    beta, D, df = C @ X[~out].T @ P @ y[~out], X[out] - K @ X[~out], (~out).sum() - X.shape[1]
+    r = y[~out] - X[~out] @ beta
+    shape = V[np.ix_(out, out)] - K @ V[np.ix_(~out, out)] + D @ C @ D.T
+    return stats.multivariate_t(X[out] @ beta + K @ r, shape * (r @ P @ r) / df, df)
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_rows_of_a_reml_fit_are_left_out_exactly(table, formula):
+    fit = pr.Model(formula, table, weights="w").mle()
+    y, X, V = dense(fit)
+    each = [predicted(y, X, V, np.arange(80) == at) for at in range(80)]
+    assert_allclose(pr.loo(fit).pointwise, [t.logpdf(v) for t, v in zip(each, y, strict=True)])
+    places = [
+        special.stdtr(t.df, (v - t.loc[0]) / t.shape[0, 0] ** 0.5)
+        for t, v in zip(each, y, strict=True)
+    ]
+    assert_allclose(loo_pit(fit), places)
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_rows_of_a_posterior_match_refits(table, formula):
+    fit = pr.Model(formula, table, weights="w").sample(seed=0)
+    found = pr.loo(fit)
+    alone = table.index[table["g"] == 0][0]
+    if "g:h" not in formula:  # where the row is alone in its outer group too, it is refitted
+        assert found.pareto_k[alone] < 0.5
+    for row in (alone, table.index[table["g"] == 9][0]):
+        without = pr.Model(formula, table.drop(row), weights="w").sample(seed=1)
+        with pr.support.errors.quietly():
+            means = without.predictive_draws(table.loc[[row]], kind="mean", seed=0).to_numpy()[0]
+        scales = without.plausible.parameters["sigma"] / table["w"][row] ** 0.5
+        density = stats.norm.pdf(table["y"][row], means, scales)
+        # Both sides have Monte Carlo error, and the priors' scales move with the rows.
+        error = density.std() / density.mean() / len(density) ** 0.5
+        assert abs(found.pointwise[row] - np.log(density.mean())) < 4 * error + 0.03
+
+
+def test_rows_are_left_out_alike_on_dask(table):
+    table = table.reset_index(drop=True)
+    models = [pr.Model(FORMULAS[2], each) for each in (table, dd.from_pandas(table, npartitions=3))]
+    assert_allclose(*(pr.loo(each.mle()).pointwise for each in models), rtol=1e-5)
+    memory, dask = (each.design for each in models)
+    few = with_only(dask, memory.rows.take(np.arange(5))).subset(np.array([0, 3]))
+    rest = memory.subset(np.delete(np.arange(80), [1, 2, 4]))
+    assert_allclose(few.sums.ZZ.toarray(), rest.sums.ZZ.toarray(), atol=1e-9)
+    assert_allclose(few.sums.ZW[:, -1], rest.sums.ZW[:, -1], atol=1e-6)
