@@ -141,11 +141,18 @@ def _mode(*priors):
     return [({"prior": prior}, "map") for prior in priors]
 
 
+GROUPED = {"formula": "y ~ x0 + s(x1) + (1 | I(round(x0)))"}
 TRIALS = {
     "`mle()`, `sample()`, offsets": [({"formula": "y ~ x0 + offset(x1)"}, "mle")],
     "`weights`": [({"weights": np.linspace(1, 2, 40)}, "mle")],
     "Dask": [({"data": dd.from_pandas(simulated(40, 2), npartitions=2)}, "mle")],
     "A given λ": _mode(pr.Ridge(1), pr.Lasso(1)),
+    "Groups or smooths: `sample()`": [(GROUPED, "sample")],
+    "Groups or smooths: `mle()`": [(GROUPED, "mle")],
+    "Groups or smooths: `map()`, a given λ": [
+        (GROUPED, "map"),
+        (GROUPED | {"prior": pr.Ridge(1)}, "mle"),
+    ],
     "`map()`: `Flat()`": _mode(pr.Flat()),
     "`map()`: the default, or a smooth, unbounded prior": _mode(None),
     "`map()`: a Laplace prior, `Ridge()`, `Lasso()`": _mode(dist.Laplace(), pr.Ridge(), pr.Lasso()),
@@ -158,11 +165,12 @@ TRIALS = {
 @pytest.mark.parametrize(
     ("column", "family"), list(enumerate(["gaussian", "laplace", "student_t", GUMBEL])), ids=str
 )
-def test_the_manuals_table_of_combinations_is_true(column, family):
+@pytest.mark.parametrize("sampling", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_manuals_table_of_combinations_is_true(column, family, sampling):
     table = documented_combinations()
     assert table.keys() == TRIALS.keys()
     for label, trials in TRIALS.items():
-        for options, method in trials:
+        for options, method in (each for each in trials if (each[1] == "sample") == sampling):
             arguments = {"formula": "y ~ x0 + x1", "data": simulated(40, 2), "family": family}
             try:
                 fit = getattr(pr.Model(**arguments | options), method)()

@@ -283,3 +283,14 @@ def test_an_explanation_gives_the_populations_slope_and_its_spread(model):
     assert told.loc["g = 105", "estimate"] == pytest.approx(
         pr.slope(fit, "x", by="g").loc[105, "estimate"]
     )
+
+
+def test_simulated_groups_have_the_given_spread():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"g": np.arange(20_000) // 10, "x": rng.normal(size=20_000), "y": rng.normal(size=20_000)}
+    )
+    given = {"sigma": 1, "sd(Intercept|g)": 2, "sd(x|g)": 1, "cor(Intercept,x|g)": -0.5}
+    y = pr.Model("y ~ (x | g)", data).simulate([3], seed=0, **given)
+    found = pr.Model("y ~ (x | g)", data.assign(y=y)).mle().parameters
+    assert_allclose(found, list(given.values()), atol=4 * 2 / 4000**0.5)

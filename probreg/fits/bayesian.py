@@ -49,7 +49,11 @@ class BayesianFit(Fit):
 
     def bridge(self) -> list[str]:
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""
-        if not isinstance(self.prior, Penalty) or not self.family.reduces:
+        if (
+            not isinstance(self.prior, Penalty)
+            or not self.family.reduces
+            or self.design.formula.is_mixed
+        ):
             return []
         given = self.prior if self.prior.lam else self.prior.on(self.design.encoder).at(self.lam)
         origin = "penalty" if self.prior.lam else "learned penalty, at its posterior median"

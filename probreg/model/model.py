@@ -228,7 +228,8 @@ class Model(Readable):
     ) -> pd.Series:
         """An outcome for the rows used, from coefficients given in order or by name.
 
-        It needs a value for each parameter that the family learns.
+        It needs a value for each parameter that the family learns. Groups get new effects,
+        from sds and correlations given by their labels, as in ``**fit.parameters``.
         """
         given = {"sigma": sigma, "df": df, **parameters}
         return simulate(self._problem, coef, given, arguments.seed_or_fresh(seed))

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from probreg.design.design import Design
 from probreg.engines.problem import Problem
 from probreg.fits.inference_data import as_dataset
 from probreg.model.description import assumptions
+from probreg.priors.variances import blocks_of
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, listing, suggestion
 from probreg.support.formatting import Readable, number
@@ -32,17 +34,42 @@ def simulate(
         _coefficients(coef, design.names),
         arguments.positive if family.is_additive else arguments.finite,
     )
-    for name in given.keys() - {"sigma", "df", *family.parameters}:
-        raise ProbregError(
-            f"The family has no parameter {name!r}. {suggestion(name, family.parameters)}"
-        )
+    known = [*family.parameters, *(name for block in blocks_of(design) for name in block.labels)]
+    for name in given.keys() - {"sigma", "df", *known}:
+        raise ProbregError(f"The model has no parameter {name!r}. {suggestion(name, known)}")
     wanted = (*family.parameters, *(name for name in family.fixed if given.get(name) is not None))
     outcomes = family.outcomes({name: np.array([check(name, given.get(name))]) for name in wanted})
     design.require_in_memory("`simulate`")
     pieces = design.map_blocks(lambda block: (block.X @ beta + block.offset, block.weights))
     linear, weights = (np.concatenate(each)[:, None] for each in zip(*pieces, strict=True))
-    y = outcomes.simulate(np.random.default_rng(seed), linear, weights)[:, 0]
+    rng = np.random.default_rng(seed)
+    y = outcomes.simulate(rng, linear + _new_effects(design, given, rng), weights)[:, 0]
     return pd.Series(y, design.rows.index, name=design.formula.outcome.label)
+
+
+def _new_effects(
+    design: Design, given: dict[str, float | None], rng: np.random.Generator
+) -> np.ndarray:
+    """(rows, 1): the effects of groups drawn afresh. A smooth's curve is in the coefficients."""
+    found = np.zeros(design.n)
+    for block in (each for each in blocks_of(design) if each.root < len(design.groups)):
+        if missing := [name for name in block.sds if given.get(name) is None]:
+            raise ProbregError(
+                f"`simulate` needs {listing(missing)}. Pass **fit.parameters, or **{{{missing[0]!r}: 1}}."
+            )
+        sds = np.array([arguments.finite(name, given[name]) for name in block.sds])
+        cor, coder = np.eye(len(sds)), design.groups[block.root]
+        for (i, j), name in block.cors.items():
+            cor[i, j] = cor[j, i] = (
+                arguments.finite(name, given.get(name)) if sds[i] * sds[j] else 0
+            )
+        if sds.min() < 0 or np.linalg.eigvalsh(cor)[0] < -1e-9:
+            raise ProbregError(f"{listing(block.labels)} don't make a covariance. Correct them.")
+        effects = sds * rng.multivariate_normal(0 * sds, cor, len(coder.levels))
+        found += (
+            coder.written(design.rows)[:, block.columns] * effects[coder.codes(design.rows)]
+        ).sum(axis=1)
+    return found[:, None]
 
 
 def _coefficients(coef: Any, names: list[str]) -> np.ndarray:
