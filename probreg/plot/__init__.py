@@ -10,6 +10,7 @@ from probreg.plot.draws import (
     trace,
 )
 from probreg.plot.effects import effect
+from probreg.plot.groups import group_effects, pooling
 from probreg.plot.relationships import binned_means, line, sd_line, slope
 from probreg.plot.residual import (
     leverage,
@@ -25,11 +26,13 @@ __all__ = [
     "binned_means",
     "effect",
     "forest",
+    "group_effects",
     "leverage",
     "line",
     "loo_pit",
     "observed_vs_predicted",
     "path",
+    "pooling",
     "posterior_predictive",
     "prior_posterior",
     "prior_predictive",

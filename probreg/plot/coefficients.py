@@ -70,10 +70,11 @@ def _parts(fit: Fit, variable: Variable, contrasted: bool) -> list[str]:
 def largest_slopes(fits: dict[str, Fit], most: int) -> list[str]:
     """The slopes that move the outcome most, for any of the fits, in the formulas' order.
 
-    Terms take turns, so that a factor with many levels doesn't crowd out the others.
+    Terms take turns, so that a factor with many levels doesn't crowd out the others. A
+    smooth's basis coefficients are never among them.
     """
     sizes = [
-        (fit.coef * column_sds(fit)).reindex(fit.design.slope_names).abs()
+        (fit.coef * column_sds(fit)).reindex(fit.design.fixed.slope_names).abs()
         / (fit.design.reduction.sd[-1] or 1)
         for fit in fits.values()
     ]
@@ -91,6 +92,10 @@ def _intervals(fit: Fit, names: list[str]) -> np.ndarray:
             [fit.coef.reindex(names), np.quantile(draws.reindex(columns=names), _LEVELS, axis=0)]
         )
     table = fit.moments().reindex(names)
+    if fit.design.formula.is_mixed:  # each coefficient has its own degrees of freedom
+        half = fit.moments(0.5).reindex(names)
+        ends = table["lower"], half["lower"], half["upper"], table["upper"]
+        return np.vstack([table["estimate"], *ends])
     t = np.append(0, special.stdtrit(max(fit.nobs - len(fit.kept), 1), _LEVELS))
     return table["estimate"].to_numpy() + np.outer(t, table["sd"].fillna(0))
 
@@ -159,12 +164,13 @@ def forest(
     links = list(dict.fromkeys(fit.family.link for fit in named.values()))
     scale = "" if links == ["identity"] else f",\non the {' or '.join(links)} scale"
     column[-1].set_xlabel(("slope × column's sd" if standardize else "coefficient") + scale)
-    if not names and len(sds) > MOST_ROWS:
-        note = f"{MOST_ROWS} of {len(sds):,}, each term's largest first"
+    count = len({name for fit in named.values() for name in fit.design.fixed.slope_names})
+    if not names and count > MOST_ROWS:
+        note = f"{MOST_ROWS} of {count:,}, each term's largest first"
         note = (
             note
             if described["term"].duplicated().any()
-            else f"the largest {MOST_ROWS} of {len(sds):,}"
+            else f"the largest {MOST_ROWS} of {count:,}"
         )
         column[0].set_title(note, loc="right", fontsize=7, color=GREY)
     if len(named) > 1:
@@ -222,6 +228,11 @@ def sampling_distribution(
     Unless `fit` is a posterior, the one shown is under the default prior.
     """
     design = require_fit(fit).design
+    if design.formula.is_mixed:
+        raise ProbregError(
+            "This plot resamples single rows, which doesn't suit groups or smooths. Set the fits"
+            ' side by side with `plot.forest({"REML": model.mle(), "Bayes": model.sample()})`.'
+        )
     name = arguments.one_of(
         "coef", coef or (largest_slopes({"": fit}, 1) or ["Intercept"])[0], design.names
     )

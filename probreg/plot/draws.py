@@ -11,11 +11,13 @@ from probreg.checks.residuals import residuals_of
 from probreg.engines import convergence
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import require_fit
+from probreg.fits.inference_data import SLASH
 from probreg.fits.uncertainty import Inputs
 from probreg.model import Model
 from probreg.model.simulation import PriorPredictive
 from probreg.plot import through_arviz
 from probreg.plot.style import BLUE, GREY, INK, SIZE, SKY, grid_shape, legend, styled, text, wrapped
+from probreg.program import effects_site
 from probreg.scoring import leave_one_out
 from probreg.support.errors import ProbregError, suggestion
 
@@ -34,7 +36,11 @@ def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray
         scales = [
             name for name in (*fit.family.parameters, *fit.prior.parameters) if name in labels
         ]
-        clearest = np.argsort(-np.abs(fit.beta) / (fit.plausible.beta.std(axis=0) + 1e-300))
+        # One place is left for a coefficient.
+        spreads = [name for name in fit.estimates if name.startswith("sd(")]
+        scales += spreads[: max(MOST_PARAMETERS - 1 - len(scales), 0)]
+        clearness = np.abs(fit.beta) / (fit.plausible.beta.std(axis=0) + 1e-300)
+        clearest = np.argsort(-clearness[: len(fit.fixed)])
         wanted = list(dict.fromkeys([*worst, *scales, *(labels[at] for at in clearest)]))
         names = sorted(wanted[:MOST_PARAMETERS], key=labels.index)
     names = [names] if isinstance(names, str) else names
@@ -99,8 +105,11 @@ def prior_posterior(fit: Fit, names: Sequence[str] | str | None = None) -> Figur
     assert isinstance(fit, Posterior)
     model = Model.of(fit)
     drawn = model.prior_predictive(1000, seed=0).draws
+    sites = {str(name).replace(SLASH, "/"): each.to_numpy() for name, each in drawn.items()}
+    curves = [sites[effects_site(term.label)] for term in fit.design.encoder.smooths]
+    sites["beta"] = np.concatenate([sites["beta"], *curves], axis=2)
     labels, values = convergence.by_parameter(
-        {str(name): each.to_numpy() for name, each in drawn.items()}, fit.kept_names
+        {name: each for name, each in sites.items() if name in fit.reported}, fit.kept_names
     )
     prior = [values[labels.index(name)] for name in chosen]
     posterior = [

@@ -7,6 +7,7 @@ formula's variables are probed densely in one row, and the axis is halved wherev
 import numpy as np
 
 from probreg.data.columns import Rows
+from probreg.effects.inputs import readers
 from probreg.fits import Fit
 from probreg.formula.encoding import CodedTerm
 from probreg.support.errors import ProbregError
@@ -64,7 +65,7 @@ def _encoded(fit: Fit, term: CodedTerm, rows: Rows) -> np.ndarray:
 def _shapes(fit: Fit, name: str, rows: Rows, share: np.ndarray) -> np.ndarray:
     """The variables that read the input, and their slopes, as (probes, shapes) of size one."""
     design, rng, found = fit.design, np.random.default_rng(0), [share[:, None]]
-    for variable in (*design.formula.predictors, *design.formula.offsets):
+    for variable in readers(design, name):
         if name in variable.columns:
             width = len(design.encoder.column_names(variable, False))
             columns = _encoded(fit, CodedTerm((variable,), (False,), slice(0, width)), rows)

@@ -24,8 +24,10 @@ from probreg.effects.inputs import is_continuous, levels_of, require_input
 from probreg.effects.scenarios import Setting, as_inputs, averager_for, estimate
 from probreg.effects.subgroups import subgroups
 from probreg.fits import Fit
-from probreg.fits.base import require_fit
+from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.group_tables import grouping_named
+from probreg.plot import own_lines
 from probreg.plot.grid import grid_for
 from probreg.plot.style import (
     BLUE,
@@ -184,6 +186,35 @@ def _with_rows(fit: Fit) -> Fit:
     return replace(fit, design=on_sample(fit.design)) if lacks_rows(fit.design) else fit
 
 
+def _typical(fit: Fit) -> str:
+    return "for a typical group" if fit.design.groups else ""
+
+
+def whole_grid(fit: Fit, var: str) -> np.ndarray:
+    design = fit.design
+    return grid_for(fit, var, design.rows, design.ranges[var], _is_logarithmic(design, var))
+
+
+def _names_groups(design: Design, name: object) -> bool:
+    """Whether it is a grouping, or part of one, and no predictor."""
+    is_input = isinstance(name, str) and name in design.formula.inputs
+    return name in design.formula.labels if is_input else bool(design.groups) and ":" in str(name)
+
+
+def _line_by_group(fit: Fit, var: str, at: int, level: float) -> Figure:
+    levels, grid = own_lines.chosen_levels(fit, at, var), whole_grid(fit, var)
+    figure, frames = own_lines.small_panels(fit, at, levels, var)
+    for axes, own in zip(frames, own_lines.own_lines(fit, at, levels, var, grid), strict=True):
+        shown_as = on_axis(axes, fit.design, var)
+        predictive = fit.predictive(own.rows._replace(weights=own.weight * own.rows.weights))
+        wide = predictive.interval(level, observation=True)
+        axes.fill_between(shown_as(grid), *wide, color=BLUE, alpha=0.08, lw=0)
+        points(axes, shown_as(own.x), own.y, among=max(len(own.x), 25) * len(frames))
+        mean = np.vstack([predictive.mean(), predictive.interval(level)]).T
+        _curve(axes, shown_as(grid), pd.DataFrame(mean, columns=INTERVAL), BLUE, 0.3)
+    return figure
+
+
 @styled
 def line(fit: Fit, var: str | None = None, by: str | None = None, level: float = 0.95) -> Figure:
     """The fit over the data, with a dark band for the mean and a light one for new rows.
@@ -193,8 +224,13 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     level. A line spans its own rows and averages the other predictors over them, and the
     points are adjusted to match. There is no light band where three lines share a panel, or when
     sigma reflects a given lam. Your own family has neither that band nor adjustment.
+
+    With group-level terms the line is a typical group's, whose effects are zero. If `by` is a
+    grouping, each of up to 20 levels has a panel with its own line.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
+    if _names_groups(fit.design, by):
+        return _line_by_group(fit, var, grouping_named(fit.design, by), level)
     design, found = fit.design, residuals_of(fit)
     by_panel, by_colour = _layout(fit, var, by)
     frames, colours = _parts(fit, by_panel), _parts(fit, by_colour)
@@ -205,7 +241,8 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     shown, is_log = found.rows.columns[var], _is_logarithmic(design, var)
     # On a shared axis, a group with a narrow range would be a speck.
     sharex = is_log or min(np.ptp(shown[each.inside]) for each in frames) > np.ptp(shown) / 4
-    figure, all_axes = _frames(len(frames), var, outcome, found.sample_note, sharex)
+    note = "; ".join(filter(None, [_typical(fit), found.sample_note]))
+    figure, all_axes = _frames(len(frames), var, outcome, note, sharex)
     held = _with_rows(fit)
     groups = subgroups(held.design, [name for name in (by_panel, by_colour) if name])
     averager, lines = averager_for(held, rough=True, by=groups), {}
@@ -277,6 +314,11 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
 def sd_line(fit: Fit, var: str | None = None) -> Figure:
     """The SD line beside the flatter regression line on one predictor: regression to the mean."""
     var = _along(fit, var)
+    if fit.design.groups:
+        raise ProbregError(
+            "The SD line takes no account of groups. `plot.pooling` shows how they regress to the"
+            " mean."
+        )
     found = residuals_of(fit)
     x, y, w = found.rows.columns[var], found.block.y, found.block.weights
     figure, axes = panel(var, fit.design.formula.outcome.label, found.sample_note)
@@ -327,17 +369,20 @@ def _by_level(axes: Axes, table: pd.DataFrame, levels: list) -> None:
 def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> Figure:
     """The slope of `var`, with its interval, as `along` (by default `var`) changes.
 
-    Where `along` has levels, each level's slope is the average over its own rows.
+    Where `along` has levels, each level's slope is the average over its own rows. It is a typical
+    group's, unless `along` names groups: then each has its own effects.
     """
     var, level = _along(fit, var), arguments.probability("level", level)
     design = fit.design
     along = require_input(design, along or var)
-    figure, axes = panel(along, f"slope of {var}")
+    own = along in design.formula.labels
+    figure, axes = panel(along, f"slope of {var}", "" if own else _typical(fit))
     if not is_continuous(design, along) or groups_of(fit, along):
         held = _with_rows(fit)
         groups = subgroups(held.design, along)
-        rows = averager_for(held, rough=True, by=groups).derivatives(var, [{}])
-        _by_level(axes, estimate(fit, rows, level, quiet=True), list(groups.labels))
+        averager = averager_for(held, rough=True, by=groups, groups="known" if own else "typical")
+        found = averager.estimate(averager.derivatives(var, [{}]), level)
+        _by_level(axes, pd.DataFrame(found, columns=INTERVAL), list(groups.labels))
         return figure
     shown_as = on_axis(axes, design, along)
     is_log = _is_logarithmic(design, along)
