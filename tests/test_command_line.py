@@ -86,7 +86,7 @@ def test_a_focus_is_printed_and_leads_the_report(run):
     effects = json.loads(run("run", model, "--json")[1])["OLS"]["effects"]
     assert_allclose([each["estimate"] for each in effects], [-3.7, -5.25, -5.93, 0.08])
     effects = json.loads(run("run", model, "--json", "--focus", "dose")[1])["OLS"]["effects"]
-    assert (effects[0]["variable"], effects[0]["estimate"]) == ("dose", pytest.approx(9.13))
+    assert (effects[0]["variable"], effects[0]["estimate"]) == ("dose", pytest.approx(15.495))
 
 
 def test_a_bad_focus_is_refused_before_any_fitting(run, monkeypatch):

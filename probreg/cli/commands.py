@@ -14,14 +14,16 @@ import pandas as pd
 
 import probreg as pr
 from probreg.cli import inputs
+from probreg.cli.identifiers import grouping_columns, read_with_ids
 from probreg.cli.model_file import ModelFile, read_model_file
-from probreg.cli.output import as_json, describe, show
+from probreg.cli.output import as_json, describe, group_text, show
 from probreg.cli.parser import READ_OPTIONS
-from probreg.cli.recipe import Recipe, family_named
+from probreg.cli.recipe import Recipe, family_named, label_and_prior
 from probreg.comparison.answers import Answers, able_to_answer
 from probreg.design.build import build_design
 from probreg.design.design import Design
 from probreg.fits import Fit
+from probreg.formula.groups import JOIN
 from probreg.formula.tokens import column_names, uses_every_column
 from probreg.support.errors import printable, warn
 from probreg.support.files import folder_for_writing, replacing
@@ -41,7 +43,7 @@ def _with_question(job: ModelFile, arguments: Namespace) -> ModelFile:
 def fit(arguments: Namespace) -> None:
     recipe = Recipe(**_given(arguments, [field.name for field in fields(Recipe)]))
     if pairs := arguments.parameter_prior:
-        recipe = replace(recipe, parameter_priors=dict(each.partition("=")[::2] for each in pairs))
+        recipe = replace(recipe, parameter_priors=dict(map(label_and_prior, pairs)))
     recipes = {
         "mle": replace(recipe, method="mle"),
         "map": replace(recipe, method="map"),
@@ -56,7 +58,12 @@ def fit(arguments: Namespace) -> None:
     inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
     with inputs.cluster(arguments.scheduler):
         design = _designs(job)["posterior"]
-        if (
+        if design.formula.is_mixed:
+            recipes.pop("map", None)
+            if not options["family"].reduces:
+                warn("There is no MLE, since with groups or smooths it needs Gaussian noise.")
+                del recipes["mle"]
+        elif (
             design.n <= len(design.names)
             and design.rank.residual_df < 1
             and recipe.prior not in ("default", "flat")
@@ -105,10 +112,15 @@ def predict(arguments: Namespace) -> None:
     saved, options = pr.load_fit(arguments.fit, family), _given(arguments, READ_OPTIONS)
     encoder, columns = saved.design.encoder, saved.design.formula.inputs
     levels = [level for state in encoder.states.values() for level in state.get("levels", ())]
+    groups = saved.design.formula.labels
+    if arguments.groups != "known":
+        columns = {name: kind for name, kind in columns.items() if name not in groups}
     labels = {name: levels for name, kind in columns.items() if kind == "text"}
-    reader = partial(pr.read_table, columns=list(columns), **options)
+    parts = [part for each in levels for part in each.split(JOIN)] if groups else []
+    ids = {name: parts for name in groups if labels.pop(name, None) is not None}
+    reader = partial(read_with_ids, partial(pr.read_table, columns=list(columns), **options), ids)
     new = inputs.read_with_labels(reader, Path(arguments.new), labels, options.get("text", ()))
-    table = saved.predict(new, arguments.kind, arguments.level, arguments.scale)
+    table = saved.predict(new, arguments.kind, arguments.level, arguments.scale, arguments.groups)
     table = table.set_axis(range(1, len(table) + 1)).rename_axis("row").reset_index()
     text = (
         as_json(table.to_dict("records")) + "\n"
@@ -140,7 +152,8 @@ def _designs(job: ModelFile) -> dict[str, Design]:
             if name
         ]
         every = any(uses_every_column(formula) for formula, _ in wanted.values())
-        table = inputs.read(job.folder / job.data, list(dict.fromkeys(names)), every, job.read)
+        ids = grouping_columns(formula for formula, _ in wanted.values())
+        table = inputs.read(job.folder / job.data, list(dict.fromkeys(names)), every, job.read, ids)
     if isinstance(table.index, pd.RangeIndex):
         table.index += 1  # people count a file's rows from 1
     built = {key: build_design(key[0], table, key[1]) for key in dict.fromkeys(wanted.values())}
@@ -165,7 +178,10 @@ def _finish(
                 described[name]["effects"] = answer.to_frame().to_dict("records")
             show(as_json(described) + "\n")
         else:
-            show(text() + (f"\n\n{answers}\n" if answers else "\n"))
+            show(
+                "\n\n".join([text(), *group_text(fits), *([str(answers)] if answers else [])])
+                + "\n"
+            )
     finally:
         for path, each in saves.items():
             pr.save_fit(each, path, rows=not arguments.no_rows)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from probreg.cli.identifiers import read_with_ids
 from probreg.data.containers import text_columns
 from probreg.data.tables import read_table
 from probreg.data.tables.cells import NOT_GIVEN
@@ -45,11 +46,13 @@ def files_of(data: Path) -> list[Path]:
 
 
 def read(
-    data: Path, columns: list[str], all_columns: bool, options: dict
+    data: Path, columns: list[str], all_columns: bool, options: dict, ids: Sequence[str] = ()
 ) -> "pd.DataFrame | dd.DataFrame":
-    """One file as a pandas frame; several as a Dask frame."""
+    """One file as a pandas frame; several as a Dask frame. The columns `ids` name groups."""
     files = files_of(data)
     reader: Reader = partial(read_table, columns=columns, all_columns=all_columns, **options)
+    text = np.ravel(options.get("text", ())).tolist()
+    reader = partial(read_with_ids, reader, dict.fromkeys(ids, ()), text=text)
     if files == [data]:
         return reader(data)
     dataframe = _dask("dataframe")
@@ -65,8 +68,10 @@ def read(
     # Each text file is a partition, read with the same care as a single file.
     first = reader(files[0])
     first = first[[name for name in first.columns if all_columns or name in columns]]
-    labels = {name: first[name].dropna().unique() for name in text_columns(first)}
-    part = partial(_read_part, reader, first[:0], labels, options.get("text", ()))
+    labels = {
+        name: first[name].dropna().unique() for name in text_columns(first) if name not in ids
+    }
+    part = partial(_read_part, reader, first[:0], labels, text)
     return dataframe.from_map(
         part, [each.resolve() for each in files], meta=first[:0], enforce_metadata=False
     )

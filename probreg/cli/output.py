@@ -4,10 +4,19 @@ import json
 import math
 import os
 import sys
+from collections.abc import Iterator
 
+import numpy as np
+import pandas as pd
+
+from probreg.data.columns import level_name
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
-from probreg.support.errors import ProbregError
+from probreg.fits.mixed_mle import MixedMLE
+from probreg.support.errors import ProbregError, printable
+from probreg.support.formatting import for_stdout, number
+
+_MOST_LEVELS, _AT_EACH_END = 20, 5
 
 
 def show(text: str) -> None:
@@ -56,4 +65,40 @@ def describe(fit: Fit) -> dict[str, object]:
         found |= {"prior": repr(fit.prior), "lam": fit.lam}
     if isinstance(fit, Posterior):
         found |= {"seed": fit.seed, "problems": fit.run.problems}
+    if isinstance(fit, MixedMLE):
+        found |= {"boundary": fit.boundary}
+    if groups := fit.design.groups:
+        found["group_effects"] = {each.label: _effects(fit, each.label) for each in groups}
+        if fit.family.is_additive:
+            found["variance_shares"] = fit.variance_shares().to_dict("index")
     return found
+
+
+def _effects(fit: Fit, grouping: str) -> list[dict]:
+    table = fit.group_effects(grouping).rename_axis(["level", "term"]).reset_index()
+    return table.assign(level=table["level"].map(level_name)).to_dict("records")
+
+
+def group_text(fits: dict[str, Fit]) -> Iterator[str]:
+    """A table for each grouping of the first posterior that has any, or else of the first fit."""
+    grouped = [name for name, fit in fits.items() if fit.design.groups]
+    for name in sorted(grouped, key=lambda name: not fits[name].is_posterior)[:1]:
+        for coder in fits[name].design.groups:
+            table, k = fits[name].group_effects(coder.label), len(coder.names)
+            estimates, sds = (table[each].to_numpy().reshape(-1, k) for each in ("estimate", "sd"))
+            order, some = np.argsort(estimates[:, 0], kind="stable"), ""
+            if len(order) > _MOST_LEVELS:
+                some = f": the {_AT_EACH_END} lowest and highest of {len(order):,}"
+                order = np.append(order[:_AT_EACH_END], order[-_AT_EACH_END:])
+            cells = [
+                [
+                    f"{number(value, unit)} ({number(sd, unit)})"
+                    for value, sd, unit in zip(estimates[at], sds[at], sds.min(axis=0), strict=True)
+                ]
+                for at in order
+            ]
+            levels = table.index.get_level_values(0)[k * order]
+            rows = [printable(level_name(each)) for each in levels]
+            shown = pd.DataFrame(cells, rows, list(map(printable, coder.names)))
+            title = printable(f"Effects (sd) of {coder.label} in {name}{some}")
+            yield for_stdout(f"{title}\n{shown.to_string()}")

@@ -12,6 +12,7 @@ _EXAMPLES = {
   probreg fit genes.xlsx "y ~ ." --prior lasso --report genes.html --save genes.nc
   probreg fit trial.csv "after ~ treated * site + before" --focus treated --by site
   probreg fit plant.csv "log(loss) ~ flow" --family student_t --json
+  probreg fit sleep.csv "Reaction ~ Days + (Days | Subject)" --report sleep.html
   probreg fit "logs/*.csv" "y ~ x + region"
 """,
     "run": "  probreg run models/kidiq.toml --report kidiq.html\n",
@@ -79,6 +80,12 @@ def build_parser() -> argparse.ArgumentParser:
         default="model",
         help="original undoes a transformed outcome",
     )
+    predict.add_argument(
+        "--groups",
+        choices=("known", "new", "typical"),
+        default="known",
+        help="each row's own group (the default), a new group, or one whose effects are zero",
+    )
     predict.add_argument("--family", metavar="FILE.py:NAME", help="if the fit's is your own code")
     predict.add_argument("--output", metavar="FILE", help="write there instead of printing")
     predict.add_argument("--json", action="store_true", help="give JSON instead of CSV")
@@ -106,15 +113,28 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--expected-nonzero", type=float, metavar="N", help="for the horseshoe")
     add("--sigma-prior", metavar="DISTRIBUTION", help='such as "HalfNormal(5)"')
-    add("--parameter-prior", action="append", metavar="LABEL=DISTRIBUTION", help="repeatable")
+    add(
+        "--parameter-prior",
+        action="append",
+        metavar="LABEL=DISTRIBUTION",
+        help='such as "sd(Intercept|site)=HalfNormal(5)"; repeatable',
+    )
     add("--family", help="gaussian (the default), laplace, student_t or FILE.py:NAME")
     add("--df", type=float, help="Student-t degrees of freedom (default: learned)")
     add("--weights", metavar="COLUMN", help="precision weights")
+    add(
+        "--reml",
+        action=argparse.BooleanOptionalAction,
+        help="estimate the variances of groups and smooths by REML (the default)",
+    )
     add("--draws", type=int, help="per chain (default: 1000)")
     add("--chains", type=int, help="(default: 4)")
     add("--warmup", type=int, help="per chain (default: the engine's own)")
     add("--seed", type=int, help="(default: 0)")
-    add("--engine", help="auto (the default), exact, gibbs, independence or nuts")
+    add(
+        "--engine",
+        help="auto (the default), exact, gibbs, marginal, collapsed, independence or nuts",
+    )
     add(
         "--target-accept",
         type=float,

@@ -1,6 +1,7 @@
 """One fit as the command line or a model file describes it, and how to make it."""
 
 import ast
+import re
 import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -33,6 +34,7 @@ class Recipe:
     parameter_priors: dict[str, str] | None = None
     family: str = "gaussian"
     df: float | None = None
+    reml: bool = True
     draws: int | None = None
     chains: int | None = None
     warmup: int | None = None
@@ -42,6 +44,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         arguments.one_of("method", self.method, ("mle", "map", "sample"))
+        if not isinstance(self.reml, bool):
+            raise ProbregError(f"`reml` must be true or false, got {self.reml!r}.")
         for name in ("formula", "weights", "sigma_prior"):
             if not isinstance(getattr(self, name), str | None):
                 raise ProbregError(f"`{name}` must be text in quotes, got {getattr(self, name)!r}.")
@@ -73,7 +77,8 @@ class Recipe:
             "family": family_named(self.family, folder) if self.df is None else StudentT(self.df),
             "sigma_prior": self.sigma_prior and _distribution(self.sigma_prior),
             "parameter_priors": {
-                k: _distribution(v) for k, v in (self.parameter_priors or {}).items()
+                label: (_concentration if label.startswith("cor(") else _distribution)(each)
+                for label, each in (self.parameter_priors or {}).items()
             },
         }
 
@@ -83,7 +88,7 @@ class Recipe:
             return model.sample(
                 seed=self.seed, method=self.engine, **self._given(_SAMPLING_OPTIONS)
             )
-        return model.mle() if self.method == "mle" else model.map()
+        return model.mle(reml=self.reml) if self.method == "mle" else model.map()
 
     def _prior(self, folder: Path) -> Any:
         options = self._given(_PRIOR_OPTIONS)
@@ -100,6 +105,24 @@ class Recipe:
         if "(" not in str(self.prior):
             raise ProbregError(f"There is no prior {self.prior!r}. {suggestion(self.prior, NAMED)}")
         return _distribution(self.prior)
+
+
+def _concentration(given: object) -> float:
+    """From 4 or "LKJ(4)". NumPyro's own LKJ would take that 4 for a dimension."""
+    try:
+        return float(re.sub(r"^\s*LKJ\((?:concentration\s*=)?(.*)\)\s*$", r"\1", str(given)))
+    except ValueError:
+        raise ProbregError(
+            f'Can\'t read the prior {given!r} for a correlation. Write it like "LKJ(2)".'
+        ) from None
+
+
+def label_and_prior(text: str) -> tuple[str, str]:
+    """Split LABEL=DISTRIBUTION at the = that is outside all parentheses, as either may hold one."""
+    for at, letter in enumerate(text):
+        if letter == "=" and text.count("(", 0, at) == text.count(")", 0, at):
+            return text[:at].strip(), text[at + 1 :]
+    raise ProbregError(f'Write the parameter prior {text!r} like "df=Gamma(2, 0.1)".')
 
 
 def _distribution(text: Any) -> Any:
