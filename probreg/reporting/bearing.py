@@ -23,6 +23,7 @@ NEITHER = "Failed checks that don't bear on it"
 
 _OF_THE_MEAN = {
     "linearity": "the formula misses a pattern in the data",
+    "group_effects": "the groups' effects aren't the one unrelated normal population assumed",
     "convergence": "the estimate and its interval come from draws that can't be relied on",
 }
 _OF_THE_NOISE = {
@@ -42,14 +43,18 @@ def bearing(check: str, answers: Answers) -> Bearing:
     """For a check that the lead fit fails."""
     fit = answers.fits[answers.lead]
     if check == "collinearity":
-        return _of_collinearity(fit.design, answers.focus, answers.by)
+        return _of_collinearity(fit.design.fixed, answers.focus, answers.by)
     if check == "prior_conflict":
         return _of_the_prior(answers)
     if check == "influence":
         return _of_influence(answers)
     if check not in _OF_THE_NOISE:
         return Bearing(ESTIMATE, _OF_THE_MEAN.get(check, "the model misdescribes the data"))
-    # Least squares estimates the mean whatever the noise. Other likelihoods needn't.
+    if any(answers.focus in term.inputs for term in fit.design.encoder.smooths):
+        return Bearing(
+            ESTIMATE, f"{_OF_THE_NOISE[check]}, and the curve's smoothness rests on that"
+        )
+    # Gaussian fits estimate the mean whatever the noise. Other likelihoods needn't.
     if fit.family.reduces or check == "independence":
         return Bearing(INTERVAL, _OF_THE_NOISE[check])
     return Bearing(ESTIMATE, f"{_OF_THE_NOISE[check]}, and this family's estimates rest on that")
@@ -74,8 +79,12 @@ def _without(fit: Fit, named: pd.DataFrame) -> Fit | None:
         found = refit(fit, np.delete(np.arange(design.n), out), draws=1000, chains=4, seed=0)
     except ProbregError:
         return None
-    same = np.array_equal(found.design.rank.kept, design.rank.kept)
-    return replace(found, design=design) if same else None
+    if not np.array_equal(found.design.fixed.rank.kept, design.fixed.rank.kept):
+        return None
+    moved = replace(found, design=design)
+    if design.formula.is_mixed:  # or its effects would be solved for again, from all the rows
+        vars(moved)["grouped"] = found.grouped
+    return moved
 
 
 def _of_influence(answers: Answers) -> Bearing:

@@ -25,14 +25,14 @@ from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.plot.coefficients import largest_slopes
 from probreg.plot.relationships import sigma_reflects_lam
-from probreg.reporting import figures, selection
+from probreg.reporting import figures, selection, variation
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
 from probreg.scoring import bayes_r2
 from probreg.scoring.leave_one_out import quiet_loo
 from probreg.support.errors import ProbregError, listing, quietly
 from probreg.support.formatting import number, rounded_summary
 
-MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS = 30, 15, 2
+MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS, MOST_GROUPINGS = 30, 15, 2, 4
 COEFFICIENTS_IN_VIEW = 14
 _OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
@@ -160,13 +160,15 @@ class Content:
 
     def found(self) -> dict[str, object]:
         fit, table, note = self.fit, self.comparison.coefficient_text(), ""
-        if len(table) > MOST_COEFFICIENTS + 2:
+        curves = variation.curve_names(self.fits)
+        table = table[~table.index.isin(curves)]
+        slopes = len(set(self.comparison.coefficients.index) - curves - {"Intercept"})
+        if slopes > MOST_COEFFICIENTS:
             shown = [
                 "Intercept",
                 *largest_slopes(self.fits, MOST_COEFFICIENTS),
                 *self.comparison.scales,
             ]
-            slopes = len(self.comparison.coefficients) - 1
             note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
             table = table[table.index.isin(shown)]
         explanation = explain(fit, focus=self.focus, by=self.by)
@@ -181,10 +183,29 @@ class Content:
             "caveat": explanation.caveat,
             "table_in_view": self.focus is None and len(table) <= COEFFICIENTS_IN_VIEW,
             "strength": self._strength(),
+            "boundaries": list(variation.boundaries(self.fits)),
             "table": table,
-            "note": " ".join([note, *self._sigma_meanings()]),
+            "note": " ".join([note, variation.smooth_note(self.fits), *self._sigma_meanings()]),
             "figures": pictures[:in_view],
             "more_figures": [*pictures[in_view:], *figures.regression_to_the_mean(self.fits)],
+        }
+
+    def groups(self) -> dict[str, object] | None:
+        """From the lead fit, or else the first that has groups."""
+        name = next(
+            (each for each in (self.lead, *self.fits) if self.fits[each].design.groups), None
+        )
+        if name is None:
+            return None
+        fit = self.fits[name]
+        first, *others = (
+            list(figures.groups(fit, at)) for at in fit.design.largest_first[:MOST_GROUPINGS]
+        )
+        return {
+            "name": name,
+            "sentences": list(variation.of_groups(fit)),
+            "figures": first,
+            "more_figures": [each for pictures in others for each in pictures],
         }
 
     def _sigma_meanings(self) -> list[str]:
@@ -206,7 +227,7 @@ class Content:
 
     def _strength(self) -> str:
         fit, outcome = self.fit, self.fit.design.formula.outcome.label
-        if isinstance(fit, Mode) or not fit.design.formula.terms:
+        if isinstance(fit, Mode) or not (fit.design.formula.terms or fit.design.groups):
             return ""
         with quietly():
             r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
@@ -222,8 +243,11 @@ class Content:
         if pd.isna(r2):
             return ""
         text = f"The model accounts for {_share(r2)} {whole} ({kind})"
+        if fit.design.groups:
+            text += ", including the groups' own effects"
         if not pd.isna(left_out):
             text += f", and {_share(left_out)} in rows left out of the fit"
+            text += " while the rest of their group stays in" * bool(fit.design.groups)
         return f"{text}."
 
     def trust(self) -> dict[str, object]:
@@ -305,10 +329,13 @@ class Content:
         name = next((each for each, fit in posteriors.items() if fit.run.problems), None)
         name = name or (self.lead if self.lead in posteriors else next(iter(posteriors)))
         values, note = posteriors[name].by_parameter()[1], ""
-        shown = np.arange(len(values))
-        if len(values) > MOST_PARAMETERS:
-            note = f"The {MOST_PARAMETERS} slowest to mix of {len(values):,} parameters."
-            shown = np.sort(np.argsort(-convergence.screen(values)[1])[:MOST_PARAMETERS])
+        shown, fit = np.arange(len(values)), posteriors[name]
+        if not fit.run.problems:  # which may lie with a smooth's basis coefficients
+            shown = np.delete(shown, slice(len(fit.fixed), len(fit.kept)))
+        if len(shown) > MOST_PARAMETERS:
+            note = f"The {MOST_PARAMETERS} slowest to mix of {len(shown):,} parameters."
+            slowest = np.argsort(-convergence.screen(values)[1][shown])
+            shown = np.sort(shown[slowest[:MOST_PARAMETERS]])
         summary = posteriors[name].summary_of(shown)
         table = rounded_summary(summary).drop(columns=["lower", "upper"])
         table.columns = ["mean", "sd", "MCSE", "bulk ESS", "tail ESS", "R-hat"]
@@ -330,6 +357,7 @@ class Content:
         gaps = None
         if (self.comparison.gaps["cause"] != CHANCE).any():
             gaps = self.comparison.gaps["gap"].unstack(0, sort=False)
+            gaps = gaps[~gaps.index.isin(variation.curve_names(self.fits))]
             largest = gaps.abs().max(axis=1).nlargest(MOST_PARAMETERS).index
             gaps = gaps[gaps.index.isin(largest)].map(number, sd=0.1)
         return {

@@ -12,6 +12,7 @@ from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
 from probreg.plot.effects import draw_answers
+from probreg.plot.groups import varying_input
 from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
 from probreg.reporting.images import data_url
 from probreg.support.errors import ProbregError
@@ -72,6 +73,8 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
         if not fit.family.is_additive:
             caption = "The points are as observed; the line averages over any other predictors."
         caption = residuals_of(fit).obstacle or caption
+        if fit.design.groups:
+            caption += " The line and bands are a typical group's, whose effects are zero."
         yield from _show(f"The fit along {var}", caption + bands, plot.line, fit, var)
     partners = [name for term in terms for name in term.inputs if name != var]
     if partners or sum(term.width for term in terms) > 1:
@@ -91,8 +94,27 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
         yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
 
 
+def groups(fit: Fit, at: int) -> Iterator[Shown]:
+    name = fit.design.groups[at].label
+    caption = (
+        "Each level's difference from the typical group, with its 95% interval. Healthy: the"
+        " levels tail off gradually, with none far from the rest."
+    )
+    yield from _show(f"The effects of {name}", caption, plot.group_effects, fit, name)
+    caption = (
+        "No pooling fits each group alone, where its rows allow that, and complete pooling fits"
+        " them all as one. The model's partial pooling draws each group towards the typical one,"
+        " the more so the less its own rows say."
+    )
+    if varying_input(fit, at) is None:
+        caption += " Groups of one size are spread out a little."
+    yield from _show(f"Pooling across {name}", caption, plot.pooling, fit, name)
+
+
 def regression_to_the_mean(fits: dict[str, Fit]) -> Iterator[Shown]:
-    """For the first fit that is a plain line in one column."""
+    """For the first fit that is a plain line in one column. With groups, one line misleads."""
+    if any(fit.design.groups for fit in fits.values()):
+        return iter(())
     for fit in fits.values():
         formula = fit.design.formula
         plain = fit.design.names == ["Intercept", *formula.inputs] and len(formula.inputs) == 1
