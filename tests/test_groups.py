@@ -193,13 +193,17 @@ def test_a_draw_is_a_point_of_the_plain_program():
 
 
 @pytest.mark.parametrize(
-    "priors",
-    [{}, pytest.param({"sd(x|g)": dist.Uniform(0.1, 3), "cor*": 1}, marks=pytest.mark.long)],
+    ("terms", "priors"),
+    [
+        ("x + (1 | g)", {}),
+        pytest.param("s(x, k=6) + (x | g)", {}, marks=pytest.mark.long),
+        pytest.param(
+            "x + (x | g)", {"sd(x|g)": dist.Uniform(0.1, 3), "cor*": 1}, marks=pytest.mark.long
+        ),
+    ],
 )
-def test_the_fast_engines_agree_with_nuts_on_the_program(priors):
-    model = pr.Model(
-        "y ~ s(x, k=6) + (x | g) + (1 | h)", DATA, weights="w", parameter_priors=priors
-    )
+def test_the_fast_engines_agree_with_nuts_on_the_program(terms, priors):
+    model = pr.Model(f"y ~ {terms} + (1 | h)", DATA, weights="w", parameter_priors=priors)
 
     def draws(method):
         fit = model.sample(1000, 2, seed=0, method=method)
@@ -294,3 +298,12 @@ def test_simulated_groups_have_the_given_spread():
     y = pr.Model("y ~ (x | g)", data).simulate([3], seed=0, **given)
     found = pr.Model("y ~ (x | g)", data.assign(y=y)).mle().parameters
     assert_allclose(found, list(given.values()), atol=4 * 2 / 4000**0.5)
+
+
+def test_solving_follows_a_known_groups_own_line(model):
+    fit = model.mle()
+    found = pr.solve(fit, "x", 5, at={"g": 107, "h": "b"}).iloc[0]
+    for end, bound in [("estimate", "estimate"), ("lower", "upper")]:
+        assert fit.predict({"x": [found[end]], "g": 107, "h": "b"})[bound].item() == pytest.approx(
+            5, rel=1e-6
+        )

@@ -78,14 +78,24 @@ class AmongGroups(Linear):
         return _with(super().derivatives(name, settings, per_log), own)
 
     def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
-        fixed, start = super().along(name, setting), setting | {name: self.design.ranges[name][1]}
-        rest = self._loadings([start], None) - self._loadings([start], [name])
+        fixed, (low, high) = super().along(name, setting), self.design.ranges[name]
+        terms = (
+            term for coder in self.design.groups for term in coder.terms if name in term.inputs
+        )
+        names_groups = any(
+            name in each.columns
+            for coder in self.design.groups
+            for each in coder.grouping.variables
+        )
+        if names_groups or low == high or not all(self.is_straight(term, name) for term in terms):
+            return lambda x: _with(fixed(x)[None], self._loadings([setting | {name: x}], None))[0]
+        start, end = self._loadings([setting | {name: low}, setting | {name: high}], None)
         return lambda x: _with(
-            fixed(x)[None], rest + self._loadings([setting | {name: x}], [name])
+            fixed(x)[None], (start + (x - low) / (high - low) * (end - start))[None]
         )[0]
 
     def is_separable(self, name: str, setting: Setting) -> bool:
-        return True  # `solve` then asks for each value's own averages
+        return True  # the search through a sample of the rows doesn't know about groups
 
 
 def _with(rows: np.ndarray, loadings: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy import linalg
 from scipy.sparse import csr_array
 
 from probreg.data.columns import Rows, as_categories
-from probreg.formula.encoding import Encoder
+from probreg.formula.encoding import CodedTerm, Encoder
 from probreg.formula.expressions import States, column_of
 from probreg.formula.formula import Formula, Grouping
 
@@ -101,6 +101,10 @@ class GroupCoder:
     @cached_property
     def names(self) -> list[str]:
         return [name for part in self._parts for name in part.names]
+
+    @property
+    def terms(self) -> list[CodedTerm]:
+        return [term for part in self._parts for term in part.terms]
 
     @property
     def size(self) -> int:

@@ -55,7 +55,8 @@ def _new_effects(
     for block in (each for each in blocks_of(design) if each.root < len(design.groups)):
         if missing := [name for name in block.sds if given.get(name) is None]:
             raise ProbregError(
-                f"`simulate` needs {listing(missing)}. Pass **fit.parameters, or **{{{missing[0]!r}: 1}}."
+                f"`simulate` needs {listing(missing)}. Pass **fit.parameters, "
+                f"or **{{{missing[0]!r}: 1}}."
             )
         sds = np.array([arguments.finite(name, given[name]) for name in block.sds])
         cor, coder = np.eye(len(sds)), design.groups[block.root]
