@@ -273,7 +273,7 @@ class Residuals:
     def predictors(self) -> list[Variable]:
         """The formula's variables, those that move the fitted values most coming first."""
         design = self.fit.design
-        strength = dict.fromkeys(self.fit.design.formula.predictors, 0.0)
+        strength = dict.fromkeys((*design.formula.predictors, *design.formula.varying), 0.0)
         effect = np.abs(self.fit.coef.fillna(0).to_numpy())
         effect[int(design.formula.intercept) :] *= design.reduction.sd[:-1]
         for term in design.encoder.terms:

@@ -165,11 +165,8 @@ def qq(fit: Fit) -> Figure:
     at = np.union1d(at, count - 1 - at) if count else at[:0]
     # The level for each point that gives the whole band 95%, fitted by simulation.
     local = 0.024 / np.log(max(count, 5)) ** 1.55
-    worth = 1 / found.redundancy
-    band = [
-        special.ndtri(special.betaincinv(worth * ranks[at], worth * (count + 1 - ranks[at]), p))
-        for p in (local / 2, 1 - local / 2)
-    ]
+    shapes = 1 + (ranks[at] - 1) / found.redundancy, 1 + (count - ranks[at]) / found.redundancy
+    band = [special.ndtri(special.betaincinv(*shapes, p)) for p in (local / 2, 1 - local / 2)]
     axes.fill_between(expected[at], *band, color=GREY, alpha=0.2, lw=0)
     axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
     points(axes, expected, scores)
