@@ -7,6 +7,7 @@ from scipy import linalg
 from studies.alarms import GROUP_FAULTS, grouped, with_fault
 
 import probreg as pr
+from probreg.checks import collinearity
 from probreg.checks.residuals import residuals_of
 
 
@@ -108,3 +109,11 @@ def test_small_groups_are_sampled_whole_from_dask():
     in_memory = residuals_of(pr.Model(formula, table).mle())
     assert "`(x | g)`" in on_dask.warnings["linearity"].repair
     assert residuals_of(on_dask.fit).parameters == pytest.approx(in_memory.parameters)
+
+
+@pytest.mark.parametrize(("scale", "status"), [(0.4, "ok"), (100, "warning")])
+def test_the_groups_variance_is_not_held_against_a_prior_that_steadies(scale, status):
+    table = grouped("30 groups of 8", 1)[1]
+    table["v"] = table["w"] + 0.1 * np.random.default_rng(0).normal(size=30)[table["g"]]
+    fit = pr.Model("y ~ w + v + (1 | g)", table, prior=pr.Normal(0, scale)).sample(seed=0)
+    assert collinearity.check(fit).status == status

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.leverage import hat_of
+from probreg.fits.pooling import pooling_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,8 @@ def steadying_of(fit: Fit) -> Steadying | None:
             # The direction that the prior narrows least shows the likelihood's own scale.
             noise = float(np.linalg.norm(data.with_intercept_column().X @ fit.root[:count], 2))
         root = fit.root[:count] / noise
+        if fit.design.formula.is_mixed and not len(fit.design.fixed.rank.aliased):
+            root, noise = _without_effects(fit, fit.root[:count]), pooling_of(fit).sigma
     elif fit.family.reduces and fit.lam:
         root = hat_of(fit).root
     elif fit.family.reduces or fit.design.source is not None:
@@ -56,6 +60,15 @@ def steadying_of(fit: Fit) -> Steadying | None:
     signal = np.sum((data.X @ fit.beta[:count][-data.p :]) ** 2) / noise**2
     useless = np.inf if "tau" in fit.prior.parameters else data.weight + signal
     return Steadying(data.X, root[-data.p :], float(useless))
+
+
+def _without_effects(fit: Fit, root: np.ndarray) -> np.ndarray:
+    """Take out the width that groups and smooths add, which a VIF doesn't have either."""
+    joint, count = pooling_of(fit).joint, len(root)
+    flat = sparse.csr_array(joint.normal.root[-count:, -count:]).toarray()
+    axes, lengths, _ = np.linalg.svd(flat)
+    basis = joint.marginal.sums.frame.basis[:count, :count]
+    return basis @ (axes / lengths) @ axes.T @ np.linalg.solve(basis, root)
 
 
 def _curvature_root(fit: BayesianFit, noise: float) -> np.ndarray | None:
