@@ -2,6 +2,7 @@
 
 import dask.dataframe as dd
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from scipy import linalg
 from studies.alarms import GROUP_FAULTS, grouped, with_fault
@@ -115,5 +116,6 @@ def test_small_groups_are_sampled_whole_from_dask():
 def test_the_groups_variance_is_not_held_against_a_prior_that_steadies(scale, status):
     table = grouped("30 groups of 8", 1)[1]
     table["v"] = table["w"] + 0.1 * np.random.default_rng(0).normal(size=30)[table["g"]]
-    fit = pr.Model("y ~ w + v + (1 | g)", table, prior=pr.Normal(0, scale)).sample(seed=0)
+    prior = dict.fromkeys("wv", dist.Normal(0, scale))
+    fit = pr.Model("y ~ w + v + (1 | g)", table, prior=prior).sample(seed=0)
     assert collinearity.check(fit).status == status
