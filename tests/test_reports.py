@@ -51,6 +51,10 @@ def test_a_plot_draws_users_text_and_leaves_matplotlib_alone(name, model, fits):
         "effect": [fits, "$a_$", "g"],
         "slope": [posterior, "$a_$", "g"],
     }
+    if name in ("group_effects", "pooling"):
+        data = simulated(120, 1).rename(columns={"x0": "$a_$"})
+        data["$g_$"] = ["#plain", HOSTILE, "_c", "$d_$"] * 30
+        special[name] = [pr.Model("y ~ `$a_$` + (`$a_$` | `$g_$`)", data).mle()]
     before = dict(matplotlib.rcParams)
     figure = getattr(pr.plot, name)(*special.get(name, [posterior]))
     figure.savefig(io.BytesIO(), format="png", dpi=40)
