@@ -8,8 +8,11 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import probreg as pr
+from probreg.design.held_out import HeldOut
 from probreg.design.remainder import with_only
-from probreg.scoring.leave_one_out import loo_pit
+from probreg.fits import left_out_groups
+from probreg.scoring import by_group
+from probreg.scoring.leave_one_out import loo_of_groups, loo_pit
 
 SLOPES = "y ~ x + (1 + x | g)"
 FORMULAS = [SLOPES, "y ~ x + (1 | g) + (1 | g:h)", "y ~ s(x) + offset(w) + (1 | g) + (1 | c)"]
@@ -89,3 +92,79 @@ def test_rows_are_left_out_alike_on_dask(table):
     rest = memory.subset(np.delete(np.arange(80), [1, 2, 4]))
     assert_allclose(few.sums.ZZ.toarray(), rest.sums.ZZ.toarray(), atol=1e-9)
     assert_allclose(few.sums.ZW[:, -1], rest.sums.ZW[:, -1], atol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", *FORMULAS])
+@pytest.mark.parametrize("by", ["g", "c"])
+def test_groups_are_left_out_exactly_at_given_variances(table, formula, by, monkeypatch):
+    monkeypatch.setattr(by_group, "_REFIT_EVERY_GROUP", 0)
+    fit = pr.Model(formula, table, weights="w").mle()
+    found, (y, X, V), squares = pr.loo(fit, by=table[by].sort_index()), dense(fit), 0
+    assert found.method.startswith("the closed form")
+    for level, score in found.pointwise.items():
+        out = (table[by] == int(level)).to_numpy()
+        t = predicted(y, X, V, out)
+        assert_allclose(score, t.logpdf(y[out]), rtol=1e-8)
+        squares += table["w"][out] @ (y[out] - t.loc) ** 2
+    assert_allclose(found.r2, 1 - squares / fit.total_squares, rtol=1e-8)
+
+
+def test_few_groups_have_their_variances_estimated_again(table):
+    fit = pr.Model("y ~ x + (1 | c)", table).mle()
+    found, (y, X, _) = pr.loo(fit, by="c"), dense(fit)
+    for level in range(5):
+        out = (table["c"] == level).to_numpy()
+        sigma, sd = pr.Model("y ~ x + (1 | c)", table[~out]).mle().parameters
+        V = np.eye(80) + (sd / sigma) ** 2 * np.equal.outer(*[table["c"].to_numpy()] * 2)
+        assert_allclose(found.pointwise[str(level)], predicted(y, X, V, out).logpdf(y[out]), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("formula", "prior"),
+    [("y ~ x + (1 | g)", None), ("y ~ x + w", pr.Ridge()), ("y ~ x + w", pr.Lasso())],
+)
+def test_groups_of_a_posterior_match_refits(table, formula, prior):
+    found = pr.loo(pr.Model(formula, table, prior=prior).sample(seed=0), by=table["g"])
+    for level in (0, 4):
+        out = table[table["g"] == level]
+        without = pr.Model(formula, table.drop(out.index), prior=prior).sample(seed=1)
+        errors = (
+            out["y"].to_numpy()
+            - without.predictive_draws(out, kind="mean", groups="typical").T.to_numpy()
+        )
+        sigma = without.draws["sigma"].to_numpy().reshape(-1, 1, 1)
+        sd = 0 if prior else without.draws["sd(Intercept|g)"].to_numpy().reshape(-1, 1, 1)
+        V = sigma**2 * np.eye(len(out)) + sd**2
+        far = (errors * np.linalg.solve(V, errors[..., None])[..., 0]).sum(axis=1)
+        density = np.exp(-(far + np.linalg.slogdet(2 * np.pi * V)[1]) / 2)
+        error = density.std() / density.mean() / len(density) ** 0.5
+        assert abs(found.pointwise[str(level)] - np.log(density.mean())) < 6 * error + 0.03
+
+
+def test_other_ways_to_integrate_agree(table, monkeypatch):
+    fit = pr.Model("y ~ x + (1 | g) + (1 | c)", table).sample(seed=0)
+    held, exact = HeldOut.of(fit.design, "g"), pr.loo(fit, by="g")
+    monkeypatch.setattr(left_out_groups, "_MOST_OTHER_EFFECTS", 0)
+    given = pr.loo(fit, by="g")
+    monkeypatch.setattr(left_out_groups, "_Gaussian", left_out_groups._Simulated)
+    for found in (given, loo_of_groups(fit, held)):
+        assert_allclose(found.pointwise, exact.pointwise, atol=0.25)
+        assert_allclose(found.r2, exact.r2, atol=0.02)
+
+
+def test_groups_are_left_out_alike_on_dask(table):
+    table = table.reset_index(drop=True)
+    tables = table, dd.from_pandas(table, npartitions=3)
+    for formula in ("y ~ x", "y ~ x + (1 | g)"):
+        memory, dask = (pr.loo(pr.Model(formula, each).mle(), by=each["c"]) for each in tables)
+        assert_allclose([*memory.pointwise, memory.r2], [*dask.pointwise, dask.r2], rtol=1e-5)
+
+
+def test_a_group_with_its_own_coefficient_is_withheld(table):
+    fit = pr.Model("y ~ x + own", table.assign(own=table["c"] == 2)).mle()
+    with pytest.warns(match="other levels of c can't predict 2"):
+        assert list(pr.loo(fit, by=table["c"]).withheld) == ["2"]
+    with pytest.raises(pr.ProbregError, match=r"by=table\['g'\]"):
+        pr.loo(fit, by="g")
+    with pytest.raises(pr.ProbregError, match="g has no value in row 50"):
+        pr.loo(fit, by=table["g"].drop(50))

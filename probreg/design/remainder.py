@@ -57,8 +57,21 @@ def _summed(
     return replace(design, reduction=reduction, sums=sums)
 
 
-def keeping(design: Design, keeps: Callable[[Rows], np.ndarray]) -> Design:
-    """The design of the rows for which `keeps` is true, to be fitted."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ByLevel(Design):
+    codes: Callable[[Rows], np.ndarray]
+
+    def subset(self, positions: np.ndarray) -> Design:
+        codes = self.codes
+        return _keeping(Design(**_fields(self)), lambda rows: np.isin(codes(rows), positions))
+
+
+def by_level(design: Design, codes: Callable[[Rows], np.ndarray]) -> Design:
+    """The design, whose `subset` chooses among the levels that `codes` gives the rows."""
+    return _ByLevel(**_fields(design), codes=codes)
+
+
+def _keeping(design: Design, keeps: Callable[[Rows], np.ndarray]) -> Design:
     if not isinstance(design.source, Partitioned):
         return design.subset(np.flatnonzero(keeps(design.rows)))
     encoder = design.encoder

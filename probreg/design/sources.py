@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import Rows, Screened, Stored, screen
+from probreg.data.columns import Kind, Rows, Screened, Stored, screen
 from probreg.formula.formula import Formula
 from probreg.support.errors import ProbregError
 from probreg.support.progress import progress_bar
@@ -52,13 +52,20 @@ def is_dask(table: object) -> TypeGuard["DaskFrame"]:
 
 @dataclass(frozen=True, eq=False)
 class Partitioned:
+    """`extra` are columns to read beside the formula's."""
+
     frame: "DaskFrame"
     formula: Formula
     stored: dict[str, Stored]
+    extra: dict[str, Kind] = field(default_factory=dict)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return self.formula.used | self.extra
 
     @property
     def _used(self) -> "DaskFrame":
-        return self.frame[[name for name in self.frame.columns if str(name) in self.formula.used]]
+        return self.frame[[name for name in self.frame.columns if str(name) in self.kinds]]
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle the optimised graph of the columns used, so that no other column is included."""
@@ -77,8 +84,7 @@ class Partitioned:
 
     @property
     def _screen(self) -> Screen:
-        formula = self.formula
-        return partial(screen, kinds=formula.used, weights=formula.weights, stored=self.stored)
+        return partial(screen, kinds=self.kinds, weights=self.formula.weights, stored=self.stored)
 
     def survey(self, summarise: Callable[[Screened], Result], merge: Merge[Result]) -> Result:
         """One pass: merge the summaries of all the partitions."""

@@ -10,18 +10,19 @@ import pandas as pd
 
 from probreg.data.columns import Rows
 from probreg.design.design import Design
+from probreg.design.held_out import By, HeldOut
 from probreg.design.passes import collect
 from probreg.design.remainder import with_only
 from probreg.design.sources import Partitioned
 from probreg.fits import MLE, Fit
 from probreg.fits.base import once_per_fit, require_fit
 from probreg.model.fitting import refit
-from probreg.scoring.scorers import ClosedForm, Scores, held_out, scorer_for
+from probreg.scoring.by_group import score_groups
+from probreg.scoring.scorers import MOST_REFITS, ClosedForm, Scores, held_out, scorer_for
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import Readable, number
 from probreg.support.progress import progress_bar
 
-MOST_REFITS = 10
 _REFIT_EVERY_ROW = 100  # rows, up to which a robust MLE is simply refitted without each
 _PIT_ROWS = 2000
 
@@ -41,6 +42,9 @@ class Loo(Readable):
         By row. `pointwise` is NaN where withheld, and `pareto_k` where it wasn't needed.
     refitted
         How many rows were scored by fitting again without them.
+    by
+        What named the groups, if whole groups were left out. They then take the rows' place above,
+        each with the joint density of its rows.
     """
 
     elpd: float
@@ -50,6 +54,7 @@ class Loo(Readable):
     pareto_k: pd.Series
     method: str
     refitted: int
+    by: str | None = None
 
     @property
     def withheld(self) -> pd.Index:
@@ -58,13 +63,15 @@ class Loo(Readable):
 
     def parts(self) -> Sequence[str]:
         elpd = f"{number(self.elpd, self.se)} ± {number(self.se, self.se)}"
-        refits = f", with {self.refitted:,} rows refitted" if self.refitted else ""
+        units, kind = ("rows", "") if self.by is None else ("groups", "group-")
+        refits = f", with {self.refitted:,} {units} refitted" if self.refitted else ""
+        over = "" if self.by is None else f", over {len(self.pointwise):,} levels of {self.by}"
         lines = [
-            f"Leave-one-out elpd {elpd}, R² {number(self.r2, digits=3)}",
+            f"Leave-one-{kind}out elpd {elpd}, R² {number(self.r2, digits=3)}{over}",
             f"by {self.method}{refits}",
         ]
         if len(self.withheld):
-            lines.append(f"withheld: rows {listing(self.withheld)}")
+            lines.append(f"withheld: {units} {listing(self.withheld)}")
         return lines
 
 
@@ -73,12 +80,27 @@ def total(pointwise: np.ndarray) -> tuple[float, float]:
     return float(pointwise.sum()), float(pointwise.std() * len(pointwise) ** 0.5)
 
 
-def loo(fit: Fit) -> Loo:
+def loo(fit: Fit, by: By | None = None) -> Loo:
     """The expected log predictive density, by leave-one-out cross-validation.
 
     Least squares, and conjugate posteriors, are scored exactly. Other fits are approximated, most
     by Pareto-smoothed importance sampling, and refitted for the rows where that is unreliable.
+
+    Parameters
+    ----------
+    by
+        Leave out whole groups, to ask how well a new group is predicted. It is a column that the
+        model uses, a grouping such as ``"school:class"``, or a Series on the table's index.
     """
+    if by is not None:
+        found = loo_of_groups(fit, HeldOut.of(require_fit(fit).design, by))
+        if len(found.withheld):
+            warn(
+                f"The elpd is withheld, because the other levels of {found.by} can't predict "
+                f"{listing(found.withheld)}. A level can't have a coefficient to itself: use a "
+                "group-level term or a shrinkage prior. `pointwise` holds the scores of the rest."
+            )
+        return found
     found = quiet_loo(require_fit(fit))
     if len(found.withheld):
         warn(
@@ -87,6 +109,19 @@ def loo(fit: Fit) -> Loo:
             " holds the scores of the rest."
         )
     return found
+
+
+def loo_of_groups(fit: Fit, held: HeldOut) -> Loo:
+    elpd, k, squares, method, refitted = score_groups(fit, held)
+    by_level = pd.Series(elpd, held.index, name="elpd"), pd.Series(k, held.index, name="pareto_k")
+    return Loo(*total(elpd), _r2(fit, elpd, squares.sum()), *by_level, method, refitted, held.name)
+
+
+def _r2(fit: Fit, elpd: np.ndarray, squares: float) -> float:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (
+            np.nan if np.isnan(elpd).any() else float(1 - squares / np.float64(fit.total_squares))
+        )
 
 
 class _Scored(NamedTuple):
@@ -131,14 +166,12 @@ def quiet_loo(fit: Fit) -> Loo:
         squares += design.encoder.weights(rows) @ errors**2
         refitted = int(np.isfinite(elpd[doubtful]).sum())
         method += f" and {folds}-fold cross-validation" if refitted > folds else ""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        r2 = np.nan if np.isnan(elpd).any() else 1 - squares / np.float64(fit.total_squares)
     index = blocks[0].labels.append([each.labels for each in blocks[1:]])
     by_row = (
         pd.Series(elpd, index, name="elpd", copy=False),
         pd.Series(_pareto_k(blocks), index, name="pareto_k", copy=False),
     )
-    return Loo(*total(elpd), float(r2), *by_row, method, refitted)
+    return Loo(*total(elpd), _r2(fit, elpd, squares), *by_row, method, refitted)
 
 
 def _pareto_k(blocks: list[_Scored]) -> np.ndarray:

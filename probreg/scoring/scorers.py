@@ -15,8 +15,9 @@ from probreg.fits.uncertainty import Draws, Evaluated, times
 from probreg.support.lazy import arviz_stats
 
 MOST_PARETO_K = 0.7
+MOST_REFITS = 10
 _MOST_STEP_LEVERAGE = 0.3
-_SCREENED_ROWS, _SCREENING_DRAWS, _CALM = 5000, 250, 0.2
+_SCREENED_ROWS, _SCREENING_DRAWS, CALM = 5000, 250, 0.2
 _SCREENED_CELLS, _LEAST_DRAWS = 50_000_000, 50
 
 
@@ -110,17 +111,16 @@ class Importance:
             few = self._few
             for at in few.blocks(len(pending)):
                 each = few.evaluate(block.take(at), self.fit.kept, with_pit)
-                calm = each.log_density.std(axis=1) < _CALM
+                calm = each.log_density.std(axis=1) < CALM
                 found[:3, at] = np.where(calm, _weighted(each, -each.log_density), np.nan)
             pending = np.flatnonzero(np.isnan(found[0]))
         for at in draws.blocks(len(pending)):
             each = draws.evaluate(block.take(pending[at]), self.fit.kept, with_pit)
             alone = ~np.isfinite(each.log_density).all(axis=1)
             each.log_density[alone] = -np.arange(len(draws))
-            log_weights, k = _smoothed(each.log_density)
+            log_weights, k = smoothed(each.log_density)
             scores, k = _weighted(each, log_weights), np.where(alone, np.inf, k)
-            limit = min(MOST_PARETO_K, 1 - 1 / np.log10(max(len(draws), 11)))
-            found[:, pending[at]] = [*np.where(k <= limit, scores, np.nan), k]
+            found[:, pending[at]] = [*np.where(k <= pareto_limit(len(draws)), scores, np.nan), k]
         if isinstance(self.fit, Posterior) and not self.fit.prior.shrinks:
             # A row with a coefficient to itself would be scored by a vague prior's width alone.
             rank = self.fit.design.fixed.rank
@@ -135,7 +135,11 @@ def scorer_for(fit: Fit) -> ClosedForm | OneStep | Importance:
     return ClosedForm(conjugate) if (conjugate := Conjugate.of(fit)) else Importance(fit)
 
 
-def _smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pareto_limit(draws: int) -> float:
+    return min(MOST_PARETO_K, 1 - 1 / np.log10(max(draws, 11)))
+
+
+def smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
         with np.errstate(all="ignore"):
             return arviz_stats.base.array_stats.psislw(log_density.copy())

@@ -1,0 +1,178 @@
+"""The groups of rows that cross-validation leaves out together."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from probreg.data.columns import Rows, as_categories
+from probreg.design.design import Design
+from probreg.design.passes import reduce_over
+from probreg.design.sources import InMemory, Partitioned, is_dask
+from probreg.formula.groups import JOIN, GroupCoder, labels_of
+from probreg.support.errors import ProbregError, suggestion
+
+By = str | pd.Series
+_GIVEN = "(by)"
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """`design` is the one given, with rows that also hold the `columns` that name the groups.
+
+    `read` gives some rows' codes, and the labels that those stand for.
+    """
+
+    design: Design
+    name: str
+    columns: tuple[str, ...]
+    read: Callable[[Rows], tuple[np.ndarray, np.ndarray]]
+    levels: pd.Index
+
+    @classmethod
+    def of(cls, design: Design, by: By) -> "HeldOut":
+        """`by` is a column, a grouping such as ``a:b``, or a Series on the table's index."""
+        design.require_every_row("Leaving out groups")
+        columns: tuple[str, ...]
+        if isinstance(by, str) and (coder := _grouping(design, by)):
+            name, read = by, partial(_of_grouping, coder)
+            columns = tuple(column for each in coder.grouping.variables for column in each.columns)
+        elif isinstance(by, str) and by in design.formula.used:
+            name, columns, read = by, (by,), partial(_of_column, by)
+        else:
+            given = _given(design, by)
+            name, columns = "`by`" if given.name is None else str(given.name), (_GIVEN,)
+            design, read = _with_given(design, given, name), partial(_of_column, _GIVEN)
+        levels, count = reduce_over(
+            design,
+            "Leaving out groups",
+            lambda rows: (pd.Index(read(rows)[1], dtype=object), len(rows)),
+            lambda a, b: (a[0].union(b[0], sort=False), a[1] + b[1]),
+        )
+        if count < design.n:
+            raise _incomplete(name, f"{design.n - count:,} of the rows used")
+        if len(levels) < 2:
+            raise ProbregError(
+                f"{name} has only the value {levels[0]!r}, so no rows would be left to fit. "
+                "Give `by` a column with at least two groups."
+            )
+        levels = levels.sort_values()
+        with suppress(ValueError):
+            levels = levels[np.argsort(levels.to_numpy().astype(float), kind="stable")]
+        return cls(design, name, columns, read, levels)
+
+    @property
+    def index(self) -> pd.Index:
+        """The levels, as the user reads them."""
+        return pd.Index([each.replace(JOIN, ":") for each in self.levels], name=self.name)
+
+    @property
+    def codes(self) -> Callable[[Rows], np.ndarray]:
+        """Gives each row's level. It holds no rows, so it can go with Dask's tasks."""
+        return partial(_codes, self.read, self.levels)
+
+    def on(self, design: Design) -> "HeldOut":
+        """The same groups, for another model of the same rows."""
+        ours, theirs = self.design.source, design.source
+        if lacking := [name for name in self.columns if name not in design.formula.used]:
+            if isinstance(ours, InMemory) and isinstance(theirs, InMemory):
+                design = _with_columns(design, {name: ours.rows.columns[name] for name in lacking})
+            elif isinstance(ours, Partitioned) and isinstance(theirs, Partitioned):
+                if _GIVEN in lacking:
+                    theirs = replace(
+                        theirs, frame=theirs.frame.assign(**{_GIVEN: ours.frame[_GIVEN]})
+                    )
+                extra = {name: ours.kinds[name] for name in lacking}
+                source = replace(theirs, extra=extra, stored=ours.stored | theirs.stored)
+                design = replace(design, source=source)
+            else:
+                raise ProbregError(
+                    f"{design.formula.text!r} lacks {self.name}, and can take it only from a fit "
+                    "whose rows are held the same way. Fit both in memory, or both on Dask."
+                )
+        return replace(self, design=design)
+
+
+def holds(design: Design, by: By) -> bool:
+    """Whether the model itself has these groups."""
+    return isinstance(by, str) and (by in design.formula.used or bool(_grouping(design, by)))
+
+
+def _grouping(design: Design, by: str) -> GroupCoder | None:
+    return next((each for each in design.groups if each.label == by), None)
+
+
+def _of_grouping(coder: GroupCoder, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    return labels_of(coder.grouping, rows, coder.encoder.states)
+
+
+def _of_column(name: str, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    values = rows.columns[name]
+    found = values if isinstance(values, pd.Categorical) else as_categories(values)
+    codes, present = pd.factorize(found.codes)
+    return codes, found.categories.to_numpy(object)[present]
+
+
+def _codes(
+    read: Callable[[Rows], tuple[np.ndarray, np.ndarray]], levels: pd.Index, rows: Rows
+) -> np.ndarray:
+    codes, labels = read(rows)
+    return levels.get_indexer(pd.Index(labels, dtype=object))[codes]
+
+
+def _given(design: Design, by: By) -> pd.Series:
+    """The Series that `by` is or, on Dask, where the table is still at hand, names."""
+    source = design.source
+    if isinstance(source, Partitioned):
+        if isinstance(by, str) and by in source.frame.columns:
+            return source.frame[by]
+        if hasattr(by, "to_frame") and is_dask(by.to_frame()) and not isinstance(by, str):
+            return by
+        raise ProbregError(
+            "On Dask, `by` must name a column of the table, or be a Dask Series computed from it."
+        )
+    if isinstance(by, pd.Series):
+        return by
+    if not isinstance(by, str):
+        raise ProbregError(
+            f"`by` must name a column or be a Series on the table's index, got a {type(by).__name__}."
+        )
+    known = dict.fromkeys([*(each.label for each in design.groups), *design.formula.inputs])
+    raise ProbregError(
+        f"The model holds no column {by!r} to leave out groups by. {suggestion(by, known)} "
+        f"For another column of the table, pass the Series: by=table[{by!r}]."
+    )
+
+
+def _with_given(design: Design, given: pd.Series, name: str) -> Design:
+    if isinstance(source := design.source, Partitioned):
+        frame = source.frame.assign(**{_GIVEN: given})
+        return replace(design, source=replace(source, frame=frame, extra={_GIVEN: "text"}))
+    index, kept = design.rows.index, source.screened.kept  # type: ignore[union-attr]
+    if len(given) == len(kept) and given.index[kept].equals(index):
+        given = given[kept]
+    elif not given.index.equals(index):
+        if not (given.index.is_unique and index.is_unique):
+            raise ProbregError(
+                "`by` has a different index from the table, and labels that repeat can't be "
+                "matched. Pass a column of the table that was fitted."
+            )
+        given = given.reindex(index)
+    values = as_categories(given)
+    if (missing := values.codes < 0).any():
+        raise _incomplete(name, f"row {index[missing.argmax()]}")
+    return _with_columns(design, {_GIVEN: values})
+
+
+def _with_columns(design: Design, columns: dict) -> Design:
+    rows = design.rows
+    return replace(design, source=InMemory.of(Rows(rows.columns | columns, rows.index)))
+
+
+def _incomplete(name: str, where: str) -> ProbregError:
+    return ProbregError(
+        f"{name} has no value in {where}. Give every row a group, or fit without those rows."
+    )

@@ -1,0 +1,87 @@
+"""Score each group of rows as if the fit had seen none of them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from probreg.design.held_out import HeldOut
+from probreg.design.remainder import by_level
+from probreg.fits import MLE, Fit
+from probreg.fits.left_out_groups import LeftOutGroups
+from probreg.model.fitting import refit
+from probreg.scoring.scorers import CALM, MOST_REFITS, Importance, pareto_limit, smoothed
+from probreg.support.errors import ProbregError
+from probreg.support.progress import progress_bar
+
+_REFIT_EVERY_GROUP = 30  # levels, up to which one of them weighs much in an MLE's variances
+_SCREENED_LEVELS = 200
+
+
+class GroupScores(NamedTuple):
+    """By level, NaN where withheld; `squares` is the weighted sum of squared errors."""
+
+    elpd: np.ndarray
+    pareto_k: np.ndarray
+    squares: np.ndarray
+    method: str
+    refitted: int
+
+
+def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
+    fit.require_draws("leave-one-out predictions")
+    groups, count = LeftOutGroups.of(fit, held), len(held.levels)
+    elpd, k, squares = np.full((3, count), np.nan)
+    wanted, is_mixed = np.flatnonzero(~groups.alone), fit.design.formula.is_mixed
+    # A sandwich covariance isn't the likelihood's curvature, so its draws can't be reweighted.
+    unweighted = isinstance(fit, MLE) and fit.family.interpolates
+    has_variances = isinstance(fit, MLE) and (is_mixed or not fit.family.reduces)
+    every = has_variances and count <= _REFIT_EVERY_GROUP
+    method = "refitting" if every or unweighted else Importance.method
+    if len(wanted) and not every and not unweighted:
+        found = groups.densities(fit, wanted)
+        if groups.is_exact:
+            method = "the closed form" + ", at the estimated variances" * is_mixed
+            elpd[wanted], squares[wanted] = (
+                found.log_density[:, 0],
+                found.squares(np.ones((len(wanted), 1))),
+            )
+            return GroupScores(elpd, k, squares, method, 0)
+        log_weights, k[wanted] = _weights(found.log_density)
+        scores = logsumexp(log_weights + found.log_density, axis=1)
+        elpd[wanted] = np.where(k[wanted] > pareto_limit(log_weights.shape[1]), np.nan, scores)
+        squares[wanted] = found.squares(np.exp(log_weights))
+    doubtful = wanted[np.isnan(elpd[wanted])]
+    folds = len(doubtful) if every else min(len(doubtful), MOST_REFITS)
+    whole = replace(fit, design=by_level(held.design, held.codes))
+    with progress_bar("Refitting", folds, "fit") as bar:
+        for fold in range(folds):
+            out = doubtful[fold::folds]
+            try:
+                without = refit(whole, np.delete(np.arange(count), out), 1000, 2, fold)
+            except ProbregError:
+                continue
+            if groups.needs_coefficients and len(without.kept) < len(fit.kept):
+                continue
+            found = groups.densities(without, out)
+            draws = found.log_density.shape[1]
+            elpd[out] = logsumexp(found.log_density, axis=1) - np.log(draws)
+            squares[out] = found.squares(np.full((len(out), draws), 1 / draws))
+            bar.update()
+    refitted = int(np.isfinite(elpd[doubtful]).sum())
+    method += f" and {folds}-fold cross-validation" if refitted > folds else ""
+    return GroupScores(elpd, k, squares, method, refitted)
+
+
+def _weights(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Normalised log weights, and Pareto k where they needed smoothing."""
+    finite = np.isfinite(log_density).all(axis=1)
+    log_weights = np.where(finite[:, None], -log_density, 0)
+    k, rough = np.where(finite, np.nan, np.inf), finite.copy()
+    if len(k) > _SCREENED_LEVELS:  # most of many groups barely move the posterior
+        rough &= log_weights.std(axis=1) >= CALM
+    if rough.any():
+        log_weights[rough], k[rough] = smoothed(log_density[rough])
+    k[rough & np.isnan(k)] = np.inf
+    return log_weights - logsumexp(log_weights, axis=1, keepdims=True), k
