@@ -119,6 +119,7 @@ def test_few_groups_have_their_variances_estimated_again(table):
         assert_allclose(found.pointwise[str(level)], predicted(y, X, V, out).logpdf(y[out]), 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:Extrapolating")
 @pytest.mark.parametrize(
     ("formula", "prior"),
     [("y ~ x + (1 | g)", None), ("y ~ x + w", pr.Ridge()), ("y ~ x + w", pr.Lasso())],
@@ -142,6 +143,8 @@ def test_groups_of_a_posterior_match_refits(table, formula, prior):
 
 
 def test_other_ways_to_integrate_agree(table, monkeypatch):
+    # Refits scale their priors anew, so all three reweight the same draws.
+    monkeypatch.setattr(by_group, "pareto_limit", lambda _: np.inf)
     fit = pr.Model("y ~ x + (1 | g) + (1 | c)", table).sample(seed=0)
     held, exact = HeldOut.of(fit.design, "g"), pr.loo(fit, by="g")
     monkeypatch.setattr(left_out_groups, "_MOST_OTHER_EFFECTS", 0)

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from probreg.comparison import gaps, ranking
+from probreg.comparison import gaps, ranking, variances
 from probreg.comparison.names import all_quoted, quoted
+from probreg.design.held_out import By, HeldOut
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
@@ -24,11 +25,18 @@ class Comparison(Readable):
 
     fits: dict[str, Fit]
     level: float
+    held_out: HeldOut | None = None
 
     @cached_property
     def coefficients(self) -> pd.DataFrame:
-        """One row per coefficient. For each fit: `estimate`, `sd`, `lower`, `upper`."""
-        tables = {name: fit.moments(self.level) for name, fit in self.fits.items()}
+        """One row per coefficient. For each fit: `estimate`, `sd`, `lower`, `upper`.
+
+        A smooth's basis coefficients mean nothing one by one, and are left out.
+        """
+        tables = {
+            name: fit.moments(self.level)[: len(fit.design.fixed.names)]
+            for name, fit in self.fits.items()
+        }
         return pd.concat(tables, axis=1, names=["fit", None], sort=False)
 
     @cached_property
@@ -41,13 +49,13 @@ class Comparison(Readable):
 
     @cached_property
     def _ranking(self) -> ranking.Ranking:
-        return ranking.rank(self.fits)
+        return ranking.rank(self.fits, self.held_out)
 
     @property
     def predictive(self) -> pd.DataFrame:
         """By fit, best first: `elpd`, `se`, `elpd_diff`, `diff_se` and the stacking `weight`.
 
-        All are over the rows that every fit can score.
+        All are over the rows, or with `by` the groups, that every fit can score.
         """
         return self._ranking.table
 
@@ -73,13 +81,16 @@ class Comparison(Readable):
 
     @property
     def scales(self) -> list[str]:
-        """The parameters shown below the coefficients: sigma, or those of the user's own family."""
+        """The parameters shown below the coefficients: sigma, or those of the user's own family,
+        and the variance parameters of groups and smooths.
+        """
         families = (fit.family for fit in self.fits.values())
         own = (("sigma",) if each.is_additive else each.parameters for each in families)
-        return list(dict.fromkeys(name for each in own for name in each))
+        every = (*own, *map(variances.names_of, self.fits.values()))
+        return list(dict.fromkeys(name for each in every for name in each))
 
     def coefficient_text(self) -> pd.DataFrame:
-        """Each estimate with its standard error or posterior sd in brackets, then sigma."""
+        """Each estimate with its standard error or posterior sd in brackets, then `scales`."""
         table, shown = self.coefficients, {}
         scales = self.scales
         finest = table.xs("sd", axis=1, level=1).min(axis=1)
@@ -87,10 +98,7 @@ class Comparison(Readable):
             present = set(fit.design.names)
             rows = zip(table.index, table[name, "estimate"], table[name, "sd"], finest, strict=True)
             shown[name] = [_cell(*numbers) if row in present else "" for row, *numbers in rows]
-            values = (fit.estimates.get(each) for each in scales)
-            shown[name] += [
-                "" if v is None else number(v, abs(v) / (2 * fit.nobs) ** 0.5) for v in values
-            ]
+            shown[name] += [_scale(fit, each) for each in scales]
         return pd.DataFrame(shown, [*table.index, *scales])
 
     def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
@@ -111,6 +119,9 @@ class Comparison(Readable):
             gaps.describe(str(name), self.fits[str(name)], table.droplevel(0))
             for name, table in self.gaps.groupby(level=0, sort=False)
         ]
+        for name, fit in self.fits.items():
+            if isinstance(fit, Posterior) and (mle := gaps.matching_mle(fit, self.fits)):
+                lines += variances.describe(name, fit, mle, self.fits[mle], self.level)
         lassos = [
             fit
             for fit in self.fits.values()
@@ -134,10 +145,7 @@ class Comparison(Readable):
             if (fit.design.formula.text, fit.family) in seen:
                 continue
             seen.add((fit.design.formula.text, fit.family))
-            ours, theirs = (
-                dict.fromkeys(term.label for term in each.design.encoder.terms)
-                for each in (fit, first)
-            )
+            ours, theirs = (dict.fromkeys(variances.terms_of(each.design)) for each in (fit, first))
             changes = []
             if (outcome := fit.design.formula.outcome.label) != first.design.formula.outcome.label:
                 changes.append(f"has the outcome {outcome}")
@@ -152,6 +160,7 @@ class Comparison(Readable):
             if changes:
                 lines.append(
                     f"Unlike {quoted(first_name)}, the fit {quoted(name)} {'; '.join(changes)}."
+                    + variances.independence(first_name, first, name, fit)
                 )
         return lines
 
@@ -160,16 +169,31 @@ class Comparison(Readable):
             "Estimates (standard error or posterior sd)",
             self.coefficient_text(),
             *self.explanations(),
+            *(
+                []
+                if len({str(variances.names_of(fit)) for fit in self.fits.values()}) < 2
+                else self.model_differences()
+            ),
         ]
         if sum(not isinstance(fit, Mode) for fit in self.fits.values()) > 1:
-            table, notes = self.predictive_text()
+            (table, notes), held = self.predictive_text(), self.held_out
             parts += [
                 "",
-                "Prediction of left-out rows",
+                f"Prediction of left-out {f'levels of {held.name}' if held else 'rows'}",
                 *([] if table is None else [table]),
                 *notes,
             ]
         return parts
+
+
+def _scale(fit: Fit, name: str) -> str:
+    if (value := fit.estimates.get(name)) is None:
+        return ""
+    if name not in variances.names_of(fit):
+        return number(value, abs(value) / (2 * fit.nobs) ** 0.5)
+    if isinstance(fit, Posterior):
+        return _cell(value, float(fit.reported[name].std()), 0)
+    return number(value, digits=3)
 
 
 def _cell(estimate: float, sd: float, others_sd: float) -> str:
@@ -179,6 +203,13 @@ def _cell(estimate: float, sd: float, others_sd: float) -> str:
     return f"{number(estimate, sd)} ({number(sd, sd)})"
 
 
-def compare(fits: Fit | Sequence[Fit] | Mapping[str, Fit], level: float = 0.95) -> Comparison:
-    """Lay fits side by side. `fits` is a dict of them by name, or a list."""
-    return Comparison(named_fits(fits), arguments.probability("level", level))
+def compare(
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit], level: float = 0.95, by: By | None = None
+) -> Comparison:
+    """Lay fits side by side. `fits` is a dict of them by name, or a list.
+
+    With `by`, as in `loo`, they are ranked by how well they predict whole groups. One fit that has
+    the column is enough.
+    """
+    named, level = named_fits(fits), arguments.probability("level", level)
+    return Comparison(named, level, None if by is None else ranking.groups_of(named, by))

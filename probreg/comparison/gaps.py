@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probreg.comparison import variances
 from probreg.comparison.names import prior_name, quoted
 from probreg.engines.convergence import statistics
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 
 PRIOR, CHANCE, SKEW = "prior", "Monte Carlo error", "skewed likelihood"
+VARIANCES = "uncertain variances"
 
 
 def matching_mle(fit: Fit, fits: Mapping[str, Fit]) -> str | None:
@@ -23,6 +25,7 @@ def matching_mle(fit: Fit, fits: Mapping[str, Fit]) -> str | None:
             isinstance(other, MLE)
             and other.family == fit.family
             and theirs.names == ours.names
+            and set(variances.names_of(other)) == set(variances.names_of(fit))
             and np.allclose(theirs.reduction.length, ours.reduction.length, rtol=1e-9, atol=0)
         ):
             return name
@@ -39,13 +42,16 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
                 mcse = statistics(np.moveaxis(fit.reported["beta"], -1, 0), ["mcse"])["mcse"]
             table = fit.by_coefficient({"gap": fit.beta, "mc_error": mcse})
             table["gap"] -= mle["estimate"]
-            table = table.div(mle["sd"].where(mle["sd"] > 0), axis=0).dropna()
+            table = table[: len(fit.design.fixed.names)]
+            table = table.div(mle["sd"].where(mle["sd"] > 0), axis=0).reindex(table.index).dropna()
             chance = (
                 table["gap"].abs() <= -special.ndtri(0.005 / max(len(table), 1)) * table["mc_error"]
             )
             # Under robust noise a posterior's mean differs from its peak, whatever the prior.
             is_skew = fit.is_posterior and not (fit.prior.shrinks or fit.family.reduces)
             other = SKEW if is_skew else PRIOR
+            if fit.design.formula.is_mixed and not fit.prior.shrinks:
+                other = VARIANCES
             tables[name] = table.assign(cause=np.where(chance, CHANCE, other), mle=reference)
     if not tables:
         index = pd.MultiIndex.from_arrays([[], []], names=["fit", "coef"])
@@ -58,17 +64,18 @@ def describe(name: str, bayesian: Fit, table: pd.DataFrame) -> str:
     real, size = table[table["cause"] != CHANCE], table["gap"].abs()
     fit, mle = f"The fit {quoted(name)}", quoted(table["mle"].iloc[0])
     if real.empty:
+        what = " in its coefficients," * bayesian.design.formula.is_mixed
         return (
-            f"{fit} matches {mle} to within Monte Carlo error: the largest gap is {size.max():.2f}"
-            " standard errors."
+            f"{fit} matches {mle}{what} to within Monte Carlo error: the largest gap is"
+            f" {size.max():.2f} standard errors."
         )
     slopes = real.drop(index="Intercept", errors="ignore")
     worst = (slopes if len(slopes) else real)["gap"].abs().idxmax()
-    cause = (
-        f"the prior, {prior_name(bayesian)}"
-        if real.loc[worst, "cause"] == PRIOR
-        else "a skewed likelihood, whose mean isn't its peak"
-    )
+    cause = {
+        PRIOR: f"the prior, {prior_name(bayesian)}",
+        SKEW: "a skewed likelihood, whose mean isn't its peak",
+        VARIANCES: "its priors and its averaging over variances that the MLE holds fixed",
+    }[real.loc[worst, "cause"]]
     return (
         f"{fit} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of"
         f" {cause}; {worst} moves by {size[worst]:.2f} standard errors."

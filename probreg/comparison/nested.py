@@ -26,6 +26,11 @@ def f_test(first: Fit, second: Fit) -> FTest:
     """Test whether the larger of two nested least-squares fits explains more, as R's `anova`."""
     fits = [require_fit(first), require_fit(second)]
     small, large = sorted(fits, key=lambda fit: len(fit.kept))
+    if mixed := [fit.design.formula.text for fit in fits if fit.design.formula.is_mixed]:
+        raise ProbregError(
+            f"The F test is for least squares, and {mixed[0]!r} has groups or smooths. Use "
+            "`compare`, or the fits' `aic`; `summary()` tests each coefficient."
+        )
     if not isinstance(small, MLE) or not isinstance(large, MLE):
         raise ProbregError("The F test compares two fits from `mle()`. For others, use `compare`.")
     for fit in (small, large):

@@ -9,12 +9,13 @@ import pandas as pd
 
 from probreg.comparison.names import all_quoted, quoted
 from probreg.comparison.same_rows import require_same_rows
+from probreg.design.held_out import By, HeldOut, holds
 from probreg.design.passes import collect
 from probreg.fits import Fit
 from probreg.fits.uncertainty import Inputs
 from probreg.formula.expressions import Column
 from probreg.formula.outcome import outcome_slope
-from probreg.scoring.leave_one_out import quiet_loo, total
+from probreg.scoring.leave_one_out import loo_of_groups, quiet_loo, total
 from probreg.support.errors import ProbregError, listing
 
 _LEAST_ROWS = 2
@@ -28,13 +29,22 @@ class Ranking(NamedTuple):
     left_out: pd.Index
 
 
-def rank(fits: Mapping[str, Fit]) -> Ranking:
+def groups_of(fits: Mapping[str, Fit], by: By) -> HeldOut:
+    """From the first fit that has them."""
+    return HeldOut.of(
+        max((fit.design for fit in fits.values()), key=lambda each: holds(each, by)), by
+    )
+
+
+def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
     scored = {name: fit for name, fit in fits.items() if fit.plausible is not None}
     if not scored:
         raise ProbregError(
             "A mode has no predictive distribution to rank. Use `sample()` or `mle()`."
         )
-    require_same_rows(scored, "Ranking")
+    # A mode may be the one fit that has the groups.
+    lenders = {name: fit for name, fit in fits.items() if held and holds(fit.design, held.name)}
+    require_same_rows(scored | lenders, "Ranking")
     notes = []
     if modes := [name for name in fits if name not in scored]:
         notes.append(
@@ -53,10 +63,27 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
             f"give some outcomes: {all_quoted(densities)}."
         )
     names, first = pd.Index(scored, name="fit"), next(iter(scored.values()))
-    pointwise = np.array([quiet_loo(fit).pointwise.to_numpy() for fit in scored.values()])
+    loos = [
+        loo_of_groups(fit, held.on(fit.design)) if held else quiet_loo(fit)
+        for fit in scored.values()
+    ]
+    pointwise, unit = (
+        np.array([each.pointwise.to_numpy() for each in loos]),
+        "group" if held else "row",
+    )
+    groupings = [[each.label for each in fit.design.groups] for fit in scored.values()]
+    unshared = [
+        label for own in groupings for label in own if any(label not in each for each in groupings)
+    ]
+    if unshared and not held:
+        notes.append(
+            "Each row is predicted with the help of the rest of its group. To rank the fits for "
+            f"new groups, use compare(fits, by={quoted(unshared[0])})."
+        )
     if len({fit.design.formula.outcome.expression.key for fit in scored.values()}) > 1:
         for each, (name, fit) in zip(pointwise, scored.items(), strict=True):
-            each += _log_jacobian(name, fit)
+            logs = _log_jacobian(name, fit)
+            each += np.bincount(_codes(held), logs) if held and np.ndim(logs) else logs
         notes.append(f"All are scored on the scale of {first.design.formula.outcome.columns[0]}.")
 
     unscored = np.isnan(pointwise)
@@ -64,19 +91,19 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
     common = ~unscored[ranked].any(axis=0)
     if not ranked.any() or common.sum() < _LEAST_ROWS:
         raise ProbregError(
-            "Too few rows can be predicted from the others by every fit. "
-            "Use more rows or fewer terms."
+            f"Too few {unit}s can be predicted from the others by every fit. "
+            f"Use more {unit}s or fewer terms."
         )
     if not ranked.all():
         notes.append(
-            f"Not ranked, since too few rows can be predicted from the others: "
+            f"Not ranked, since too few {unit}s can be predicted from the others: "
             f"{all_quoted(names[~ranked])}."
         )
-    left_out = quiet_loo(first).pointwise.index[~common]
+    left_out = loos[0].pointwise.index[~common]
     if len(left_out):
-        rows, them = ("row", "it") if len(left_out) == 1 else ("rows", "them")
+        rows, them = (unit, "it") if len(left_out) == 1 else (f"{unit}s", "them")
         notes.append(
-            f"Ranked on the {common.sum():,} of {len(common):,} rows that every fit can score. "
+            f"Ranked on the {common.sum():,} of {len(common):,} {unit}s that every fit can score. "
             f"Left out: {rows} {listing(left_out)}, since "
             f"{all_quoted(names[ranked & unscored.any(axis=1)])} can't predict {them} from the "
             "others."
@@ -88,6 +115,10 @@ def rank(fits: Mapping[str, Fit]) -> Ranking:
     table = pd.DataFrame(np.nan, names, ["elpd", "se", "elpd_diff", "diff_se", "weight"])
     table.loc[ranked] = np.column_stack([sums, stacking_weights(pointwise)])
     return Ranking(table.sort_values("elpd", ascending=False, kind="stable"), notes, left_out)
+
+
+def _codes(held: HeldOut) -> np.ndarray:
+    return np.concatenate(collect(held.design, "Ranking", held.codes))
 
 
 def _has_atoms(fit: Fit) -> bool:

@@ -211,13 +211,15 @@ class Design:
         bare = self.without_rows()
         return self.reduce(lambda rows: work(bare.block(rows)), merge, len(self.names))
 
-    def splits(self, folds: int, seed: int) -> list[tuple[Reduction, Reduction]]:
-        """The training and test reductions of a random split into folds."""
+    def splits(
+        self, folds: int, fold_of: Callable[[Rows], np.ndarray]
+    ) -> list[tuple[Reduction, Reduction]]:
+        """The training and test reductions of a split into folds."""
         self.require_every_row("Cross-validation")
         encoder = self.encoder
 
         def by_fold(rows: Rows) -> list[Partial | None]:
-            fold = np.random.default_rng(seed).permutation(len(rows)) % folds
+            fold = fold_of(rows)
             return [reduce_rows(encoder, rows.take(fold == each)) for each in range(folds)]
 
         merged = over_rows(self._source, by_fold, lambda a, b: list(map(merge_partials, a, b)))

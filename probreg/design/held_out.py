@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from probreg.design.sources import InMemory, Partitioned, is_dask
 from probreg.formula.groups import JOIN, GroupCoder, labels_of
 from probreg.support.errors import ProbregError, suggestion
 
-By = str | pd.Series
+By: TypeAlias = str | pd.Series
 _GIVEN = "(by)"
 
 
@@ -77,23 +78,27 @@ class HeldOut:
     def on(self, design: Design) -> "HeldOut":
         """The same groups, for another model of the same rows."""
         ours, theirs = self.design.source, design.source
-        if lacking := [name for name in self.columns if name not in design.formula.used]:
-            if isinstance(ours, InMemory) and isinstance(theirs, InMemory):
-                design = _with_columns(design, {name: ours.rows.columns[name] for name in lacking})
-            elif isinstance(ours, Partitioned) and isinstance(theirs, Partitioned):
-                if _GIVEN in lacking:
-                    theirs = replace(
-                        theirs, frame=theirs.frame.assign(**{_GIVEN: ours.frame[_GIVEN]})
-                    )
-                extra = {name: ours.kinds[name] for name in lacking}
-                source = replace(theirs, extra=extra, stored=ours.stored | theirs.stored)
-                design = replace(design, source=source)
-            else:
-                raise ProbregError(
-                    f"{design.formula.text!r} lacks {self.name}, and can take it only from a fit "
-                    "whose rows are held the same way. Fit both in memory, or both on Dask."
-                )
-        return replace(self, design=design)
+        if isinstance(ours, InMemory) and isinstance(theirs, InMemory):
+            values = pd.Categorical.from_codes(self.codes(ours.rows), self.levels)
+            design = _with_column(design, values)
+            return replace(self, design=design, columns=(_GIVEN,), read=partial(_of_column, _GIVEN))
+        if holds(design, self.name) and (own := self.of(design, self.name)).levels.equals(
+            self.levels
+        ):
+            return own
+        if not isinstance(ours, Partitioned) or not isinstance(theirs, Partitioned):
+            raise ProbregError(
+                f"{design.formula.text!r} lacks {self.name}, and can take it only from a fit "
+                "whose rows are held the same way. Fit both in memory, or both on Dask."
+            )
+        lacking = {name: ours.frame[name] for name in self.columns if name not in theirs.frame}
+        source = replace(
+            theirs,
+            frame=theirs.frame.assign(**lacking) if lacking else theirs.frame,
+            extra={name: ours.kinds[name] for name in self.columns if name not in theirs.kinds},
+            stored=ours.stored | theirs.stored,
+        )
+        return replace(self, design=replace(design, source=source))
 
 
 def holds(design: Design, by: By) -> bool:
@@ -138,7 +143,7 @@ def _given(design: Design, by: By) -> pd.Series:
         return by
     if not isinstance(by, str):
         raise ProbregError(
-            f"`by` must name a column or be a Series on the table's index, got a {type(by).__name__}."
+            f"`by` must name a column or be a pandas Series, got a {type(by).__name__}."
         )
     known = dict.fromkeys([*(each.label for each in design.groups), *design.formula.inputs])
     raise ProbregError(
@@ -164,12 +169,12 @@ def _with_given(design: Design, given: pd.Series, name: str) -> Design:
     values = as_categories(given)
     if (missing := values.codes < 0).any():
         raise _incomplete(name, f"row {index[missing.argmax()]}")
-    return _with_columns(design, {_GIVEN: values})
+    return _with_column(design, values)
 
 
-def _with_columns(design: Design, columns: dict) -> Design:
+def _with_column(design: Design, values: pd.Categorical) -> Design:
     rows = design.rows
-    return replace(design, source=InMemory.of(Rows(rows.columns | columns, rows.index)))
+    return replace(design, source=InMemory.of(Rows(rows.columns | {_GIVEN: values}, rows.index)))
 
 
 def _incomplete(name: str, where: str) -> ProbregError:

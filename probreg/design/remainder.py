@@ -22,7 +22,7 @@ class _Remainder(Design):
 
     def subset(self, positions: np.ndarray) -> Design:
         merged = merge_partials(self.rest, reduce_rows(self.encoder, self.few.take(positions)))
-        whole, reduction = Design(**_fields(self)), finish(self.encoder, merged)
+        whole, reduction = Design(**fields_of(self)), finish(self.encoder, merged)
         if not self.formula.is_mixed:
             return replace(whole, reduction=reduction)
         out = np.delete(_keys(self.few), positions)
@@ -52,7 +52,7 @@ def _summed(
     design: Design, reduction: Reduction, keeps: Callable[[Rows], np.ndarray], added: Rows | None
 ) -> Design:
     """The sums by group rest on the reduction, so they take a pass of their own."""
-    own = _fields(replace(design, reduction=reduction))
+    own = fields_of(replace(design, reduction=reduction))
     sums = _Filtered(**own, keeps=keeps, added=added).summed().sums
     return replace(design, reduction=reduction, sums=sums)
 
@@ -63,12 +63,12 @@ class _ByLevel(Design):
 
     def subset(self, positions: np.ndarray) -> Design:
         codes = self.codes
-        return _keeping(Design(**_fields(self)), lambda rows: np.isin(codes(rows), positions))
+        return _keeping(Design(**fields_of(self)), lambda rows: np.isin(codes(rows), positions))
 
 
 def by_level(design: Design, codes: Callable[[Rows], np.ndarray]) -> Design:
     """The design, whose `subset` chooses among the levels that `codes` gives the rows."""
-    return _ByLevel(**_fields(design), codes=codes)
+    return _ByLevel(**fields_of(design), codes=codes)
 
 
 def _keeping(design: Design, keeps: Callable[[Rows], np.ndarray]) -> Design:
@@ -94,10 +94,10 @@ def with_only(design: Design, few: Rows) -> Design:
         return reduce_rows(encoder, rows.take(~np.isin(_keys(rows), keys)))
 
     rest = reduce_over(design, "Refitting", reduce_others, merge_partials, len(design.names))
-    return _Remainder(**_fields(design), few=few, rest=rest)
+    return _Remainder(**fields_of(design), few=few, rest=rest)
 
 
-def _fields(design: Design) -> dict:
+def fields_of(design: Design) -> dict:
     return {each.name: getattr(design, each.name) for each in fields(Design)}
 
 

@@ -1,10 +1,12 @@
 """The bootstrap: the coefficients that other samples of these rows would have given."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from probreg.design.regrouping import Regrouped
 from probreg.design.scan import large_factor
 from probreg.engines.robust.lad import weighted_gram
 from probreg.fits import MLE, Fit, Posterior
@@ -25,24 +27,30 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
 
     A mode keeps its penalty. A posterior is refitted for its mean or, if its prior barely
     shrinks, for the MLE. A coefficient that a resample can't identify is NaN.
+
+    With group-level terms, the outermost groups are resampled whole, and each copy counts as a new
+    group. Crossed groupings are refused.
     """
     design, n = require_fit(fit).design, arguments.whole_number("n", n)
     limits.require(
         n * (len(design.names) + 4), limits.DRAW_CELLS, "resamples × coefficients", "Lower `n`."
     )
     design.require_in_memory("The bootstrap")
-    if isinstance(fit, Posterior) and not fit.prior.shrinks:
+    units = Regrouped.of(design) if design.groups else design
+    count = len(units.members) if isinstance(units, Regrouped) else design.n
+    has_mle = fit.family.reduces or not design.formula.is_mixed
+    if isinstance(fit, Posterior) and not fit.prior.shrinks and has_mle:
         with quietly():
             fit = Model.from_design(design, family=fit.family).mle()
-    plain = isinstance(fit, MLE) and fit.family.reduces
+    plain = isinstance(fit, MLE) and fit.is_least_squares
     # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
     dense = plain and large_factor(design.encoder) is None
-    estimator = _least_squares(fit) if dense else _by_refitting(fit)
+    estimator = _least_squares(fit) if dense else _by_refitting(replace(fit, design=units), count)
     seed = arguments.seed_or_fresh(seed)
 
     def resample(number: int) -> np.ndarray:
         rng = np.random.default_rng([seed, number])
-        return estimator(rng.integers(design.n, size=design.n), int(rng.integers(2**32)))
+        return estimator(rng.integers(count, size=count), int(rng.integers(2**32)))
 
     threaded = plain and design.n * len(design.names) > _THREADED_CELLS
     found = np.empty((n, len(design.names)))
@@ -82,18 +90,20 @@ def _least_squares(fit: Fit) -> Estimator:
     return estimator
 
 
-def _by_refitting(fit: Fit) -> Estimator:
-    unit_rows = np.eye(len(fit.design.names))
-    refit(fit, np.arange(fit.nobs), draws=20, chains=1, seed=0)  # says at once if none can work
+def _by_refitting(fit: Fit, count: int) -> Estimator:
+    size = len(fit.design.names)
+    refit(fit, np.arange(count), draws=20, chains=1, seed=0)  # says at once if none can work
 
     def estimator(rows: np.ndarray, seed: int) -> np.ndarray:
         try:
             again = refit(fit, rows, draws=200, chains=1, seed=seed)
         except ProbregError:
-            return np.full(len(unit_rows), np.nan)
+            return np.full(size, np.nan)
         if len(again.kept) == len(fit.kept):
             return again.coef.to_numpy()
         # Without its reference level, a factor's other coefficients would change their meaning.
-        return np.where(again.design.rank.identifies(unit_rows), again.coef, np.nan)
+        fixed, known = again.design.fixed, np.ones(size, dtype=bool)
+        known[: len(fixed.names)] = fixed.rank.identifies(np.eye(len(fixed.names)))
+        return np.where(known, again.coef, np.nan)
 
     return estimator

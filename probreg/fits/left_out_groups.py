@@ -117,12 +117,12 @@ class LeftOutGroups(ABC):
             )
 
         # Only a level whose leverages sum to 1 can be, and they sum to the rank over all levels.
-        trace = self.held.design.reduce(
+        trace: np.ndarray = self.held.design.reduce(
             lambda rows: np.bincount(codes(rows), (Q(rows) ** 2).sum(axis=1), count), np.add, width
         )
         if len(suspects := np.flatnonzero(trace >= ALONE)):
             for at in row_blocks(len(suspects), len(kept) ** 2, int(_MOST_CELLS)):
-                grams = self.held.design.reduce(
+                grams: np.ndarray = self.held.design.reduce(
                     partial(_grams, Q, codes, suspects[at]), np.add, width
                 )
                 found[suspects[at]] = np.linalg.eigvalsh(grams)[:, -1] >= ALONE
@@ -206,7 +206,8 @@ class _Gaussian(LeftOutGroups):
         )
         if not is_normal or self._work(len(fit.kept)) > _MOST_WORK:
             return _Columns(chain, [], np.arange(0), frame)
-        others, size = [], 0
+        others: list[int] = []
+        size = 0
         for at in design.largest_first[::-1]:
             grown = size + design.groups[at].size
             if at in chain or grown > _MOST_OTHER_EFFECTS:

@@ -11,6 +11,7 @@ from probreg.data.columns import as_frame
 from probreg.data.containers import as_table
 from probreg.design.build import build_design
 from probreg.design.design import Design
+from probreg.design.held_out import By
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request
 from probreg.families import Family, as_family
@@ -208,10 +209,15 @@ class Model(Readable):
         with blas_for(len(self.design.names)):
             return posterior(self._problem, method, request)
 
-    def path(self, lams: ArrayLike | None = None, folds: int = 10, seed: int = 0) -> PenaltyPath:
-        """Ridge or lasso coefficients at each lam, with the error on held-out folds."""
+    def path(
+        self, lams: ArrayLike | None = None, folds: int = 10, seed: int = 0, by: By | None = None
+    ) -> PenaltyPath:
+        """Ridge or lasso coefficients at each lam, with the error on held-out folds.
+
+        With `by`, as in `loo`, a group's rows are all in the same fold.
+        """
         with blas_for(len(self.design.names)):
-            return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed))
+            return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed), by)
 
     def prior_predictive(self, draws: int = 500, seed: int | None = None) -> PriorPredictive:
         """Parameters drawn from the prior, and the outcomes that they imply."""

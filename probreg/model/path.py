@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from probreg.data.columns import Rows
+from probreg.design.design import Design
+from probreg.design.held_out import By, HeldOut
 from probreg.engines.gaussian import lasso
 from probreg.engines.problem import Problem
 from probreg.formula.encoding import Encoder
@@ -63,11 +66,19 @@ class PenaltyPath(Readable):
         ]
 
 
-def penalty_path(problem: Problem, lams: ArrayLike | None, folds: int, seed: int) -> PenaltyPath:
+def penalty_path(
+    problem: Problem, lams: ArrayLike | None, folds: int, seed: int, by: By | None
+) -> PenaltyPath:
     penalty, design = problem.prior, problem.design
+    if design.formula.is_mixed:
+        raise ProbregError(
+            "`path()` penalises the sum of squared errors, which a model with groups or smooths "
+            "doesn't minimise. Use `sample()`, which learns the penalty; or drop those terms, and "
+            "keep each group within one fold with `by`."
+        )
     if not isinstance(penalty, Penalty) or not problem.family.reduces:
         raise ProbregError("`path()` needs Gaussian noise, with prior=Ridge() or prior=Lasso().")
-    folds = min(arguments.whole_number("folds", folds, least=2), design.n)
+    splits = _splits(design, arguments.whole_number("folds", folds, least=2), seed, by)
     learned = learned_lam(replace(problem, prior=penalty.at(None)))
     if lams is None:
         lams = _default_lams(problem.bound.slopes.coded, penalty, [learned, penalty.lam or learned])
@@ -80,7 +91,6 @@ def penalty_path(problem: Problem, lams: ArrayLike | None, folds: int, seed: int
         beta = train.coefficients(_slopes(train, design.encoder, penalty, lams, exact=False))
         return ((test.y - beta @ test.X.T) ** 2).sum(axis=1) / test.weight
 
-    splits = design.splits(folds, seed)
     errors = np.array(list(thread_map(held_out_error, splits)))
     error = np.average(errors, axis=0, weights=[test.weight for _, test in splits])
     index = pd.Index(lams, name="lam")
@@ -96,6 +106,20 @@ def penalty_path(problem: Problem, lams: ArrayLike | None, folds: int, seed: int
         learned,
         pd.Series(problem.data.sd[:-1], design.slope_names, copy=True),
     )
+
+
+def _splits(
+    design: Design, folds: int, seed: int, by: By | None
+) -> list[tuple[Reduction, Reduction]]:
+    held = None if by is None else HeldOut.of(design, by)
+    count = design.n if held is None else len(held.levels)
+    folds, codes = min(folds, count), held and held.codes
+
+    def fold_of(rows: Rows) -> np.ndarray:
+        shuffled = np.random.default_rng(seed).permutation
+        return (shuffled(count)[codes(rows)] if codes else shuffled(len(rows))) % folds
+
+    return (held.design if held else design).splits(folds, fold_of)
 
 
 def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) -> np.ndarray:

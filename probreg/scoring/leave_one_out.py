@@ -64,7 +64,8 @@ class Loo(Readable):
     def parts(self) -> Sequence[str]:
         elpd = f"{number(self.elpd, self.se)} ± {number(self.se, self.se)}"
         units, kind = ("rows", "") if self.by is None else ("groups", "group-")
-        refits = f", with {self.refitted:,} {units} refitted" if self.refitted else ""
+        counted = units[:-1] if self.refitted == 1 else units
+        refits = f", with {self.refitted:,} {counted} refitted" if self.refitted else ""
         over = "" if self.by is None else f", over {len(self.pointwise):,} levels of {self.by}"
         lines = [
             f"Leave-one-{kind}out elpd {elpd}, R² {number(self.r2, digits=3)}{over}",
