@@ -119,3 +119,9 @@ def test_the_groups_variance_is_not_held_against_a_prior_that_steadies(scale, st
     prior = dict.fromkeys("wv", dist.Normal(0, scale))
     fit = pr.Model("y ~ w + v + (1 | g)", table, prior=prior).sample(seed=0)
     assert collinearity.check(fit).status == status
+
+
+def test_a_constant_prediction_raises_no_alarm_of_uneven_noise():
+    y = np.random.default_rng(0).normal(size=(6, 10))
+    data = {"g": np.repeat(np.arange(6), 10), "y": (y - y.mean(axis=1, keepdims=True)).ravel()}
+    assert "constant_variance" not in pr.diagnose(pr.Model("y ~ (1 | g)", data).mle()).warnings

@@ -307,3 +307,41 @@ def test_solving_follows_a_known_groups_own_line(model):
         assert fit.predict({"x": [found[end]], "g": 107, "h": "b"})[bound].item() == pytest.approx(
             5, rel=1e-6
         )
+
+
+@pytest.mark.parametrize("unit", [1, 10])
+def test_slopes_that_vary_far_more_than_intercepts_count_the_groups(unit):
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(6), 15)
+    x = rng.normal(size=90)
+    y = x + 10 * rng.normal(size=6)[g] * x + rng.normal(size=90)
+    fit = pr.Model("y ~ x + (x | g)", {"g": g, "x": unit * x, "y": y}).mle()
+    assert fit.summary().loc["x", "df"] == pytest.approx(5, abs=0.05)
+    assert "perfectly correlated" in fit.boundary[0]
+
+
+@pytest.mark.parametrize("others", [400, 25_000])
+def test_a_heavy_tie_leaves_a_smooth_its_knots(others):
+    x = np.append(np.zeros(30 * others), np.linspace(0, 10, others))
+    fit = pr.Model("y ~ s(x)", {"x": x, "y": np.sin(x) + np.resize([-0.3, 0.3], len(x))}).mle()
+    assert_allclose(
+        fit.predict({"x": [1.5, 4.7, 7.9]}).estimate, np.sin([1.5, 4.7, 7.9]), atol=0.05
+    )
+
+
+@pytest.mark.parametrize("method", ["mle", "sample"])
+def test_an_outcome_with_no_noise_within_groups_is_refused(method):
+    data = DATA.assign(y=DATA.groupby("g").y.transform("mean"))
+    with pytest.raises(pr.ProbregError, match="one row per group"):
+        getattr(pr.Model("y ~ x + (1 | g)", data), method)()
+
+
+@pytest.mark.filterwarnings("ignore:The fit never saw")
+def test_two_new_groups_are_not_taken_for_one(model):
+    with pytest.raises(pr.ProbregError, match="two new groups"):
+        pr.contrast(model.mle(), {"g": 1}, {"g": 2})
+    assert pr.contrast(model.mle(), {"g": 1, "x": 1}, {"g": 1, "x": 2}).estimate.item() > 0
+
+
+def test_a_prior_on_a_correlation_is_on_the_one_that_is_named():
+    model = pr.Model("y ~ x + (x | g)", DATA, parameter_priors={"cor*": 200})
+    assert model.sample(seed=0).summary()["sd"].iloc[-1] == pytest.approx(401**-0.5, rel=0.1)

@@ -235,6 +235,8 @@ class Residuals:
         fitted, leverage = table["fitted"].to_numpy(), table["leverage"].to_numpy()
         if not self.fit.design.groups:
             return fitted
+        if np.ptp(fitted) <= 1e-9 * np.ptp(table["residual"].to_numpy()):
+            return np.full_like(fitted, fitted[0])  # all that would vary is each row's own noise
         own = leverage / np.where(leverage < ALONE, 1 - leverage, np.inf)
         residual, weight = table["residual"].to_numpy(), table["weight"].to_numpy()
         return fitted - own * residual * weight.clip(max=1)

@@ -94,7 +94,11 @@ def _cause(name: str, ordered: np.ndarray, fit: Posterior, mle: MixedMLE) -> str
             for each in fit.design.groups
             if name.endswith(f"|{each.label})") and len(each.levels) <= _FEW_LEVELS
         )
-        return f"{next(counts, 'Its')} posterior is skewed, so the mean lies above the peak."
+        whose = "the prior that you gave it" if fit.has_own_prior(name) else "the default prior"
+        return (
+            f"{next(counts, 'Its')} posterior is skewed, so the mean lies above the peak, and it"
+            f" also reflects {whose}."
+        )
     if fit.has_own_prior(name):
         return "The posterior also reflects the prior that you gave it."
     if is_sd and mean > estimate and not mle.variances.reml:

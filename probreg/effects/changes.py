@@ -129,6 +129,8 @@ def contrast(
         )
     old, new = (converted(design, _by_position(side, max(lengths))) for side in sides)
     averager, pairs = _averager(fit, by, scale, draws, groups), list(zip(old, new, strict=True))
+    if groups == "known":
+        scenarios.refuse_two_new_groups(design, old, new)
     changed = [
         name for name in sides[0] | sides[1] if any(a.get(name) != b.get(name) for a, b in pairs)
     ]

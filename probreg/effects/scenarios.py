@@ -5,13 +5,13 @@ answer is then a linear combination of the coefficients, for which any fit gives
 Where the mean isn't the linear predictor, the rows' predictions are averaged for each draw instead.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import Rows, as_frame
+from probreg.data.columns import Rows, Values, as_frame
 from probreg.design.design import Design
 from probreg.effects.among_groups import AmongGroups
 from probreg.effects.averages import Averager as Averager
@@ -25,6 +25,7 @@ from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
 from probreg.fits.new_rows import as_groups, extrapolation, unseen_note, warn_unidentified
+from probreg.formula.groups import GroupCoder, labels_of
 from probreg.support import limits
 from probreg.support.errors import ProbregError, warn
 
@@ -69,12 +70,32 @@ def converted(design: Design, settings: list[Setting]) -> list[Setting]:
         columns[name] = values
     for note in extrapolation(design, columns):
         warn(note)
-    for coder in design.groups:
-        if all(name in columns for each in coder.grouping.variables for name in each.columns) and (
-            unseen := coder.unseen(Rows(columns, pd.RangeIndex(len(settings))))
-        ):
+    for coder, rows in _grouped(design, columns):
+        if unseen := coder.unseen(rows):
             warn(unseen_note(coder.label, unseen))
     return [{name: values[at] for name, values in columns.items()} for at in range(len(settings))]
+
+
+def _grouped(design: Design, columns: dict[str, Values]) -> Iterator[tuple[GroupCoder, Rows]]:
+    """The groupings whose levels these columns name."""
+    for coder in design.groups:
+        if all(name in columns for each in coder.grouping.variables for name in each.columns):
+            yield coder, Rows(columns, pd.RangeIndex(len(next(iter(columns.values())))))
+
+
+def refuse_two_new_groups(design: Design, before: list[Setting], after: list[Setting]) -> None:
+    """An average row has room for one new group, whose effect would cancel."""
+    both = {
+        name: np.array([each[name] for each in (*before, *after)])
+        for name in before[0].keys() & after[0]
+    }
+    for coder, rows in _grouped(design, both):
+        first, second = np.split(labels_of(coder.grouping, rows, design.encoder.states)[0], 2)
+        if ((coder.codes(rows).reshape(2, -1) < 0).all(axis=0) & (first != second)).any():
+            raise ProbregError(
+                f"Both sides name a {coder.label} that the fit never saw. Correct them or, to "
+                'compare two new groups, subtract their `predictive_draws(kind="mean")`.'
+            )
 
 
 Averages = Linear | ByDraws

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from probreg.engines import convergence
 from probreg.engines.gaussian import exact, gibbs
 from probreg.engines.mixed import collapsed, sampler
+from probreg.engines.mixed.posterior import Hyperposterior
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request, Run, Trouble, Unsuited
 from probreg.priors.independent import Independent
@@ -61,22 +63,17 @@ def _collapsed_unsuited(problem: Problem) -> str | None:
     )
 
 
-def _collapsed(problem: Problem, request: Request) -> Run:
-    for thin in (1, 5):
+def _from_sums(
+    sample: Callable[[Hyperposterior, Request, int], Run], problem: Problem, request: Request
+) -> Run:
+    """Chains that fail their checks are run again, with more effort."""
+    for effort in (1, 5):
         run = _judged(
-            problem,
-            collapsed.sample(problem.hyperposterior, request, thin),
-            "Ask for more `draws`.",
+            problem, sample(problem.hyperposterior, request, effort), "Ask for more `draws`."
         )
         if not (run.troubles and request.until_converged):
             break
     return run
-
-
-def _marginal(problem: Problem, request: Request) -> Run:
-    return _judged(
-        problem, sampler.sample(problem.hyperposterior, request), "Ask for more `draws`."
-    )
 
 
 @_without_groups
@@ -159,8 +156,8 @@ _INDEPENDENCE = Engine("independence", _independence_unsuited, _independence)
 ENGINES = (
     Engine("exact", _exact_unsuited, _exact),
     Engine("gibbs", _gibbs_unsuited, _gibbs),
-    Engine("marginal", _marginal_unsuited, _marginal),
-    Engine("collapsed", _collapsed_unsuited, _collapsed),
+    Engine("marginal", _marginal_unsuited, partial(_from_sums, sampler.sample)),
+    Engine("collapsed", _collapsed_unsuited, partial(_from_sums, collapsed.sample)),
     _INDEPENDENCE,
     Engine("nuts", lambda problem: None, _nuts),
 )

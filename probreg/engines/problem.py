@@ -85,6 +85,7 @@ class Problem:
             return self.scales
         found = self.likelihood.scales(self.data)
         if self.design.formula.is_mixed and self.family.is_additive:
+            self.marginal.require_noise()
             return found.allowing(self.marginal.rough_sigma)
         return found
 

@@ -139,8 +139,9 @@ class MixedMLE(MLE):
                 found.append(
                     f"{listing(zeros)} {'is' if len(zeros) == 1 else 'are'} estimated as zero"
                 )
-            elif not root.diagonal().all():
-                found.append(f"the effects {block.name} are estimated to be perfectly correlated")
+            elif np.linalg.matrix_rank(root, rtol=1e-9) < len(root):
+                some = " in some combination" * (len(root) > 2)
+                found.append(f"the effects {block.name} are perfectly correlated{some}")
         return found
 
     def parts(self) -> Sequence[str | pd.DataFrame]:

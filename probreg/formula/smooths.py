@@ -14,29 +14,40 @@ from probreg.formula.surveys import Learner, State, Survey, quantiles
 from probreg.support import limits
 from probreg.support.errors import ProbregError
 
-_MOST_KNOTS, _LEAST_QUANTILES = 300, 50
+_MOST_DISTINCT, _MOST_KNOTS = 20_000, 300
+_QUANTILES, _EVEN, _EVEN_WEIGHT = 50, 100, 0.1
 
 
 def learn(k: int = 10) -> Learner[State]:
-    k = whole_option("k", k, 3, limits.BASIS_COLUMNS)
-    knots = yield Survey(
-        lambda x: np.unique(x)[: _MOST_KNOTS + 1], lambda a, b: np.union1d(a, b)[: _MOST_KNOTS + 1]
-    )
-    if len(knots) > _MOST_KNOTS:
-        shares = np.linspace(0, 1, max(_LEAST_QUANTILES, 2 * k)).tolist()
-        knots = np.unique((yield from quantiles(shares)))
-    if len(knots) < 3:
-        raise ProbregError(f"it needs 3 distinct values, and has {len(knots)}. Use a plain term")
+    """Each distinct value is a knot or, if they are many, is counted with the nearest."""
+    k, most = whole_option("k", k, 3, limits.BASIS_COLUMNS), _MOST_DISTINCT + 1
+    values = yield Survey(lambda x: np.unique(x)[:most], lambda a, b: np.union1d(a, b)[:most])
+    weights = np.ones(len(values))
+    if len(values) == most:
+        shares = np.linspace(0, 1, max(_QUANTILES, 2 * k)).tolist()
+        common = np.unique((yield from quantiles(shares)))
+        # Quantiles alone would leave sparse tails, and whatever lies beside a heavy tie, bare.
+        values = np.union1d(common, np.linspace(common[0], common[-1], _EVEN))
+        weights = np.where(np.isin(values, common), 1, _EVEN_WEIGHT)
+    knots = values
+    if len(values) > _MOST_KNOTS:
+        by_rank = np.linspace(0, len(values) - 1, _MOST_KNOTS - _EVEN).round().astype(int)
+        by_size = values.searchsorted(np.linspace(values[0], values[-1], _EVEN)[1:-1])
+        knots = values[np.union1d(by_rank, by_size)]
     # Knots that differ only by rounding would make the interpolation wild.
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * np.ptp(knots)]
-    return {"knots": knots.tolist(), "heights": _heights(knots, min(k, len(knots))).tolist()}
+    if len(knots) < 3:
+        raise ProbregError(f"it needs 3 distinct values, and has {len(knots)}. Use a plain term")
+    weights = np.bincount(((knots[1:] + knots[:-1]) / 2).searchsorted(values), weights)
+    heights = _heights(knots, weights / weights.sum(), min(k, len(knots)))
+    return {"knots": knots.tolist(), "heights": heights.tolist()}
 
 
-def _heights(knots: np.ndarray, k: int) -> np.ndarray:
+def _heights(knots: np.ndarray, shares: np.ndarray, k: int) -> np.ndarray:
     """(knots, k - 2). Independent standard normal coefficients give a curve of mean square 1."""
-    x = (knots - knots.mean()) / np.ptp(knots)
-    line = np.linalg.qr(np.column_stack([np.ones_like(x), x])).Q
-    values, vectors = np.linalg.eigh(np.abs(x[:, None] - x) ** 3)
+    x, root = (knots - knots.mean()) / np.ptp(knots), np.sqrt(shares)[:, None]
+    line = np.linalg.qr(root * np.column_stack([np.ones_like(x), x])).Q
+    values, vectors = np.linalg.eigh(root * np.abs(x[:, None] - x) ** 3 * root.T)
     leading = np.argsort(-np.abs(values))[:k]
     values, vectors = values[leading], vectors[:, leading]
     natural = linalg.null_space(line.T @ vectors)
@@ -44,7 +55,7 @@ def _heights(knots: np.ndarray, k: int) -> np.ndarray:
     usable = roughness > 1e-13 * roughness[-1]
     curves = vectors * values @ natural @ (axes[:, usable] / np.sqrt(roughness[usable]))
     U, d, _ = np.linalg.svd(curves - line @ (line.T @ curves), full_matrices=False)
-    return U * np.where(U[0] < 0, -d, d) * (len(x) / (d @ d)) ** 0.5
+    return U / root * np.where(U[0] < 0, -d, d) / np.linalg.norm(d)
 
 
 def basis(x: np.ndarray, knots: Sequence[float], heights: Sequence) -> np.ndarray:

@@ -90,7 +90,7 @@ class Spread:
             for name in block.cors.values()
             if isinstance(each := given.get(name), LKJ)
         ]
-        as_written = len(block.sds) == 1 or any(name in given for name in block.sds)
+        as_written = len(block.sds) == 1 or any(name in given for name in block.labels)
         units = (
             1 / np.linalg.norm(np.linalg.inv(block.basis), axis=0)
             if as_written

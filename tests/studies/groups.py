@@ -36,7 +36,7 @@ def coverage(method, groups, slope_sd, repeats, seed=0):
 
 def tables():
     rows = (
-        (title, groups, terms, *(f"{each:.1%}" for each in coverage(method, groups, sd, 1000)))
+        (title, groups, terms, *(f"{each:.1%}" for each in coverage(method, groups, sd, 500)))
         for method, title in (("mle", "REML"), ("sample", "Posterior"))
         for groups in (6, 30)
         for terms, sd in (("intercepts", 0), ("and slopes", 0.5))

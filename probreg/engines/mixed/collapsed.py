@@ -264,7 +264,8 @@ def sample(posterior: Hyperposterior, request: Request, thin: int = 1) -> Run:
         return np.hstack([effects[turns[0].given].T, turns[-1].dense])
 
     warmup = max(_WARMUP if request.warmup is None else request.warmup, 10)
-    history, kept = [], np.empty((chains, request.draws, whole.size))
+    history: list[np.ndarray] = []
+    kept = np.empty((chains, request.draws, whole.size))
     with np.errstate(all="ignore"), progress_bar("Gibbs", warmup + thin * request.draws) as bar:
         for _ in range(_CLIMBS):
             sweep(climbing=True)

@@ -21,11 +21,12 @@ from probreg.design.group_sums import GroupSums
 from probreg.linalg import stacks
 from probreg.linalg.levels import Levels
 from probreg.support import limits
+from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
 from probreg.support.progress import progress_bar
 
 Roots = Sequence[np.ndarray]
-_BATCH_CELLS = 2**18
+_BATCH_CELLS, _ROUNDINGS = 2**18, 100
 _MOST_OUTER_CELLS, _MOST_BATCHED, _LEAST_SPARSE = 3e7, 100, 300
 
 
@@ -127,13 +128,24 @@ class Marginal:
         spare = n - len(self.columns) - (0 if self.first is None else self.levels.rank)
         if spare < 3:
             return float(total / n) ** 0.5 / 2 or self.design.reduction.noise_scale / 2
-        left = (
-            WW[-1, -1]
-            - WW[-1, :-1]
-            @ np.linalg.lstsq(WW[:-1, :-1] + 1e-12 * np.eye(len(WW) - 1), WW[:-1, -1])[0]
-        )
+        left = WW[-1, -1] - WW[-1, :-1] @ np.linalg.lstsq(WW[:-1, :-1], WW[:-1, -1], 1e-12)[0]
+        left = left if left > 1e-12 * WW[-1, -1] else 0  # all that subtraction can resolve
         return (
             float(max(left, 1e-24 * total, self.design.reduction.rounding[-1] ** 2) / spare) ** 0.5
+        )
+
+    def require_noise(self) -> None:
+        """Without any, the likelihood has no maximum and the posterior no scale."""
+        rounding = self.design.reduction.rounding[-1] / self.design.n**0.5
+        least = max(_ROUNDINGS * rounding, 1e-11 * (self.sums.WW[-1, -1] / self.design.n) ** 0.5)
+        if self.rough_sigma <= least:
+            raise self.no_noise()
+
+    def no_noise(self) -> ProbregError:
+        return ProbregError(
+            f"The model fits {self.design.formula.outcome.label!r} exactly, leaving no noise. If "
+            "it is the same throughout each group, fit one row per group without the group term; or "
+            "check whether a predictor is computed from it."
         )
 
     def cross_products(self, roots: Roots) -> sparse.csr_array:

@@ -15,7 +15,8 @@ from probreg.priors.variances import blocks_of
 from probreg.support.errors import ProbregError, listing
 
 _CHEAP = 1e5  # nanoseconds an evaluation, up to which several starts are tried
-_STARTS, _NEGLIGIBLE = 200, 1e-7
+_STARTS, _MOST_TURNS, _NEGLIGIBLE = 200, 4, 1e-7
+_NOISELESS = 26  # as x: an sd of about 1e11 times the noise
 
 
 class Variances(NamedTuple):
@@ -42,9 +43,13 @@ class Variances(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Profile:
-    """Over x: each root's diagonal is a unit times sinh(x), so that zero is an ordinary point."""
+    """Over x: each root's diagonal is a unit times sinh(x), so that zero is an ordinary point.
+
+    The roots are triangular on `axes`, if there are any.
+    """
 
     marginal: Marginal
+    axes: list[np.ndarray] | None = None
 
     @cached_property
     def _layout(self) -> list[tuple[np.ndarray, float]]:
@@ -69,7 +74,36 @@ class _Profile:
             root *= np.cosh(own)[..., None]
             np.einsum("sii->si", root)[:] = np.sinh(own)
             found.append(unit * root)
-        return found
+        return found if self.axes is None else list(map(np.matmul, self.axes, found))
+
+    def turned(self, x: np.ndarray) -> tuple["_Profile", np.ndarray]:
+        """On the principal axes of the covariances at x, and that point there.
+
+        A triangular root is badly curved where an early variance is far smaller than a later one.
+        """
+        axes, sizes = [], []
+        for (free, unit), (root,) in zip(self._layout, self.roots(x[None]), strict=True):
+            own, size = np.zeros_like(root), np.zeros_like(root)
+            for first in np.unique(free.argmax(axis=1)):
+                at = np.ix_(*[free[:, first]] * 2)
+                own[at], lengths, _ = np.linalg.svd(root[at])
+                size[at] = np.diag(np.arcsinh(lengths / unit))
+            axes.append(own)
+            sizes.append(size[free])
+        return _Profile(self.marginal, axes), np.concatenate(sizes)
+
+    def polished(self, reml: bool, found: newton.Minimum) -> tuple["_Profile", newton.Minimum]:
+        profile = self
+        for _ in range(0 if self.on_diagonal.all() else _MOST_TURNS):
+            profile, x = profile.turned(found.x)
+            found = newton.minimise(partial(profile.loss, reml), x, within=self._within)
+            if np.abs(found.x[~self.on_diagonal]).max() < 0.1:
+                break
+        return profile, found
+
+    @property
+    def _within(self) -> float:
+        return 1e-9 if self.marginal.cost < _CHEAP else 1e-6
 
     def df(self, reml: bool) -> int:
         return self.marginal.design.n - reml * len(self.marginal.fixed)
@@ -93,7 +127,7 @@ class _Profile:
         if self.marginal.cost < _CHEAP:
             return newton.distinct_minima(loss, starts, most=3)[0]
         if near is None:
-            return newton.minimise(loss, starts[0], within=1e-6)
+            return newton.minimise(loss, starts[0], within=self._within)
         return newton.minimise(loss, near.x, near.root, within=1e-4)
 
     def settled(self, reml: bool, found: newton.Minimum) -> np.ndarray:
@@ -109,12 +143,16 @@ class _Profile:
 def maximum(design: Design, reml: bool) -> tuple[Maximum, Variances]:
     marginal = Marginal(design, design.fixed.rank.kept_coefficients)
     profile = _Profile(marginal)
-    _require_noise(marginal)
-    restricted = profile.best(True)
+    marginal.require_noise()
+    profile, restricted = profile.polished(True, profile.best(True))
+    if restricted.x[profile.on_diagonal].max() > _NOISELESS:
+        raise marginal.no_noise()
     if np.linalg.norm(restricted.root, 2) > newton.WIDEST / 4 or marginal.cost < _CHEAP:
-        _require_identified(profile)
-    plain = profile.best(False, restricted)
-    found = restricted if reml else plain
+        _require_identified(_Profile(marginal))
+    by_ml, plain = profile, profile.best(False, restricted)
+    if not reml or marginal.cost < _CHEAP:
+        by_ml, plain = profile.polished(False, plain)
+    profile, found = (profile, restricted) if reml else (by_ml, plain)
     x = profile.settled(reml, found)
     points = x + newton.STEP * np.vstack([0 * x, found.root.T, -found.root.T])
     moved = [_at(profile, reml, each) for each in points]
@@ -135,7 +173,7 @@ def maximum(design: Design, reml: bool) -> tuple[Maximum, Variances]:
         ],
         moves([np.array(each.sigma**2) for each in moved]),
         reml,
-        _at(profile, False, plain.x).sigma if reml else sigma,
+        _at(by_ml, False, plain.x).sigma if reml else sigma,
     )
     parameters = {"sigma": sigma}
     for block in blocks_of(design):
@@ -163,15 +201,6 @@ def _at(profile: _Profile, reml: bool, x: np.ndarray) -> _At:
     sigma, last = float(factored.sse[0] / profile.df(reml)) ** 0.5, factored.L[0][q:, q:]
     inverse = np.linalg.inv(last if isinstance(last, np.ndarray) else last.toarray())
     return _At(roots, factored, sigma, sigma * marginal.scaling(roots)[q:, q:] @ inverse.T)
-
-
-def _require_noise(marginal: Marginal) -> None:
-    design = marginal.design
-    if design.fixed.rank.fits_exactly:
-        raise ProbregError(
-            f"The fixed terms fit {design.formula.outcome.label!r} exactly, so there is no "
-            "variance to share out. Check whether a predictor is computed from the outcome."
-        )
 
 
 def _require_identified(profile: _Profile) -> None:

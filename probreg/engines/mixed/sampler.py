@@ -12,10 +12,11 @@ _SPARE = 2e8  # nanoseconds that may go on more proposals than mixing needs
 _WANTED, _NEEDED = 1.3, 3.0  # autocorrelation times after thinning
 
 
-def sample(posterior: Hyperposterior, request: Request) -> Run:
+def sample(posterior: Hyperposterior, request: Request, effort: int = 1) -> Run:
+    """`effort` multiplies the proposals, both for adapting and for each draw."""
     rng, marginal = np.random.default_rng(request.seed), posterior.marginal
     size = len(posterior.start)
-    count = int(np.clip(_SPARE / 4 / marginal.cost, 100 * size, 500 * size))
+    count = effort * int(np.clip(_SPARE / 4 / marginal.cost, 100 * size, 500 * size))
     mixture, slow = proposal.adapt(
         lambda x: posterior.evaluate(x)[0], posterior.modes(), rng, count
     )
@@ -24,7 +25,7 @@ def sample(posterior: Hyperposterior, request: Request) -> Run:
     warmup = _WARMUP if request.warmup is None else request.warmup
     kept = request.chains * (warmup + request.draws)
     # Beyond what the estimate of slowness says, since rare states hold a chain longest.
-    thin = int(
+    thin = effort * int(
         np.clip(
             _SPARE / marginal.cost / kept, np.ceil(slow / _NEEDED), np.ceil(1.5 * slow / _WANTED)
         )
