@@ -125,3 +125,10 @@ def test_a_constant_prediction_raises_no_alarm_of_uneven_noise():
     y = np.random.default_rng(0).normal(size=(6, 10))
     data = {"g": np.repeat(np.arange(6), 10), "y": (y - y.mean(axis=1, keepdims=True)).ravel()}
     assert "constant_variance" not in pr.diagnose(pr.Model("y ~ (1 | g)", data).mle()).warnings
+
+
+def test_residuals_are_drawn_when_no_row_is_flagged():
+    g = np.repeat(np.arange(10), 6)
+    fit = pr.Model("y ~ (1 | g)", {"g": g, "y": g + np.tile([-1.0, 1], 30)}).mle()
+    assert pr.diagnose(fit).flagged.empty
+    assert len(pr.plot.residuals(fit).axes[0].collections[0].get_offsets()) == 60

@@ -345,3 +345,12 @@ def test_two_new_groups_are_not_taken_for_one(model):
 def test_a_prior_on_a_correlation_is_on_the_one_that_is_named():
     model = pr.Model("y ~ x + (x | g)", DATA, parameter_priors={"cor*": 200})
     assert model.sample(seed=0).summary()["sd"].iloc[-1] == pytest.approx(401**-0.5, rel=0.1)
+
+
+def test_a_new_groups_slope_has_the_groups_degrees_of_freedom():
+    rng, g, x = np.random.default_rng(0), np.repeat(np.arange(30), 4), np.tile(np.arange(4), 30)
+    y = rng.normal(size=30)[g] + 0.2 * rng.normal(size=30)[g] * x + rng.normal(size=120)
+    fit = pr.Model("y ~ x + (x | g)", {"g": g, "x": x, "y": y}).mle()
+    found = pr.slope(fit, "x", groups="new").iloc[0]
+    sd = np.hypot(fit.parameters["sd(x|g)"], fit.summary().loc["x", "sd"])
+    assert 1.96 < (found.upper - found.estimate) / sd < 2.1

@@ -27,7 +27,8 @@ def check(residuals: Residuals) -> Finding:
     )
     margin = 2 * max(LEAST_CORRELATION, -special.ndtri(ALPHA / 2) / np.sqrt(df + 2))
     threshold = expected - margin if statistic < expected else expected + margin
-    evidence = f"Durbin-Watson {statistic:.2f}; limit {threshold:.2f}"
+    side = "lower" if statistic < expected else "upper"
+    evidence = f"Durbin-Watson {statistic:.2f}; {side} limit {threshold:.2f}"
     beyond = " beyond the groups' effects" * bool(fit.design.groups)
     others = "other groupings" if beyond else "groups of rows"
     if abs(statistic - expected) <= margin:

@@ -235,8 +235,10 @@ class Residuals:
         fitted, leverage = table["fitted"].to_numpy(), table["leverage"].to_numpy()
         if not self.fit.design.groups:
             return fitted
-        if np.ptp(fitted) <= 1e-9 * np.ptp(table["residual"].to_numpy()):
-            return np.full_like(fitted, fitted[0])  # all that would vary is each row's own noise
+        if self.table["fitted"].std() <= 1e-9 * self.table["residual"].std():
+            return np.full_like(
+                fitted, self.table["fitted"].mean()
+            )  # only a row's own noise varies
         own = leverage / np.where(leverage < ALONE, 1 - leverage, np.inf)
         residual, weight = table["residual"].to_numpy(), table["weight"].to_numpy()
         return fitted - own * residual * weight.clip(max=1)

@@ -75,7 +75,10 @@ class Comparison(Readable):
     def _verdict(self) -> list[str]:
         ranked, best = self.predictive.dropna().index, self.contenders
         if worse := [name for name in ranked if name not in best]:
-            return [f"Clearly worse than {quoted(ranked[0])} at predicting: {all_quoted(worse)}."]
+            line = f"Clearly worse than {quoted(ranked[0])} at predicting: {all_quoted(worse)}."
+            if -self.predictive.loc[worse, "elpd_diff"].min() < 1e-3 * self.fits[ranked[0]].nobs:
+                line += " The gap is under 0.1% in each row's density, too little to matter."
+            return [line]
         equal = "No fit predicts clearly worse than the best, so the order and weights mean little."
         return [equal] * (len(ranked) > 1)
 

@@ -85,7 +85,11 @@ class MixedMLE(MLE):
         if observation:
             moves += np.outer(found.of_noise, 1 / rows.weights)
             variance = variance + self.sigma**2 / rows.weights
-        return _satterthwaite(variance, moves)
+        found_dof = _satterthwaite(variance, moves)
+        # A small variance is poorly known for its size, which would leave almost no degrees of
+        # freedom. The groups support as many as the least well known coefficient has.
+        is_new = variance > known + observation * self.sigma**2 / rows.weights
+        return np.where(is_new, np.maximum(found_dof, self._dof), found_dof)
 
     @cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -154,6 +158,11 @@ class MixedMLE(MLE):
             f"log likelihood {self.loglik:,.2f}, AIC {self.aic:,.2f}, BIC {self.bic:,.2f} "
             "(by maximum likelihood)"
         )
+        lines += [
+            f"{each.label} is a curve; the coefficient of its column is only the straight part. "
+            "`explain` and `plot.line` show the whole."
+            for each in self.design.encoder.smooths
+        ]
         if self.boundary:
             lines.append(
                 f"On the boundary: {'; '.join(self.boundary)}. The data show no more variation "

@@ -38,8 +38,8 @@ def learn(k: int = 10) -> Learner[State]:
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * np.ptp(knots)]
     if len(knots) < 3:
         raise ProbregError(f"it needs 3 distinct values, and has {len(knots)}. Use a plain term")
-    weights = np.bincount(((knots[1:] + knots[:-1]) / 2).searchsorted(values), weights)
-    heights = _heights(knots, weights / weights.sum(), min(k, len(knots)))
+    counts = np.bincount(((knots[1:] + knots[:-1]) / 2).searchsorted(values), weights)
+    heights = _heights(knots, counts / counts.sum(), min(k, len(knots)))
     return {"knots": knots.tolist(), "heights": heights.tolist()}
 
 

@@ -142,7 +142,7 @@ class Content:
         made = [check for check, each in findings.items() if each.status != "skipped"]
         warned = list(self.diagnoses[self.lead].warnings)
         skipped = len(findings) - len(made)
-        unmade = f" {skipped} more couldn't be made." if skipped else ""
+        unmade = f" Of the other checks, {skipped} couldn't be made." if skipped else ""
         if warned:
             text = (
                 f"The fit {quoted(self.lead)} fails {len(warned)} of {len(made)} checks:"

@@ -144,8 +144,8 @@ class Marginal:
     def no_noise(self) -> ProbregError:
         return ProbregError(
             f"The model fits {self.design.formula.outcome.label!r} exactly, leaving no noise. If "
-            "it is the same throughout each group, fit one row per group without the group term; or "
-            "check whether a predictor is computed from it."
+            "it is the same throughout each group, fit one row per group without the group term; "
+            "or check whether a predictor is computed from it."
         )
 
     def cross_products(self, roots: Roots) -> sparse.csr_array:
