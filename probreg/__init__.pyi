@@ -10,6 +10,7 @@ from .effects import contrast as contrast
 from .effects import explain as explain
 from .effects import slope as slope
 from .effects import solve as solve
+from .formula.correlation import AR1 as AR1
 from .model import Model as Model
 from .priors import Flat as Flat
 from .priors import Horseshoe as Horseshoe

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from probreg.design.series import Links
 from probreg.families import Family
 from probreg.priors.base import JointPrior
+from probreg.priors.noise import SCALE, CorrelationPrior, LogSigmaPrior
 from probreg.priors.scalar import ScalarPrior
 from probreg.priors.variances import Spread
 from probreg.support.lazy import jax, jnp, numpyro
@@ -25,6 +27,7 @@ class Program:
     """y ~ family(X beta + offset + effects, parameters), as a NumPyro model in the data's units.
 
     `predictors` gives each of the family's parameters in turn, and last its linear predictor.
+    With `links`, one of them is the serial correlation.
     """
 
     predictors: tuple[Predictor, ...]
@@ -32,6 +35,7 @@ class Program:
     weights: ArrayLike
     family: Family = field(metadata={"static": True})
     unseen_rows: float | None = None
+    links: Links | None = None
 
     def __call__(self, observed: bool = True) -> None:
         """Condition on the outcome or, with `observed=False`, simulate it."""
@@ -41,7 +45,12 @@ class Program:
                 jnp.add, (term.sample(values) for term in predictor.terms)
             )
 
-        outcome = self.family.at(jnp.asarray(values.pop("linear")), self.weights, **values)
+        own = {name: values[name] for name in self.family.parameters}
+        outcome = self.family.at(jnp.asarray(values["linear"]), self.weights, **own)
+        if self.links is not None:
+            from probreg.families.serial import Serial
+
+            outcome = Serial(outcome, jnp.asarray(values["rho"]), self.links)
         with numpyro.plate("row", len(self.y)):
             numpyro.sample("y", outcome, obs=self.y if observed else None)
 
@@ -86,6 +95,26 @@ class Constant(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class LogLinear(Term):
+    """Each row's sigma: an overall scale times exp(spread @ tilt). Offsets are in the weights."""
+
+    spread: np.ndarray
+    prior: LogSigmaPrior
+
+    def sample(self, earlier: dict[str, ArrayLike]) -> Array:
+        earlier[SCALE], tilt = self.prior.sample()
+        return earlier[SCALE] * jnp.exp(jnp.dot(self.spread, tilt))
+
+
+@dataclass(frozen=True, eq=False)
+class Correlation(Term):
+    prior: CorrelationPrior
+
+    def sample(self, earlier: dict[str, ArrayLike]) -> Array:
+        return self.prior.sample()
+
+
+@dataclass(frozen=True, eq=False)
 class Fixed(Term):
     """X beta. In a family with no noise scale, `noise` stands in for sigma in the prior."""
 
@@ -94,8 +123,8 @@ class Fixed(Term):
     noise: float | None
 
     def sample(self, earlier: dict[str, ArrayLike]) -> Array:
-        sigma = jnp.asarray(earlier["sigma"] if self.noise is None else self.noise)
-        return jnp.dot(self.X, self.prior.sample(sigma))
+        sigma = earlier.get(SCALE, earlier.get("sigma")) if self.noise is None else self.noise
+        return jnp.dot(self.X, self.prior.sample(jnp.asarray(sigma)))
 
 
 def effects_site(label: str) -> str:

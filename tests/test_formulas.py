@@ -197,7 +197,7 @@ def test_changing_the_table_afterwards_does_not_change_the_model(cars):
         ("mpg ~ I(log(am - 1) > 0)", "isn't finite"),
         ("mpg ~ sqrt(hp, wt)", "too many"),
         ("mpg ~ mpg + hp", "also a predictor"),
-        ("mpg ~ hp + (1 | cyl)", "Group-level"),
+        ("mpg ~ hp + 1 | cyl", "in parentheses of its own"),
         ("mpg ~ 2 * hp", r"I\("),
         ("mpg ~ hp +", "missing"),
         ("mpg ~ (hp", "parentheses"),

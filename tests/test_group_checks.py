@@ -131,4 +131,4 @@ def test_residuals_are_drawn_when_no_row_is_flagged():
     g = np.repeat(np.arange(10), 6)
     fit = pr.Model("y ~ (1 | g)", {"g": g, "y": g + np.tile([-1.0, 1], 30)}).mle()
     assert pr.diagnose(fit).flagged.empty
-    assert len(pr.plot.residuals(fit).axes[0].collections[0].get_offsets()) == 60
+    assert len(pr.plot.residuals(fit).axes[0].lines[0].get_xdata()) == 60

@@ -107,7 +107,12 @@ def varying_slope(auxiliary: Auxiliary, at: int, x: np.ndarray) -> Gain:
     coder, root_weights = residuals.fit.design.groups[at], np.sqrt(residuals.block.weights)
     codes = np.unique(coder.codes(residuals.rows), return_inverse=True)[1]
     own = [*coder.values(residuals.rows).T, np.ones(len(x)), x - x.mean()]
-    u = _orthonormal([each * root_weights for each in own], codes)[-1]
+    own = [each * root_weights for each in own]
+    if auxiliary.pooled and (series := residuals.fit.design.series):
+        if not series.nested[at] or residuals.sample_note:
+            return Gain(0.0, 0, 1.0)
+        own = list(map(auxiliary.pooled.whitened, own))
+    u = _orthonormal(own, codes)[-1]
     columns, errors, free = round(u @ u), residuals.pulls, 1 - residuals.reach.leverage
     df = auxiliary.df - columns
     if columns < 2 or df < 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from probreg.checks.pooled import Pooled
 from probreg.checks.residuals import ByGroup, Residuals, residuals_of
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
@@ -33,8 +33,9 @@ class Auxiliary:
     @cached_property
     def Q(self) -> np.ndarray:
         """An orthonormal basis of the model's weighted, unpenalised columns."""
-        Q = least_squares_hat(self.residuals.fit).Q(self.residuals.block)
-        if not self.residuals.sample_note:
+        fit = self.residuals.fit
+        Q = least_squares_hat(fit).Q(self.residuals.block._replace(earlier=None))
+        if not self.residuals.sample_note and not fit.design.series:
             return np.ascontiguousarray(Q)  # by rows, as sparse products need
         values, vectors = np.linalg.eigh(Q.T @ Q)
         seen = values > 1e-9 * values[-1]  # a sample can miss a rare level
@@ -71,12 +72,13 @@ class Auxiliary:
         """The log likelihood gained by modelling the outcome's log; -inf if that can't be done."""
         block, formula = self.residuals.block, self.residuals.fit.design.formula
         plain = formula.outcome.label in formula.outcome.columns and not formula.offsets
-        plain &= self.residuals.fit.family.is_additive
+        plain &= self.residuals.fit.family.is_additive and not formula.sigma
         plain &= not is_named_as_log(formula.outcome.label)
         if not plain or block.y.min() <= 0 or self.df < 3:
             return -np.inf
         both = np.column_stack([block.y, np.log(block.y)]) * np.sqrt(block.weights)[:, None]
         left = self.unexplained(both)
+        left = self.pooled.whitened(left) if self.pooled else left
         squares = left * (self.pooled.unexplained(left) if self.pooled else left)
         raw, logged = squares.sum(axis=0) + 1e-300
         return float(len(block.y) / 2 * np.log(raw / logged) - np.log(block.y).sum())

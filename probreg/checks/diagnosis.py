@@ -40,20 +40,28 @@ def _has_draws(fit: Fit) -> bool:
     return fit.is_posterior
 
 
+def _describes_outcomes(fit: Fit) -> bool:
+    return fit.family.describes_outcomes
+
+
 def _has_groups(fit: Fit) -> bool:
     return bool(fit.design.groups)
 
 
 CHECKS = (
     Check("linearity", _on_residuals(linearity.check)),
-    Check("constant_variance", _on_residuals(variance.check)),
-    Check("normality", _on_residuals(normality.check)),
+    Check("constant_variance", _on_residuals(variance.check), _describes_outcomes),
+    Check("normality", _on_residuals(normality.check), _describes_outcomes),
     Check("independence", _on_residuals(independence.check, every_row=True)),
     Check("influence", _on_residuals(influence.check, every_row=True)),
     Check("collinearity", collinearity.check),
     Check("group_effects", _on_residuals(group_effects.check), _has_groups),
     Check("convergence", bayesian.convergence, _has_draws),
-    Check("calibration", bayesian.calibration, _has_draws),
+    Check(
+        "calibration",
+        bayesian.calibration,
+        lambda fit: _has_draws(fit) and _describes_outcomes(fit),
+    ),
     Check("prior_conflict", bayesian.prior_conflict, _has_draws),
 )
 

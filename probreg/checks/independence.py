@@ -1,15 +1,55 @@
-"""Do neighbouring rows share their noise? The Durbin-Watson test, in the table's order."""
+"""Do neighbouring rows share their noise? The Durbin-Watson test, in the table's order; or,
+if the model has a correlation, what that leaves in the order of time.
+"""
 
 import numpy as np
 from scipy import special
 
 from probreg.checks.finding import ALPHA, Finding
-from probreg.checks.residuals import Residuals
+from probreg.checks.residuals import LEAST_DF, Residuals
+from probreg.fits.pooling import squares_by_row
 
-LEAST_CORRELATION = 0.1
+LEAST_CORRELATION, _LAGS = 0.1, (1, 2, 3)
+
+
+def _of_innovations(residuals: Residuals) -> Finding:
+    block, z, parts = residuals.in_time_order()
+    assert block.earlier is not None
+    series = np.cumsum(np.isinf(block.earlier.gap))
+    left = 1 - sum(map(squares_by_row, parts))
+    found = []
+    for lag in _LAGS:
+        at = np.flatnonzero(series[lag:] == series[:-lag])
+        if len(at) < 2 * LEAST_DF:
+            continue
+        # The fit itself makes residuals correlated, by minus the hat matrix.
+        absorbed = sum((each[at] * each[at + lag]).sum() for each in parts)
+        products = z[at] @ z[at + lag] / (z @ z / left.sum()) + absorbed  # type: ignore[union-attr]
+        limit = max(LEAST_CORRELATION, -special.ndtri(ALPHA / 2 / len(_LAGS)) / len(at) ** 0.5)
+        found.append((abs(products / len(at)) / limit, products / len(at), limit, lag))
+    if not found:
+        return Finding.skipped("The series are too short to show what the correlation leaves.")
+    excess, value, limit, lag = max(found)
+    evidence = f"{value:.2f} at a lag of {lag}; limit ±{limit:.2f}"
+    if excess <= 1:
+        return Finding.ok(
+            value,
+            limit,
+            f"Beyond the AR(1) correlation, successive rows' residuals are not clearly related "
+            f"(at most {evidence}). Lags past {_LAGS[-1]} and other groupings weren't tested.",
+        )
+    return Finding.warning(
+        value,
+        limit,
+        f"Successive rows' residuals are related in a way that AR(1) misses ({evidence}), so the "
+        "intervals and forecasts may be off.",
+        "Add a season or a curve in time or, for several series, `(1 | g)` for their own levels.",
+    )
 
 
 def check(residuals: Residuals) -> Finding:
+    if residuals.fit.design.series:
+        return _of_innovations(residuals)
     steps, data = np.diff(residuals.block.y), residuals.fit.design.reduction
     # A steady trend in time is sorted too, but then the model explains nearly all of it.
     fit = residuals.fit
@@ -17,6 +57,11 @@ def check(residuals: Residuals) -> Finding:
     unexplained = noise > 0.3 * data.noise_scale
     if unexplained and ((steps >= 0).all() or (steps <= 0).all()):
         return Finding.skipped("The rows are sorted by the outcome, so their order shows nothing.")
+    if name := fit.design.formula.cluster:
+        return Finding.skipped(
+            f"The errors allow for any relation among the rows of one {name}. Relations between "
+            "clusters weren't tested."
+        )
     serial = residuals.serial
     df = residuals.df * serial.rows / data.n
     # With ties at the median, the signs of the other residuals needn't balance.
@@ -31,6 +76,7 @@ def check(residuals: Residuals) -> Finding:
     evidence = f"Durbin-Watson {statistic:.2f}; {side} limit {threshold:.2f}"
     beyond = " beyond the groups' effects" * bool(fit.design.groups)
     others = "other groupings" if beyond else "groups of rows"
+    serial_repair = "`correlation=AR1()`, " * fit.family.reduces
     if abs(statistic - expected) <= margin:
         return Finding.ok(
             statistic,
@@ -44,7 +90,7 @@ def check(residuals: Residuals) -> Finding:
         f"In the table's order, neighbouring rows' residuals are correlated{beyond}, at about "
         f"{(expected - statistic) / 2:.2f} ({evidence}), so the intervals can't be taken at face "
         "value.",
-        "If the rows are in time order, add a trend, a season or the previous outcome; if they come"
+        f"If the rows are in time order, add {serial_repair}a trend or a season; if they come"
         f" in {'further ' * bool(beyond)}groups, add `(1 | g)` for the column g that names them; "
         "if they are sorted by a predictor, see linearity.",
     )

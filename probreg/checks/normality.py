@@ -39,19 +39,25 @@ def _wrong_spread(residuals: Residuals, scores: np.ndarray) -> Finding | None:
     limit = np.clip(spread, min(low, 1 / MOST_SPREAD) * fitting, max(high, MOST_SPREAD))
     if limit == spread:
         return None
+    fit = residuals.fit
+    source, repair = f"the {fit.family.label} family", "a family with a parameter for its spread"
+    if fit.design.sigma:
+        source, repair = "`sigma`", "an intercept in `sigma`"
+        repair = "`(1 | g)`, with a level for each row" if spread > 1 else repair
     message = (
-        f"The residuals, as normal scores, are {spread:.2f} times as spread out as the "
-        f"{residuals.fit.family.label} family allows (limit {limit:.2f}), so the intervals are too "
+        f"The residuals, as normal scores, are {spread:.2f} times as spread out as "
+        f"{source} allows (limit {limit:.2f}), so the intervals are too "
         f"{'narrow' if spread > 1 else 'wide'}."
     )
-    return Finding.warning(spread, limit, message, "Try a family with a parameter for its spread.")
+    return Finding.warning(spread, limit, message, f"Try {repair}.")
 
 
 def check(residuals: Residuals) -> Finding:
     scores = np.sort(residuals.scores[~np.isnan(residuals.scores)])
     if len(scores) < LEAST_DF or not scores.std():
         return Finding.skipped("Too few rows have a residual of their own.")
-    if not residuals.fit.family.is_additive and (found := _wrong_spread(residuals, scores)):
+    has_scale = residuals.fit.family.is_additive and residuals.fit.design.has_scale
+    if not has_scale and (found := _wrong_spread(residuals, scores)):
         return found
     straightness, (mean, sd) = straightness_of(scores), _null(len(scores) / residuals.redundancy)
     threshold = min(CLOSE_ENOUGH, 1 - np.exp(mean - sd * special.ndtri(ALPHA)))

@@ -1,4 +1,4 @@
-"""What one more term would explain beside groups and smooths: score tests, at their variances."""
+"""What one more term would explain beside groups, smooths or serial correlation: score tests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,16 +8,35 @@ import numpy as np
 from scipy import sparse, special
 
 from probreg.checks.residuals import Residuals
+from probreg.design.series import correlation
 from probreg.fits.pooling import pooling_of, score_and_information
 from probreg.linalg.stacks import block_diagonal
 
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """The model fitted again to the rows at hand. `Q` is a basis of its unpenalised columns."""
+    """The model fitted again to the rows at hand. `basis` spans its unpenalised columns."""
 
     residuals: Residuals
-    Q: np.ndarray
+    basis: np.ndarray
+
+    @cached_property
+    def _whitening(self) -> sparse.csr_array | None:
+        design, rows = self.residuals.fit.design, self.residuals.rows
+        if not (design.series and design.shape):
+            return None
+        links, count = design.series.links(rows), len(rows)
+        carried = correlation(design.shape.rho, links.gap)
+        earlier = sparse.csr_array((carried, (np.arange(count), links.previous)), (count, count))
+        return sparse.diags_array((1 - carried**2) ** -0.5) @ (sparse.eye_array(count) - earlier)
+
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        """Weighted values, less what any serial correlation carries into each row."""
+        return values if self._whitening is None else self._whitening @ values
+
+    @cached_property
+    def Q(self) -> np.ndarray:
+        return self.basis if self._whitening is None else np.linalg.qr(self.whitened(self.basis)).Q
 
     @cached_property
     def _within(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -34,7 +53,7 @@ class Pooled:
             ],
             "csr",
         )
-        Z = sparse.diags_array(block.weights**0.5) @ Z[:, np.union1d(Z.indices, [0])]
+        Z = self.whitened(sparse.diags_array(block.weights**0.5) @ Z[:, np.union1d(Z.indices, [0])])
         precision = sparse.csc_array(Z.T @ Z + sparse.eye_array(Z.shape[1]))
         factor = splu(precision, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
         return lambda values: values - Z @ factor.solve(Z.T @ values)
@@ -48,13 +67,13 @@ class Pooled:
             block.X[:, term.columns] * root.item() * block.weights[:, None] ** 0.5
             for term, root in zip(design.encoder.smooths, roots, strict=True)
         )
-        columns = np.hstack([self.Q, *curves])
+        columns = np.hstack([self.Q, *map(self.whitened, curves)])
         left, penalty = self._within(columns), np.arange(columns.shape[1]) >= self.Q.shape[1]
         L = np.linalg.cholesky(columns.T @ left + np.diag(penalty))
         return np.linalg.solve(L, left.T).T
 
     def unexplained(self, values: np.ndarray) -> np.ndarray:
-        """(I - H) times these, which are already weighted."""
+        """(I - H) times these, which are already weighted and whitened."""
         values = values - self.Q @ (self.Q.T @ values)
         return self._within(values) - self._population @ (self._population.T @ values)
 
@@ -66,7 +85,7 @@ class Pooled:
         if not fit.family.reduces:
             step = score_and_information(fit, block)[0] * pooling_of(fit).sigma ** 2
             y = self.residuals.linear - block.offset + step / block.weights
-        y = y * block.weights**0.5
+        y = self.whitened(y * block.weights**0.5)
         return y - self.Q @ (self.Q.T @ y)
 
     @cached_property
@@ -78,7 +97,7 @@ class Pooled:
 
         That is the F test's, or a larger one that allows for uneven noise.
         """
-        left = self.unexplained(U)
+        left = self.unexplained(U := self.whitened(U))
         sizes, axes = (each[..., -columns:] for each in np.linalg.eigh(U.T @ left))
         basis = axes / np.sqrt(sizes.clip(1e-14))
         left, along = left @ basis, self.errors @ U @ basis

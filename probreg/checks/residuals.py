@@ -13,8 +13,9 @@ import pandas as pd
 from scipy import special
 
 from probreg.data.columns import Rows, Values
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.design.passes import lacks_rows
+from probreg.design.series import Links
 from probreg.design.sources import SAMPLE_ROWS
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
@@ -125,12 +126,15 @@ class Residuals:
 
     @property
     def is_mixed(self) -> bool:
-        return self.fit.design.formula.is_mixed
+        """Whether rows are related, so that the hat matrix isn't that of weighted least squares."""
+        return self.fit.design.formula.is_mixed or bool(self.fit.design.series)
 
     @property
     def coefficients(self) -> float:
         """`parameters` without the group effects. Cook's distance is the shift in these."""
-        return pooling_of(self.fit).coefficients if self.is_mixed else self.parameters
+        if self.is_mixed:
+            return pooling_of(self.fit).coefficients
+        return effective_parameters(self.fit)
 
     @property
     def df(self) -> float:
@@ -148,14 +152,18 @@ class Residuals:
                 "freedom, which leaves too few to judge its residuals."
             )
         rounding = fit.design.reduction.rounding[-1] if fit.family.reduces else 0
-        if fit.family.is_additive and fit.sigma * self.df**0.5 <= 1e4 * rounding:
+        if (
+            fit.family.is_additive
+            and fit.design.has_scale
+            and fit.sigma * self.df**0.5 <= 1e4 * rounding
+        ):
             return "The fit is exact, so its residuals are only rounding error."
         return None
 
     @cached_property
     def _scorer(self) -> _Scorer:
         fit, sigma, point = self.fit, self.fit.sigma, self.fit.point
-        if fit.family.reduces and not self.is_mixed and self.df >= 1:
+        if fit.family.reduces and not fit.design.formula.has_variances and self.df >= 1:
             beta = np.zeros(len(fit.design.names))
             beta[fit.kept] = fit.beta
             sigma = (fit.design.reduction.with_intercept_column().sse(beta) / self.df) ** 0.5
@@ -224,7 +232,9 @@ class Residuals:
     @cached_property
     def linear(self) -> np.ndarray:
         """The linear predictor of `rows`."""
-        return self.fit.point.at(Inputs.of(self.block, self.fit.kept))[0][:, 0]
+        return self.fit.point.at(Inputs.of(self.block._replace(earlier=None), self.fit.kept))[0][
+            :, 0
+        ]
 
     def predicted(self, table: pd.DataFrame) -> np.ndarray:
         """What to set the residuals of these rows against.
@@ -246,6 +256,16 @@ class Residuals:
     @cached_property
     def _raw(self) -> np.ndarray:
         return self._scorer.standardised(self.block)
+
+    def in_time_order(self, most: int = SAMPLE_ROWS) -> tuple[Block, np.ndarray, list]:
+        """Stretches of the series, with their innovations and the parts of their hat matrix."""
+        design = self.fit.design
+        order = Links.of(design.rows).order
+        if len(order) > most:
+            starts = np.linspace(0, len(order) - most // 10, 10).astype(int)
+            order = order[np.unique(starts[:, None] + np.arange(most // 10))]
+        block = design.block(design.rows.take(order))
+        return block, self._scorer.standardised(block), pooling_of(self.fit).parts(block)
 
     @property
     def pulls(self) -> np.ndarray:

@@ -10,8 +10,11 @@ from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import Residuals
 from probreg.data.columns import Values
+from probreg.fits import MLE, Posterior
+from probreg.formula.expressions import spell
 
 LEAST_RATIO = 1.3  # of the noise's sizes
+_PREDICTION = "the prediction"
 _MOST_VARIABLES, _MOST_GROUPS, _LEAST_GROUP, _MOST_NAMED = 50, 10, 8, 4
 
 
@@ -56,16 +59,33 @@ def check(residuals: Residuals) -> Finding:
         )
         return Finding.ok(ratio, LEAST_RATIO, message)
     auxiliary = auxiliary_of(residuals.fit)
-    repairs = [
-        auxiliary.log_repair(),
-        "`weights` that are low where the noise is large",
-    ]
-    if not residuals.fit.family.is_additive:
+    fit = residuals.fit
+    if not fit.family.is_additive:
         repairs = ["a family whose spread changes with its mean as these residuals' does"]
-    if residuals.fit.family.reduces and not residuals.is_mixed:
-        repairs.append('`mle().summary(cov="HC3")` for standard errors that allow for it')
-    message = f"The noise is uneven, so intervals are too narrow in places: it is {evidence}."
+    else:
+        repairs = [_sigma_repair(residuals, [each[2] for each in sorted(alarming)])]
+        repairs += filter(None, [auxiliary.log_repair()])
+    is_allowed_for = "constant_variance" in fit.errors_allow_for
+    if isinstance(fit, MLE | Posterior) and fit.family.reduces and not is_allowed_for:
+        is_plain = not fit.design.formula.has_variances
+        repairs += ['`mle(cov="HC3")` for standard errors that allow for it'] * is_plain
+    intervals = "intervals for new rows" if is_allowed_for else "intervals"
+    message = f"The noise is uneven, so {intervals} are too narrow in places: it is {evidence}."
+    message += " The coefficients' errors allow for that." * is_allowed_for
     return Finding.warning(ratio, LEAST_RATIO, message, auxiliary.advice(*repairs))
+
+
+def _sigma_repair(residuals: Residuals, alarming: list[str]) -> str:
+    names = [each.strip("`") for each in alarming if each != _PREDICTION][:_MOST_NAMED]
+    names = names or [name for each in residuals.predictors[:3] for name in each.columns]
+    terms = " + ".join(map(spell, dict.fromkeys(names)))
+    if not terms:
+        return "`weights` that are low where the noise is large"
+    if not (sigma := residuals.fit.design.formula.sigma):
+        return f'`sigma="~ {terms}"`'
+    if sigma.inputs.keys() >= {*names}:
+        return f"a curve in `sigma`, such as `ns({spell(names[0])}, 3)`"
+    return f"adding `{terms}` to `sigma`"
 
 
 def _variables(residuals: Residuals) -> Iterator[tuple[str, Values]]:
@@ -73,9 +93,11 @@ def _variables(residuals: Residuals) -> Iterator[tuple[str, Values]]:
         name for each in residuals.predictors[:_MOST_VARIABLES] for name in each.columns
     )
     if len(names) > 1 or residuals.fit.design.groups:
-        yield "the prediction", residuals.predicted(residuals.table)
+        yield _PREDICTION, residuals.predicted(residuals.table)
     if weights := residuals.fit.design.formula.weights:
         names[weights] = None
+    if sigma := residuals.fit.design.formula.sigma:
+        names |= dict.fromkeys(sigma.inputs)
     for name in names:
         yield f"`{name}`", residuals.rows.columns[name]
 

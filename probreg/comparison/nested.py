@@ -7,7 +7,8 @@ import numpy as np
 
 from probreg.comparison.same_rows import require_same_rows
 from probreg.data.columns import Rows
-from probreg.design.design import Block, Design
+from probreg.design.block import Block
+from probreg.design.design import Design
 from probreg.design.passes import reduce_over
 from probreg.design.sources import Partitioned
 from probreg.fits import MLE, Fit
@@ -34,7 +35,7 @@ def f_test(first: Fit, second: Fit) -> FTest:
     if not isinstance(small, MLE) or not isinstance(large, MLE):
         raise ProbregError("The F test compares two fits from `mle()`. For others, use `compare`.")
     for fit in (small, large):
-        fit.require_gaussian("The F test")
+        fit.require_classical("The F test")
     if len(small.kept) == len(large.kept) or not _is_nested(small, large):
         raise ProbregError(
             f"{small.design.formula.text!r} isn't a special case of {large.design.formula.text!r} "

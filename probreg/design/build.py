@@ -1,8 +1,9 @@
 """Apply a formula to a table."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,15 @@ from probreg.design.design import Design
 from probreg.design.group_learning import learn_groups
 from probreg.design.learning import learn_states
 from probreg.design.scan import Scan, finish
-from probreg.design.sources import InMemory, NoUsableRows, Partitioned, Source, is_dask
+from probreg.design.series import SERIES, learn_series
+from probreg.design.sigma_learning import learn_sigma
+from probreg.design.sources import AtHand, InMemory, NoUsableRows, Partitioned, Source, is_dask
+from probreg.formula.correlation import AR1, POSITION
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
 from probreg.formula.grammar import Grammar
-from probreg.formula.parser import parse
+from probreg.formula.noise import SIGMA
+from probreg.formula.parser import parse, with_noise
 from probreg.formula.stored import how_stored
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.units import units_of
@@ -33,24 +38,55 @@ _WEIGHTS = "(weights)"
 Parsed = tuple[Formula, dict[str, columns.Stored]]
 
 
-def build_design(formula: str, table: object, weights: ArrayLike | None = None) -> Design:
+class _Written(NamedTuple):
+    formula: str
+    weights: str | None
+    sigma: str | None
+    correlation: AR1 | None
+
+
+def build_design(
+    formula: str,
+    table: object,
+    weights: ArrayLike | None = None,
+    sigma: str | None = None,
+    correlation: AR1 | None = None,
+) -> Design:
     """Apply the formula. `weights` names a column, or holds one number per row."""
     frame = table if is_dask(table) else columns.as_frame(table)
     if weights is not None and not isinstance(weights, str):
         frame, weights = _with_weights(frame, weights), _WEIGHTS
+    if not isinstance(sigma, str | None):
+        raise ProbregError(
+            f'`sigma` must be a formula for log sigma, such as "~ x"; got a {type(sigma).__name__}.'
+            ' For known standard errors, put them in a column: "~ 0 + offset(log(se))".'
+        )
+    if not isinstance(correlation, AR1 | None):
+        raise ProbregError(f'`correlation` must be like AR1("year"); got {correlation!r}.')
+    written = _Written(formula, weights, sigma and sigma.strip(), correlation)
     source: Source
+    at_hand = AtHand()
     if is_dask(frame):
+        if correlation:
+            raise ProbregError(
+                f"{correlation!r} needs every row in memory, to put them in order. Call "
+                "`.compute()` on the table."
+            )
         meta = Columns(frame._meta_nonempty)
-        parsed, stored = _parse(formula, meta, _kind_on_dask(frame), weights)
+        parsed, stored = _parse(written, meta, _kind_on_dask(frame))
         stored |= _unread_categories(frame, parsed)
         source = Partitioned(frame, parsed, stored)
     else:
-        parsed, stored = _parse_in_memory(formula, Columns(frame), weights)
+        at_hand = AtHand(frame.copy(deep=False))
+        parsed, stored = _parse_in_memory(written, Columns(frame := _timed(frame, correlation)))
         source = InMemory(columns.screen(frame, parsed.used, weights, stored, copy=True))
 
     try:
         states = learn_states(parsed, source)
-        encoder = Encoder(parsed, states | learn_groups(parsed, states, source))
+        states |= learn_groups(parsed, states, source)
+        if parsed.sigma:
+            states[SIGMA] = learn_sigma(Encoder(parsed.sigma, states), source)
+        encoder = Encoder(parsed, states)
     except NoUsableRows:  # the scan below finds the reasons
         encoder = Encoder(parsed, {})
     found = source.survey(partial(Scan.of, encoder), Scan.merge)
@@ -63,15 +99,35 @@ def build_design(formula: str, table: object, weights: ArrayLike | None = None) 
         warn(f"Dropped {dropped:,} of {found.rows:,} rows: {reasons}.")
 
     reduction = finish(encoder, found.partial)
+    if correlation and isinstance(source, InMemory):
+        states[SERIES], linked = learn_series(encoder, source.rows)
+        source = InMemory(replace(source.screened, rows=linked))
     units = {name: unit for name, unit in units_of(frame).items() if name in parsed.inputs}
     counts = dict(found.reasons)
-    return Design(encoder, reduction, found.ranges, counts, dropped, source, units, stored).summed()
+    return Design(
+        encoder, reduction, found.ranges, counts, dropped, source, units, stored, table=at_hand
+    ).summed()
+
+
+def _timed(frame: pd.DataFrame, correlation: AR1 | None) -> pd.DataFrame:
+    """With each row's place in its series, if no time is named. A dropped row leaves a gap."""
+    if correlation is None or correlation.time:
+        return frame
+    keys = [columns.as_categories(Columns(frame)[name]).codes for name in correlation.by]
+    places = pd.Series(np.arange(len(frame)))
+    return frame.assign(**{POSITION: (places.groupby(keys).cumcount() if keys else places).array})
 
 
 def _parse(
-    formula: str, table: Columns, kind_of: Callable[[pd.Series], columns.Kind], weights: str | None
+    written: _Written, table: Columns, kind_of: Callable[[pd.Series], columns.Kind]
 ) -> Parsed:
-    read = partial(parse, formula, table, lambda name: kind_of(table[name]), weights)
+    def kind(name: str) -> columns.Kind:
+        return kind_of(table[name])
+
+    def read(grammar: Grammar) -> Formula:
+        formula = parse(written.formula, table, kind, written.weights, grammar)
+        return with_noise(formula, written.sigma, written.correlation, table, kind, grammar)
+
     parsed = read(Grammar())
     stored = how_stored(parsed, table)
     if zones := {each.zone for each in stored.values() if each.zone}:
@@ -79,9 +135,9 @@ def _parse(
     return parsed, stored
 
 
-def _parse_in_memory(formula: str, table: Columns, weights: str | None) -> Parsed:
+def _parse_in_memory(written: _Written, table: Columns) -> Parsed:
     try:
-        return _parse(formula, table, columns.kind_of, weights)
+        return _parse(written, table, columns.kind_of)
     except columns.NotNumbers as error:
         if error.column is not None and columns.kind_of(table[error.column]) in columns.LABELLED:
             columns.refuse_stray_word(table[error.column])

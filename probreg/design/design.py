@@ -4,18 +4,20 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probreg.data.columns import PLAIN, Rows, Stored, Values, convert
+from probreg.design.block import Block, Earlier
 from probreg.design.group_sums import Frame, GroupSums
 from probreg.design.scan import finish, merge_partials, reduce_rows
-from probreg.design.sources import InMemory, Merge, Partitioned, Result, Source, over_rows
+from probreg.design.series import GAP, Series, correlation, earlier_rows
+from probreg.design.sources import AtHand, InMemory, Merge, Partitioned, Result, Source, over_rows
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
-from probreg.formula.groups import GroupCoder, Loading, coders
+from probreg.formula.groups import GroupCoder, coders
+from probreg.formula.noise import Shape, SigmaCoder
 from probreg.linalg.rank import Rank, find_rank
 from probreg.linalg.reduction import Partial, Reduction, row_blocks
 from probreg.support import limits
@@ -23,22 +25,6 @@ from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
 
 _LOST_TO_SUBTRACTION = 1e-4  # the share within groups, below which it is summed by itself
-
-
-class Block(NamedTuple):
-    """Some rows as arrays. `X` has the intercept first, and `y` includes the offset."""
-
-    X: np.ndarray
-    y: np.ndarray
-    offset: np.ndarray
-    weights: np.ndarray
-    labels: pd.Index
-    groups: tuple[Loading, ...] = ()
-
-    def take(self, which: slice | np.ndarray) -> "Block":
-        X, y, offset, weights, labels, groups = self
-        loadings = tuple(each.take(which) for each in groups)
-        return Block(X[which], y[which], offset[which], weights[which], labels[which], loadings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +44,11 @@ class Design:
     stored
         How the table held the columns whose kind doesn't say enough.
     sums
-        By group, if the formula has groups or smooths.
+        By group, if the formula has variances to learn. They are of the rows as `block` gives them.
+    shape
+        In a fit's design, the noise's as estimated. The reduction has only the given weights.
+    table
+        Where columns that the formula doesn't use can be looked up.
     """
 
     encoder: Encoder
@@ -70,6 +60,8 @@ class Design:
     units: dict[str, str]
     stored: dict[str, Stored]
     sums: GroupSums | None = None
+    shape: Shape | None = None
+    table: AtHand = AtHand()  # noqa: RUF009
 
     @property
     def formula(self) -> Formula:
@@ -94,6 +86,41 @@ class Design:
     @cached_property
     def groups(self) -> tuple[GroupCoder, ...]:
         return coders(self.encoder)
+
+    @cached_property
+    def sigma(self) -> SigmaCoder | None:
+        return self.encoder.sigma and SigmaCoder(self.encoder.sigma)
+
+    @property
+    def has_scale(self) -> bool:
+        """False if the formula for sigma leaves no overall scale to learn."""
+        return self.sigma is None or self.sigma.has_scale
+
+    @cached_property
+    def series(self) -> Series | None:
+        return Series.of(self.encoder)
+
+    @cached_property
+    def ends(self) -> Rows | None:
+        """Each series' last row, if the rows are here."""
+        return self.series.ends(self.rows) if self.series and self.source else None
+
+    @property
+    def noise_labels(self) -> list[str]:
+        return [*(self.sigma.labels if self.sigma else ()), *["rho"] * bool(self.series)]
+
+    def noise_parameters(self, scale: float, shape: Shape) -> dict[str, float]:
+        found = self.sigma.reported(np.array([scale]), shape.tilt[None]) if self.sigma else {}
+        found |= {"rho": self.series.reported(np.array([shape.rho]))} if self.series else {}
+        return {name: float(each[0]) for name, each in found.items()}
+
+    def shaped(self, shape: Shape | None) -> "Design":
+        """With the noise of this shape, or of none."""
+        if shape is self.shape or self.source is None:
+            return self
+        if shape is not None and not len(shape.tilt) and not self.series:
+            return replace(self, shape=shape)
+        return replace(self, shape=shape).summed()
 
     @property
     def group_sizes(self) -> str:
@@ -136,14 +163,14 @@ class Design:
 
     def summed(self) -> "Design":
         """With its `sums`, from one more pass."""
-        if not self.formula.is_mixed:
+        if not self.formula.has_variances:
             return self
         cells = sum(each.size for each in self.groups) * len(self.names)
         limits.require(cells, limits.REDUCED_CELLS, "group effects × columns", "Use fewer terms.")
         frame, bare = Frame.of(self.reduction, self.fixed.rank), self.without_rows()
         width = len(self.names) // 4 + 1  # long blocks, since each one's sums span every level
         sums = self.reduce(lambda rows: sums_of(frame, bare.block(rows)), GroupSums.merge, width)
-        if self.groups:
+        if self.groups and not self.series:
             first = self.largest_first[0]
             rows, k = self.group_rows[first], len(self.groups[first].names)
             reduce = sums.levels(rows, k).reduce
@@ -158,8 +185,8 @@ class Design:
 
     def without_rows(self) -> "Design":
         """To send with each of Dask's tasks."""
-        bare = replace(self, source=None)
-        vars(bare)["groups"] = self.groups
+        bare = replace(self, source=None, table=AtHand())
+        vars(bare).update(groups=self.groups, ends=vars(self).get("ends"))
         return bare
 
     @property
@@ -186,15 +213,31 @@ class Design:
         return convert(column, self.formula.inputs[name], self.stored.get(name, PLAIN))
 
     def block(self, rows: Rows) -> Block:
-        encoder = self.encoder
+        encoder, (weights, spread) = self.encoder, self.noise_of(rows)
         return Block(
             encoder.matrix(rows),
             encoder.outcome(rows),
             encoder.offset(rows),
-            encoder.weights(rows),
+            weights,
             rows.index,
             tuple(each.loading(rows) for each in self.groups),
+            spread,
+            self.earlier(rows),
         )
+
+    def noise_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        """A block's `weights` and `spread`."""
+        weights = self.encoder.weights(rows)
+        if not (self.shape and self.sigma and self.sigma.size and self.encoder.of_sigma(rows)):
+            return weights, None
+        spread = self.sigma.values(rows)
+        return weights * np.exp(-2 * (spread @ self.shape.tilt).clip(-150, 150)), spread
+
+    def earlier(self, rows: Rows) -> Earlier | None:
+        if self.shape is None or GAP not in rows.columns:
+            return None
+        gap = rows.columns[GAP]
+        return Earlier(self.block(earlier_rows(rows)), gap, correlation(self.shape.rho, gap))
 
     def map_blocks(self, work: Callable[[Block], Result], width: int = 0) -> Iterator[Result]:
         """Apply `work` to `rows`, block by block. `width` is the numbers it holds per row."""
@@ -232,8 +275,10 @@ class Design:
     def subset(self, positions: np.ndarray) -> "Design":
         """The design of some of the rows, which may repeat, with the encoding of all of them."""
         rows = self.rows.take(positions)
+        rows = self.series.linked(rows) if self.series else rows
         reduction = finish(self.encoder, reduce_rows(self.encoder, rows))
-        return replace(self, reduction=reduction, source=InMemory.of(rows)).summed()
+        own = {"source": InMemory.of(rows), "shape": None, "table": AtHand()}
+        return replace(self, reduction=reduction, **own).summed()  # type: ignore[arg-type]
 
     def require_every_row(self, purpose: str) -> None:
         """Refuse a saved fit to Dask data, which holds only a sample of its rows."""
@@ -259,6 +304,7 @@ class Design:
 
 
 def sums_of(frame: Frame, block: Block) -> GroupSums:
+    block = block.innovations()
     W = frame.columns(block.X, block.y - block.offset)
     return GroupSums.of(frame, [each.known for each in block.groups], W, block.weights)
 

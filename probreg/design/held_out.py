@@ -9,10 +9,11 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import Rows, as_categories
+from probreg.data.columns import Columns, Rows, as_categories, no_such_column
 from probreg.design.design import Design
 from probreg.design.passes import reduce_over
 from probreg.design.sources import InMemory, Partitioned, is_dask
+from probreg.formula.encoding import Encoder
 from probreg.formula.groups import JOIN, GroupCoder, labels_of
 from probreg.support.errors import ProbregError, suggestion
 
@@ -57,8 +58,8 @@ class HeldOut:
             raise _incomplete(name, f"{design.n - count:,} of the rows used")
         if len(levels) < 2:
             raise ProbregError(
-                f"{name} has only the value {levels[0]!r}, so no rows would be left to fit. "
-                "Give `by` a column with at least two groups."
+                f"{name} has only the value {levels[0]!r}, so it makes no groups. "
+                "Use a column with at least two values."
             )
         levels = levels.sort_values()
         with suppress(ValueError):
@@ -101,6 +102,27 @@ class HeldOut:
         return replace(self, design=replace(design, source=source))
 
 
+def clustered(design: Design, by: By | None) -> Design:
+    """The design with these clusters as one of its columns, so that a saved fit has them."""
+    formula, source = design.formula, design.source
+    name, kinds = None, {}
+    if by is not None:
+        held = HeldOut.of(design, by)
+        name = held.name.replace("`by`", "cluster")
+    if by is not None and not holds(design, by):
+        name, kinds, source = f"{name}" + "_" * (name in formula.used), {}, held.design.source
+        kinds[name] = "text"
+    formula = replace(formula, cluster=name, mentioned=formula.mentioned | kinds)  # type: ignore[arg-type]
+    for name in kinds:
+        if isinstance(source, Partitioned):
+            frame = source.frame.assign(**{name: source.frame[_GIVEN]})
+            source = replace(source, frame=frame, formula=formula, extra={})
+        elif isinstance(source, InMemory) and isinstance(own := design.source, InMemory):
+            rows = Rows(own.rows.columns | {name: source.rows.columns[_GIVEN]}, own.rows.index)
+            source = InMemory(replace(own.screened, rows=rows))
+    return replace(design, encoder=Encoder(formula, design.encoder.states), source=source)
+
+
 def holds(design: Design, by: By) -> bool:
     """Whether the model itself has these groups."""
     return isinstance(by, str) and (by in design.formula.used or bool(_grouping(design, by)))
@@ -141,14 +163,18 @@ def _given(design: Design, by: By) -> pd.Series:
         )
     if isinstance(by, pd.Series):
         return by
+    if isinstance(by, str) and (frame := design.table.frame) is not None and by in Columns(frame):
+        return Columns(frame)[by]
     if not isinstance(by, str):
         raise ProbregError(
             f"`by` must name a column or be a pandas Series, got a {type(by).__name__}."
         )
     known = dict.fromkeys([*(each.label for each in design.groups), *design.formula.inputs])
+    if design.table.frame is not None:
+        raise no_such_column(by, Columns(design.table.frame))
     raise ProbregError(
-        f"The model holds no column {by!r} to leave out groups by. {suggestion(by, known)} "
-        f"For another column of the table, pass the Series: by=table[{by!r}]."
+        f"The saved model holds no column {by!r}. {suggestion(by, known)} "
+        f"For another column of the table, pass the Series: table[{by!r}]."
     )
 
 

@@ -23,7 +23,7 @@ class _Remainder(Design):
     def subset(self, positions: np.ndarray) -> Design:
         merged = merge_partials(self.rest, reduce_rows(self.encoder, self.few.take(positions)))
         whole, reduction = Design(**fields_of(self)), finish(self.encoder, merged)
-        if not self.formula.is_mixed:
+        if not self.formula.has_variances:
             return replace(whole, reduction=reduction)
         out = np.delete(_keys(self.few), positions)
         # Copies of a row can't be told apart, so all go, and those that stay are put back.

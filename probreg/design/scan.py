@@ -30,8 +30,9 @@ class Scan(NamedTuple):
     @classmethod
     def of(cls, encoder: Encoder, part: Screened) -> "Scan":
         rows, ranges = part.rows, {}
-        for name, kind in encoder.formula.inputs.items():
-            if len(rows) and kind not in LABELLED and name not in encoder.formula.labels:
+        formula = encoder.formula
+        for name, kind in (formula.inputs | (formula.sigma or formula).inputs).items():
+            if len(rows) and kind not in LABELLED and name not in formula.labels:
                 values = as_numbers(rows.columns[name], kind)
                 ranges[name] = float(values.min()), float(values.max())
         return cls(reduce_rows(encoder, rows), ranges, part.reasons, len(part.kept))
@@ -68,7 +69,7 @@ def reduce_rows(encoder: Encoder, rows: Rows) -> Partial | None:
         A = np.empty((len(block), width), order="F")
         encoder.fill(A, block, terms)
         A[:, -1] = encoder.outcome(block) - encoder.offset(block)
-        weights = encoder.weights(block) if encoder.formula.weights else None
+        weights = encoder.weights(block) if encoder.formula.is_weighted else None
         if group is None:
             return Partial.of(A, weights)
         levels = group.variables[0].values(block, encoder.states)

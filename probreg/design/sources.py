@@ -108,6 +108,16 @@ class Partitioned:
 Source = InMemory | Partitioned
 
 
+@dataclass(frozen=True, eq=False)
+class AtHand:
+    """The user's whole table, for as long as this process has it. It is never pickled or saved."""
+
+    frame: pd.DataFrame | None = None
+
+    def __reduce__(self) -> tuple:
+        return AtHand, ()
+
+
 def merge_present(merge: Merge[Result], *summaries: Result | None) -> Result | None:
     present = [summary for summary in summaries if summary is not None]
     return reduce(merge, present) if present else None

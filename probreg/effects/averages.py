@@ -193,7 +193,7 @@ class Averager:
     def _means(self) -> dict[tuple, np.ndarray]:
         """Each term's plain average, where the reduction holds it."""
         design = self.design
-        if design.formula.weights or not design.formula.intercept:
+        if design.formula.is_weighted or not design.formula.intercept:
             return {}
         mean = np.append(1, design.reduction.mean)
         return {term[:2]: mean[term.columns] for term in design.encoder.terms}

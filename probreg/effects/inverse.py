@@ -128,6 +128,13 @@ def _require_one_row(fit: Fit, known: set[str]) -> None:
             f"One observation has its own {listing(unset)}. Give the value in `at`, or use "
             'kind="mean" to average over the data.'
         )
+    fit.family.require_outcomes("new outcomes")
+    if formula.sigma and formula.sigma.inputs:
+        raise ProbregError(
+            f"`solve` for an observation takes one sigma, and this fit has sigma="
+            f'{formula.sigma.text!r}. Use `predict(kind="observation")` along the input, and see '
+            "where its intervals hold the target."
+        )
     if formula.weights:
         warn(f"The observation is taken to have weight 1 in {formula.weights!r}.")
 

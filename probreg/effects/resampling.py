@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from probreg.design.design import Design
 from probreg.design.regrouping import Regrouped
 from probreg.design.scan import large_factor
 from probreg.engines.robust.lad import weighted_gram
@@ -29,20 +30,20 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
     shrinks, for the MLE. A coefficient that a resample can't identify is NaN.
 
     With group-level terms, the outermost groups are resampled whole, and each copy counts as a new
-    group. Crossed groupings are refused.
+    group. So are clusters, and the series of a `correlation`. Crossed groupings, and a single
+    series, are refused.
     """
     design, n = require_fit(fit).design, arguments.whole_number("n", n)
     limits.require(
         n * (len(design.names) + 4), limits.DRAW_CELLS, "resamples × coefficients", "Lower `n`."
     )
     design.require_in_memory("The bootstrap")
-    units = Regrouped.of(design) if design.groups else design
-    count = len(units.members) if isinstance(units, Regrouped) else design.n
+    units, count = _units(design)
     has_mle = fit.family.reduces or not design.formula.is_mixed
     if isinstance(fit, Posterior) and not fit.prior.shrinks and has_mle:
         with quietly():
             fit = Model.from_design(design, family=fit.family).mle()
-    plain = isinstance(fit, MLE) and fit.is_least_squares
+    plain = isinstance(fit, MLE) and fit.is_least_squares and units is design
     # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
     dense = plain and large_factor(design.encoder) is None
     estimator = _least_squares(fit) if dense else _by_refitting(replace(fit, design=units), count)
@@ -66,6 +67,14 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
     return pd.DataFrame(
         found, pd.RangeIndex(n, name="resample"), pd.Index(design.names, name="coef")
     )
+
+
+def _units(design: Design) -> tuple[Design, int]:
+    """A design whose `subset` chooses among independent sets of rows, and how many those are."""
+    if not (design.groups or design.series or design.formula.cluster):
+        return design, design.n
+    found = Regrouped.of(design)
+    return found, len(found.members)
 
 
 def _least_squares(fit: Fit) -> Estimator:

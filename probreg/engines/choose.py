@@ -11,7 +11,9 @@ from probreg.engines import convergence
 from probreg.engines.gaussian import exact, gibbs
 from probreg.engines.mixed import collapsed, sampler
 from probreg.engines.mixed.posterior import Hyperposterior
+from probreg.engines.mixed.shaped import ShapedMarginal
 from probreg.engines.problem import Problem
+from probreg.engines.robust.adjustment import adjusted
 from probreg.engines.run import Request, Run, Trouble, Unsuited
 from probreg.priors.independent import Independent
 from probreg.priors.mixture import Mixture
@@ -19,7 +21,7 @@ from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
 
 MOST_LEVERAGE = 0.05
-_MOST_DENSE_EFFECTS = 60
+_MOST_DENSE_EFFECTS, _MOST_SHAPED_COST = 60, 1.5e6
 
 
 class Engine(NamedTuple):
@@ -30,20 +32,18 @@ class Engine(NamedTuple):
     run: Callable[[Problem, Request], Run]
 
 
-def _without_groups(unsuited: Callable[[Problem], str | None]) -> Callable[[Problem], str | None]:
+def _on_reduction(unsuited: Callable[[Problem], str | None]) -> Callable[[Problem], str | None]:
     def reason(problem: Problem) -> str | None:
-        return (
-            "it takes no groups or smooths"
-            if problem.design.formula.is_mixed
-            else unsuited(problem)
-        )
+        if problem.design.formula.has_variances:
+            return "it takes no groups, smooths, `sigma` or `correlation`"
+        return unsuited(problem)
 
     return reason
 
 
 def _not_from_sums(problem: Problem) -> str | None:
-    if not problem.design.formula.is_mixed:
-        return "it is for groups and smooths"
+    if not problem.design.formula.has_variances:
+        return "it is for groups, smooths, `sigma` and `correlation`"
     slopes = problem.joint.slopes
     if not (problem.family.reduces and slopes.is_normal and slopes.variances == "fixed"):
         return "it needs Gaussian noise with flat or Gaussian priors of given widths"
@@ -53,11 +53,16 @@ def _not_from_sums(problem: Problem) -> str | None:
 def _marginal_unsuited(problem: Problem) -> str | None:
     if reason := _not_from_sums(problem):
         return reason
+    if isinstance(shaped := problem.shaped, ShapedMarginal) and shaped.learns:
+        is_slow = not shaped.is_stacked or (shaped.effects and shaped.cost > _MOST_SHAPED_COST)
+        return "it has too many effects to learn the noise's shape beside" if is_slow else None
     is_large = problem.marginal.effects > _MOST_DENSE_EFFECTS
     return "its groupings beside the largest have too many effects" if is_large else None
 
 
 def _collapsed_unsuited(problem: Problem) -> str | None:
+    if problem.design.formula.models_noise:
+        return "it takes no `sigma` or `correlation`"
     return _not_from_sums(problem) or (
         None if problem.marginal.others else "it is for several groupings"
     )
@@ -76,7 +81,7 @@ def _from_sums(
     return run
 
 
-@_without_groups
+@_on_reduction
 def _exact_unsuited(problem: Problem) -> str | None:
     suits = problem.family.reduces and problem.joint.slopes.is_normal
     return None if suits else "it needs Gaussian noise with flat or Gaussian priors"
@@ -91,7 +96,7 @@ def _exact(problem: Problem, request: Request) -> Run:
     return replace(run, troubles=(Trouble(*few),)) if count < convergence.LEAST_ESS else run
 
 
-@_without_groups
+@_on_reduction
 def _gibbs_unsuited(problem: Problem) -> str | None:
     suits = problem.family.reduces and isinstance(problem.joint.slopes, Mixture)
     return None if suits else "it needs Gaussian noise with Lasso, Horseshoe or another mixture"
@@ -101,8 +106,9 @@ def _gibbs(problem: Problem, request: Request) -> Run:
     return gibbs.sample(problem.joint, problem.kept_names, request)
 
 
-@_without_groups
 def _independence_unsuited(problem: Problem) -> str | None:
+    if problem.design.formula.is_mixed:
+        return "it takes no groups or smooths"
     if not problem.joint.slopes.near_normal:
         return "its prior isn't nearly normal"
     if (leverage := problem.likelihood.leverage) > MOST_LEVERAGE:
@@ -115,7 +121,7 @@ def _jumps(problem: Problem) -> list:
     from probreg.engines import scale_leaps
     from probreg.engines.robust import mode_jumps
 
-    if problem.design.formula.is_mixed:
+    if problem.design.formula.has_variances:
         return []
     joint, program = problem.joint, problem.fastest_program
     if (
@@ -164,6 +170,11 @@ ENGINES = (
 
 
 def draw(problem: Problem, method: str, request: Request) -> Run:
+    run = _draw(problem, method, request)
+    return adjusted(problem, run) if problem.family.quantile else run
+
+
+def _draw(problem: Problem, method: str, request: Request) -> Run:
     by_name = {engine.name: engine for engine in ENGINES}
     chosen = by_name.get(arguments.one_of("method", method, ("auto", *by_name)))
     limits.require(request.chains, limits.CHAINS, "chains", "Ask for more draws in fewer chains.")
@@ -172,7 +183,8 @@ def draw(problem: Problem, method: str, request: Request) -> Run:
     limits.require(cells, limits.DRAW_CELLS, "draws × parameters", "Ask for fewer draws.")
     for engine in (chosen,) if chosen else ENGINES[:-1]:
         # On the reduction NUTS costs nothing per row, so approximate proposals gain nothing.
-        if engine is _INDEPENDENCE and not chosen and problem.family.reduces:
+        is_reduced = problem.family.reduces and not problem.design.formula.models_noise
+        if engine is _INDEPENDENCE and not chosen and is_reduced:
             continue
         try:
             if reason := engine.unsuited(problem):

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from probreg.design.design import Block, Design
+from probreg.design.block import Block
+from probreg.design.design import Design
 from probreg.engines.robust.modes import Modes
 from probreg.families import Family
+from probreg.formula.noise import Shape
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import OutcomeScales
 
@@ -19,7 +21,8 @@ class Maximum(NamedTuple):
     """The MLE of the kept coefficients, whose covariance is ``root @ root.T``.
 
     `parameter_root` has the same columns, and a row for each parameter on its unconstrained scale.
-    Additive families have none.
+    Additive families have none. If the noise is modelled, `noise_root` is that of the covariance
+    of log sigma, the `shape`'s tilt and its unconstrained rho.
     """
 
     method: str
@@ -28,6 +31,8 @@ class Maximum(NamedTuple):
     parameters: dict[str, float]
     loglik: float
     parameter_root: np.ndarray | None = None
+    shape: Shape | None = None
+    noise_root: np.ndarray | None = None
 
 
 class Pilot(NamedTuple):

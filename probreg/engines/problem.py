@@ -11,20 +11,38 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probreg.data.columns import Rows
-from probreg.design.design import Block, Design, sums_of
+from probreg.design.block import Block
+from probreg.design.design import Design, sums_of
+from probreg.design.sources import InMemory
 from probreg.engines.gaussian.hidden_effects import global_modes
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.likelihood import LeastSquares, Likelihood
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.posterior import Hyperposterior, prior_rows
+from probreg.engines.mixed.shaped import ShapedMarginal
+from probreg.engines.robust import tilted
 from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute
-from probreg.families import Family, Gaussian, Laplace, StudentT
+from probreg.families import Family, Gaussian, Laplace, Quantile, StudentT
+from probreg.formula.encoding import Encoder
+from probreg.formula.expressions import Column, Variable
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
 from probreg.priors.mixture import Shrinkage
+from probreg.priors.noise import CorrelationPrior, LogSigmaPrior
 from probreg.priors.scalar import Exponential, Given, ScalarPrior
 from probreg.priors.variances import Spread, blocks_of
-from probreg.program import Constant, Fixed, Offset, Predictor, Program, Smooth, Term, Varying
+from probreg.program import (
+    Constant,
+    Correlation,
+    Fixed,
+    LogLinear,
+    Offset,
+    Predictor,
+    Program,
+    Smooth,
+    Term,
+    Varying,
+)
 from probreg.support.errors import ProbregError
 
 if TYPE_CHECKING:
@@ -33,6 +51,7 @@ if TYPE_CHECKING:
 
 _VAGUE = 10
 _SOLVERS = {Gaussian: LeastSquares, Laplace: LeastAbsolute, StudentT: HeavyTailed}
+_SOLVERS[Quantile] = LeastAbsolute
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +63,9 @@ class Problem:
     family: Family
     parameter_priors: Mapping[str, ScalarPrior] = field(default_factory=dict)
     scales: OutcomeScales | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "design", self.design.shaped(None))  # it may be a fit's
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -105,7 +127,23 @@ class Problem:
     def hyperposterior(self) -> Hyperposterior:
         """For Gaussian noise and normal priors."""
         rows = prior_rows(self.joint, self.marginal)
-        return Hyperposterior(self.marginal, self.joint.sigma, self.spreads, rows)
+        noise = self.log_sigma_prior, self.correlation_prior
+        return Hyperposterior(self.shaped, self.joint.sigma, self.spreads, rows, *noise)
+
+    @cached_property
+    def shaped(self) -> Marginal:
+        """`marginal`, with the noise's shape to learn if it has one."""
+        has_shape = self.design.formula.models_noise
+        return ShapedMarginal(self.design, self.kept) if has_shape else self.marginal
+
+    @cached_property
+    def log_sigma_prior(self) -> LogSigmaPrior | None:
+        coder = self.design.sigma
+        return coder and LogSigmaPrior.of(coder, self.parameter_priors, self.joint.sigma)
+
+    @cached_property
+    def correlation_prior(self) -> CorrelationPrior | None:
+        return self.design.series and CorrelationPrior.of(self.design.series, self.parameter_priors)
 
     @cached_property
     def bound(self) -> JointPrior:
@@ -146,7 +184,9 @@ class Problem:
 
     @property
     def is_proper(self) -> bool:
-        own = all(self.prior_of(name).is_proper for name in self.family.parameters)
+        priors: dict = {name: self.prior_of(name) for name in self.family.parameters}
+        priors |= {"sigma": self.log_sigma_prior} if self.design.sigma else {}
+        own = all(each.is_proper for each in priors.values())
         own = own and all(prior.is_proper for each in self.spreads for prior in each.priors)
         slopes = self.bound.slopes
         return (
@@ -164,7 +204,7 @@ class Problem:
         # From its prior's scale, tau could shrink the slopes into another mode of the likelihood.
         if isinstance(slopes, Shrinkage) and slopes.lam is None:
             start["tau"] = float(global_modes(slopes)[0])
-        return start | self._group_pilot[2] if self.design.formula.is_mixed else start
+        return start | self._group_pilot[2] if self.design.formula.has_variances else start
 
     def program_on(self, rows: Rows) -> Program:
         return self._program_of(self.design.fixed.block(rows), rows)
@@ -173,8 +213,16 @@ class Problem:
         formula = self.design.formula
         X = block.X if len(self.kept) == block.X.shape[1] else block.X[:, self.kept]
         offset = block.offset if formula.offsets else 0.0
-        weights = block.weights if formula.weights else 1.0
-        return self._program(X, block.y, offset, weights, *self._penalised(rows))
+        weights = block.weights if formula.is_weighted else 1.0
+        program = self._program(X, block.y, offset, weights, *self._penalised(rows))
+        predictors, design = list(program.predictors), self.design
+        if design.sigma and self.log_sigma_prior:
+            term = LogLinear(design.sigma.values(rows), self.log_sigma_prior)
+            predictors[0] = Predictor("sigma", (term,))
+        if self.correlation_prior:
+            predictors.insert(-1, Predictor("rho", (Correlation(self.correlation_prior),)))
+        links = design.series and design.series.links(rows)
+        return replace(program, predictors=tuple(predictors), links=links)
 
     def _penalised(self, rows: Rows) -> Iterator[Term]:
         """Smooths, and then the groupings from the smallest up, as whitening takes them."""
@@ -217,7 +265,7 @@ class Problem:
     def whitened(self, program: Program) -> Whitened:
         from probreg.engines.whiten import Whitened
 
-        if not self.design.formula.is_mixed:
+        if not self.design.formula.has_variances:
             return Whitened.of(program, self.data.rough_sigma)
         groups, seeing, _ = self._group_pilot
         return Whitened.of(program, self.noise or groups.noise, seeing, groups)
@@ -227,7 +275,9 @@ class Problem:
         from probreg.engines.mixed.whitening import pilot
 
         design, program, working = self.design, self.program, self.likelihood.working_response()
-        marginal, data = self.marginal, self.data
+        marginal, data = self.shaped, self.data
+        if design.sigma and not self.family.reduces:  # or outliers would set the pilot's tilt
+            marginal = ShapedMarginal(_with_outcome(design, self._tamed), self.kept)
         if not self.family.is_additive:
             frame = design.group_sums.frame
             frame = frame._replace(origin=0 * frame.origin)
@@ -241,7 +291,11 @@ class Problem:
             * np.hypot(data.sd[-1], data.mean[-1] * (not self.family.is_additive))
             * data.weight**0.5
         )
-        posterior = Hyperposterior(marginal, Exponential(data.noise_scale), self.spreads, vague)
+        sigma = Exponential(data.noise_scale)
+        log_sigma = design.sigma and LogSigmaPrior.of(design.sigma, self.parameter_priors, sigma)
+        posterior = Hyperposterior(
+            marginal, sigma, self.spreads, vague, log_sigma, self.correlation_prior
+        )
         groups, seeing, start = pilot(posterior, program, working)
         return (
             groups,
@@ -254,14 +308,30 @@ class Problem:
         )
 
     @cached_property
+    def _tamed(self) -> np.ndarray:
+        """The outcome, with what lies far from a robust fit drawn in."""
+        block, likelihood = self.likelihood.block, self.likelihood
+        if self.design.formula.is_mixed or not likelihood.has_rows_to_spare:
+            return block.y
+        return tilted.tamed(likelihood)
+
+    @cached_property
     def fastest_program(self) -> Whitened:
         """A program with the same posterior: on the QR reduction, where that is enough."""
-        if not self.family.reduces or self.design.formula.is_mixed:
+        if not self.family.reduces or self.design.formula.has_variances:
             return self.whitened(self.program)
         data = self.data.with_intercept_column()
         R = np.vstack([data.R, np.append(np.zeros(data.p), self.data.rounding[-1])])
         program = self._program(R[:, :-1], R[:, -1], 0.0, 1.0)
         return self.whitened(replace(program, unseen_rows=float(data.n - len(R))))
+
+
+def _with_outcome(design: Design, y: np.ndarray) -> Design:
+    name = "(outcome)"
+    formula = replace(design.formula, outcome=Variable(name, Column(name, "number")))
+    rows = Rows(design.rows.columns | {name: y}, design.rows.index)
+    encoder = Encoder(formula, design.encoder.states)
+    return replace(design, encoder=encoder, source=InMemory.of(rows)).subset(np.arange(design.n))
 
 
 def require_residual_df(design: Design) -> None:

@@ -146,7 +146,7 @@ class Target:
         handlers.substitute(self.program, substitute_fn=at_start)()
         self.start, self._unravel = ravel_pytree(found)
         self._shapes = {name: each.shape for name, each in found.items()}
-        self.is_white = self.entries(whiten.SLOPES, whiten.INTERCEPT)
+        self.is_white = self.entries(whiten.SLOPES, whiten.INTERCEPT, whiten.NOISE)
 
     def entries(self, *names: str) -> Array:
         """Which entries of the unconstrained vector belong to these sites."""

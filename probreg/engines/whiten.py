@@ -22,9 +22,11 @@ from probreg.linalg.conditional import Conditional
 from probreg.priors.base import CentredIntercept, JointPrior
 from probreg.priors.densities import Coefficients, Density, Effects, can_draw, with_intercept
 from probreg.priors.independent import Independent
+from probreg.priors.noise import LOG_SIGMA, SCALE
 from probreg.program import Program, Smooth, Varying
 
 SLOPES, INTERCEPT, PREFIX = "_white_slopes", "_white_intercept", "_white_"
+NOISE = PREFIX + "log_sigma"
 _MOST_JOINTLY_WHITENED = 40
 
 
@@ -63,6 +65,20 @@ class _Singly(NamedTuple):
 
     def log_jacobian(self) -> Array:
         return jnp.log(self.sd).sum()
+
+
+class _Triangular(NamedTuple):
+    mean: Array | np.ndarray
+    L: Array | np.ndarray
+
+    def forward(self, z: Array) -> Array:
+        return self.mean + jnp.dot(self.L, z)
+
+    def inverse(self, value: Array) -> Array:
+        return solve_triangular(self.L, value - self.mean, lower=True)
+
+    def log_jacobian(self) -> Array:
+        return jnp.log(self.L.diagonal()).sum()
 
 
 class _White(Density):
@@ -122,10 +138,8 @@ class Whitened:
 
         def replacing(draw: Callable[[Distribution, Array], Array]) -> Callable:
             def reparameterise(name: str, prior: Distribution, obs: None) -> tuple[None, Array]:
-                noise = self.plain.fixed.noise
-                return None, draw(
-                    prior, jnp.asarray(seen["sigma"]["value"] if noise is None else noise)
-                )
+                noise, site = self.plain.fixed.noise, seen.get(SCALE, seen.get("sigma"))
+                return None, draw(prior, jnp.asarray(site["value"] if noise is None else noise))
 
             return reparameterise
 
@@ -142,6 +156,9 @@ class Whitened:
         }
         sites |= {term.site: partial(effects, term) for term in self.plain.penalised}
         config = {name: replacing(draw) for name, draw in sites.items()}
+        if self.groups and self.groups.log_sigma:
+            affine = _Triangular(*self.groups.log_sigma)
+            config[LOG_SIGMA] = lambda _, prior, obs: (None, _sample_through(NOISE, prior, affine))
         with handlers.trace() as seen, handlers.reparam(config=config):
             self.plain(observed)
 

@@ -34,6 +34,10 @@ class Family(ABC):
     reduces = False
     #: The MLE passes exactly through as many rows as it has coefficients.
     interpolates = False
+    #: False if its likelihood is only a means to an estimate, and says nothing of new outcomes.
+    describes_outcomes = True
+    #: The quantile of the outcome that it is defined to predict, in place of the mean.
+    quantile: float | None = None
 
     @property
     @abstractmethod
@@ -62,6 +66,9 @@ class Family(ABC):
     def describe(self, linear: str, weights: str | None) -> str:
         location = LINKS[self.link].written.format(linear)
         return f"{self.label}({', '.join([location, *self.parameters])})"
+
+    def require_outcomes(self, what: str) -> None:  # noqa: B027
+        """Refuse `what` unless it `describes_outcomes`."""
 
     def describe_prior(self, name: str) -> str:
         return show(self.default_prior(name))

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from probreg.data.columns import screen
-from probreg.design.design import Block, Design
+from probreg.design.block import Block
+from probreg.design.design import Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned, is_dask
 from probreg.families import Family
@@ -19,7 +20,7 @@ from probreg.fits.grouped import Grouped
 from probreg.fits.new_rows import NewRows
 from probreg.fits.predictive import ClosedForm, Predictive, WithEffects
 from probreg.fits.smearing import Smearing
-from probreg.fits.uncertainty import Draws, Elliptical, Inputs
+from probreg.fits.uncertainty import Draws, Elliptical, Inputs, bounds
 from probreg.formula.chain import Chain, NotInvertible, chain_of, column_in
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
@@ -67,6 +68,10 @@ class Fit(Readable, ABC):
 
     is_posterior = False
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without what checks and plots have remembered, which is theirs to find again."""
+        return vars(self) | {"_once": {}}
+
     @property
     @abstractmethod
     def title(self) -> str:
@@ -104,8 +109,13 @@ class Fit(Readable, ABC):
         raise ProbregError(f"{self.title} has no group effects.")
 
     def dof_of(self, rows: Inputs, known: np.ndarray, observation: bool) -> np.ndarray | float:
-        """The degrees of freedom of a closed-form interval among groups."""
-        return float(self.nobs)
+        """The degrees of freedom of a closed-form interval. `known` is the mean's variance."""
+        return self.elliptical.dof if self.elliptical else float(self.nobs)
+
+    @property
+    def errors_allow_for(self) -> tuple[str, ...]:
+        """The checks whose faults the coefficients' intervals don't assume away."""
+        return ("constant_variance",) if self.family.quantile else ()
 
     def group_effects(self, grouping: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each level's deviations from the population: `estimate`, `sd`, `lower`, `upper`.
@@ -123,7 +133,7 @@ class Fit(Readable, ABC):
 
     def predictive(self, rows: Inputs) -> Predictive:
         """What the fit says about the outcomes of these encoded rows."""
-        if self.design.formula.is_mixed:
+        if self.design.formula.is_mixed or self.method in ("reml", "ml"):
             normal = self.grouped.normal if rows.groups or not self.is_posterior else None
             return Predictive(self, rows) if normal is None else WithEffects(self, rows, normal)
         shape = self.elliptical if self.family.is_additive else None
@@ -133,14 +143,35 @@ class Fit(Readable, ABC):
     def parameters(self) -> pd.Series:
         """Every estimated number that isn't a coefficient, such as `sigma`, `df` or `tau`."""
         names = sorted(self.estimates, key=lambda name: name != "sigma")
+        names = names[1:] if self.design.sigma else names
         return pd.Series(self.estimates, dtype=float, name="estimate")[names].rename_axis(
             "parameter"
         )
 
     @property
     def sigma(self) -> float:
-        """The noise scale of a row of weight 1; NaN in a family that has none."""
+        """The noise scale of a row of weight 1; NaN in a family that has none.
+
+        With a formula for sigma it is the rows' geometric mean, less any offset: see `sigmas`.
+        """
         return self.estimates.get("sigma", np.nan)
+
+    def sigmas(self, new: object = None, level: float = 0.95) -> pd.DataFrame:
+        """Each row's own noise scale: `estimate`, `lower` and `upper`, on the index of `new`."""
+        if not self.family.is_additive:
+            raise ProbregError(f"The {self.family.label} family has no sigma. See `parameters`.")
+        draws, level = self.require_draws("intervals"), arguments.probability("level", level)
+
+        def scales(rows: Inputs) -> np.ndarray:
+            found = np.empty((3, len(rows.X)))
+            for at in draws.blocks(len(rows.X)):
+                each = draws.parameters["sigma"] / np.sqrt(draws.weights(rows.take(at)))
+                found[0, at], found[1:, at] = each.mean(axis=1), bounds(each, level)
+            found[0] = found[0] if self.is_posterior else self.sigma * rows.noise
+            return found
+
+        rows = self._rows(new, True, "typical", only_noise=True)
+        return pd.DataFrame(rows.map(scales, 3).T, rows.index, INTERVAL)
 
     @property
     def df(self) -> float | None:
@@ -167,7 +198,7 @@ class Fit(Readable, ABC):
         return self.design.n
 
     def mean_of(self, block: Block) -> np.ndarray:
-        return self.predictive(Inputs.of(block, self.kept)).mean()
+        return self.predictive(Inputs.of(block._replace(earlier=None), self.kept)).mean()
 
     @cached_property
     def total_squares(self) -> float:
@@ -263,13 +294,19 @@ class Fit(Readable, ABC):
         # Reading a linear chain, such as abs(y), may still have needed the column's range.
         return vars(self).get("smearing") if chain.is_linear else self.smearing
 
-    def _rows(self, new: object, with_noise: bool, groups: str) -> NewRows:
+    def _rows(self, new: object, with_noise: bool, groups: str, **options: bool) -> NewRows:
         if new is None and self.design.is_sampled:
             raise ProbregError(
                 f"Only a sample of this fit's {self.nobs:,} rows is in memory. "
                 "Pass the rows that you want as `new`."
             )
-        return NewRows.of(self.design, self.kept, new, with_noise, groups=groups)
+        return NewRows.of(self.design, self.kept, new, with_noise, groups=groups, **options)
+
+    def _is_observation(self, kind: str) -> bool:
+        if arguments.one_of("kind", kind, ("mean", "observation")) == "mean":
+            return False
+        self.family.require_outcomes("new outcomes")
+        return True
 
     def predict(
         self,
@@ -286,7 +323,8 @@ class Fit(Readable, ABC):
         new
             A table with the predictors; by default the rows used. A Dask frame stays lazy.
         kind
-            "mean" for the mean outcome of such rows, "observation" for one new outcome.
+            "mean" for the mean outcome of such rows, "observation" for one new outcome. With a
+            `correlation`, an observation after its series' end is a forecast from its last row.
         level
             The intervals' probability.
         scale
@@ -299,7 +337,7 @@ class Fit(Readable, ABC):
             holds their spread. "typical" sets the effects to zero. The last two need no grouping
             column.
         """
-        with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
+        with_noise = self._is_observation(kind)
         level, chain = arguments.probability("level", level), self.chain_for(scale)
         columns = original_scale.COLUMNS if scale == "original" else INTERVAL
         if new is None and isinstance(self.design.source, Partitioned):
@@ -307,32 +345,38 @@ class Fit(Readable, ABC):
         if is_dask(new):
             carried = self.to_carry() if scale == "original" else None
             sent = replace(self.portable(), carried=carried)
+            vars(sent.design)["ends"] = self.design.ends
             predict = partial(
                 type(self).predict, sent, kind=kind, level=level, scale=scale, groups=groups
             )
             return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
-        smearer = None if chain.is_linear else self._smearer(level)
+        # A quantile of a transformed outcome is that transformation of the quantile.
+        is_exact = chain.is_linear or bool(self.family.quantile)
+        smearer = None if is_exact else self._smearer(level)
 
         def predict_block(block: Inputs) -> np.ndarray:
             predictive = self.predictive(block)
-            location, bounds = predictive.mean(), predictive.interval(level, with_noise)
+            location, ends = predictive.mean(), predictive.interval(level, with_noise)
             if scale == "model":
-                return np.vstack([location, bounds])
-            inner = predictive.interval(level) if with_noise else bounds
+                return np.vstack([location, ends])
+            inner = predictive.interval(level) if with_noise else ends
             median = np.vstack([chain.undo(location), original_scale.undo_bounds(chain, inner)])
-            if smearer is not None and self.design.formula.is_mixed:
-                mean = smearer.among_groups(
-                    block, location, inner, self.grouped.new_variance(block)
-                )
+            if smearer is not None and self.design.formula.has_variances:
+                new_groups = self.grouped.new_variance(block) if block.groups else 0 * location
+                mean = smearer.among_groups(block.at_estimate(), location, inner, new_groups)
+                if self.design.formula.models_noise and not with_noise:
+                    mean[1:] = smearer.bounds_by_draws(
+                        self.require_draws("means"), block, self.sigma
+                    )
             elif smearer is not None:
-                mean = smearer.mean(block, location, None if with_noise else bounds)
+                mean = smearer.mean(block, location, None if with_noise else ends)
             else:
-                mean = median.copy() if chain.is_linear else np.full_like(median, np.nan)
+                mean = median.copy() if is_exact else np.full_like(median, np.nan)
             if with_noise:
-                mean[1:] = original_scale.undo_bounds(chain, bounds)
+                mean[1:] = original_scale.undo_bounds(chain, ends)
             return np.vstack([mean, median])
 
-        rows = self._rows(new, with_noise or not chain.is_linear, groups)
+        rows = self._rows(new, with_noise or not is_exact, groups, forecast=with_noise)
         values = rows.map(predict_block, len(columns))
         if smearer is not None and (count := (np.isnan(values[0]) & ~np.isnan(values[3])).sum()):
             warn(
@@ -370,26 +414,34 @@ class Fit(Readable, ABC):
         With ``kind="mean"`` they are draws of each row's mean outcome, without the noise.
         `groups` is as in `predict`.
         """
-        with_noise = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
+        with_noise = self._is_observation(kind)
         count, chain = len(self.require_draws("predictive draws")), self.chain_for(scale)
-        rows = self._rows(new, with_noise or not chain.is_linear, groups)
+        is_exact = chain.is_linear or bool(self.family.quantile)
+        rows = self._rows(new, with_noise or not is_exact, groups, forecast=with_noise)
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
         )
         rng = np.random.default_rng(arguments.seed_or_fresh(seed))
-        smearer = None if with_noise or chain.is_linear else self._smearer(0.95)
+        smearer = None if with_noise or is_exact else self._smearer(0.95)
+        scores = rows.paths(self.require_draws("draws").rho, rng) if with_noise else None
 
         def draw(block: Inputs) -> np.ndarray:
+            nonlocal scores
+            if scores is not None:
+                own, scores = np.split(scores, [len(block.X)])
+                return chain.undo(self.predictive(block).from_scores(own, rng))
             if with_noise:
                 return chain.undo(self.predictive(block).simulate(rng))
             means = self.predictive(block).mean_draws(rng)
+            if smearer is not None and self.design.formula.models_noise:
+                return smearer.by_draws(self.require_draws("means"), block, self.sigma, means.T).T
             if smearer is not None and self.design.formula.is_mixed:
                 return smearer.smeared(means, block.noise)
             if smearer is not None:
                 return smearer.mean_draws(
                     block, means, self.require_draws("draws").beta - self.beta
                 )
-            return chain.undo(means if chain.is_linear else np.nan * means)
+            return chain.undo(means if is_exact else np.nan * means)
 
         found = rows.map(draw, count, in_order=True).T
         return pd.DataFrame(found, rows.index, pd.RangeIndex(count, name="draw"), copy=False)
@@ -399,8 +451,9 @@ class Fit(Readable, ABC):
     ) -> pd.Series:
         """For each row, the probability that a new outcome exceeds `threshold`."""
         self.require_draws("probabilities")
+        self.family.require_outcomes("probabilities")
         threshold = arguments.finite("threshold", threshold)
-        chain, rows = self.chain_for(scale), self._rows(new, True, groups)
+        chain, rows = self.chain_for(scale), self._rows(new, True, groups, forecast=True)
         low, high = np.sort(chain.undo([-np.inf, np.inf]))
 
         def above(block: Inputs) -> np.ndarray:
@@ -423,7 +476,7 @@ class Fit(Readable, ABC):
     def heading(self) -> str:
         dropped = f", {self.design.dropped_rows:,} dropped" if self.design.dropped_rows else ""
         size = f"{self.nobs:,} rows{dropped}{self.design.group_sizes}"
-        return f"{self.title}: {self.design.formula.text}  ({size})"
+        return f"{self.title}: {self.design.formula.whole}  ({size})"
 
 
 def _on_partition(fit: Fit, name: str, frame: pd.DataFrame) -> pd.Series:

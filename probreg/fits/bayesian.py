@@ -35,6 +35,7 @@ class BayesianFit(Fit):
     @property
     def _under(self) -> str:
         kind = f", {self.family.label} {'noise' if self.family.is_additive else 'family'}"
+        kind = f", {self.family.label}" if self.family.quantile else kind
         return f"under {self.prior!r}{'' if self.family.reduces else kind}"
 
     def has_own_prior(self, name: str) -> bool:
@@ -52,7 +53,7 @@ class BayesianFit(Fit):
         if (
             not isinstance(self.prior, Penalty)
             or not self.family.reduces
-            or self.design.formula.is_mixed
+            or self.design.formula.has_variances
         ):
             return []
         given = self.prior if self.prior.lam else self.prior.on(self.design.encoder).at(self.lam)

@@ -101,6 +101,9 @@ def variance_shares(fit: Fit, level: float) -> pd.DataFrame:
         np.trace(each)[None] for each in fit.grouped.covariances
     ]
     noise = draws.outcomes.variance() * design.n / design.reduction.weight  # type: ignore[attr-defined]
+    if design.sigma and design.sigma.size:
+        rows = design.rows
+        noise = noise * design.encoder.weights(rows).sum() / design.noise_of(rows)[0].sum()
     with np.errstate(invalid="ignore"):  # heavy tails may have an infinite variance
         shares = np.nan_to_num(np.array([*groups, noise]) / (sum(groups) + noise), nan=1.0)
     interval = (

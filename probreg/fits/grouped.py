@@ -15,6 +15,7 @@ from probreg.fits.group_draws import GroupDraws, OnDemand
 from probreg.fits.uncertainty import Inputs
 from probreg.linalg import stacks
 from probreg.linalg.reduction import row_blocks, triangle
+from probreg.priors.noise import SCALE
 from probreg.program import effects_site, root_site
 
 
@@ -56,7 +57,9 @@ class Normal:
             [sparse.csr_array((len(W), 0)), *(rows.groups[at].known for at in marginal.others)],
             "csr",
         )
-        (pull, own), known = self._by_level, rows.groups[marginal.first].known  # type: ignore[index]
+        if marginal.first is None:
+            return [W @ self.root[q:] + Z @ self.root[:q]]
+        (pull, own), known = self._by_level, rows.groups[marginal.first].known
         follows = known @ pull
         Z, W = Z - follows @ marginal.T[0], W - follows @ marginal.T[1][:, :-1]
         if isinstance(self.root, np.ndarray):
@@ -133,7 +136,10 @@ class Sampled(Grouped):
                 found = (np.einsum("ij,slj->sli", back, found)).transpose(1, 2, 0)
             known.append(found)
         if any(each is None for each in known):
-            marginal, sigma = Marginal(self.design, self.fixed), self.sites["sigma"]
+            marginal, sigma = (
+                Marginal(self.design, self.fixed),
+                self.sites.get(SCALE, self.sites.get("sigma")),
+            )
             dense = [
                 *(np.concatenate(known[at]) for at in marginal.others),
                 marginal.unknowns(self.beta).T,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.engines.gaussian.exact import global_scale
 from probreg.engines.gaussian.mixture_solver import Wide
 from probreg.engines.mixed.marginal import Marginal
@@ -30,7 +30,7 @@ from probreg.priors.scalar import Power
 _SETTLED_DF = 200  # past which the default prior's scores are the flat prior's
 _ROWS_PER_SLOPE = 5  # above which plain weights do as well, and cost less
 _MOST_WORK, _DRAWS = 1e11, (250, 2000)
-_LOCAL_STEPS = 20
+_LOCAL_STEPS, _KNOWN_DF, _PROBE = 20, 1e8, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,8 @@ class Conjugate:
     @classmethod
     def of(cls, fit: Fit) -> "Conjugate | None":
         if isinstance(fit, MixedMLE):
+            if not fit.design.has_scale:
+                return cls(fit, _KNOWN_DF, _KNOWN_DF)
             df = fit.residual_df if fit.variances.reml else fit.nobs
             return cls(fit, df * fit.sigma**2, fit.residual_df)
         if isinstance(fit, MLE) and fit.is_least_squares:
@@ -71,21 +73,44 @@ class Conjugate:
         return None
 
     def _leverage(self, block: Block) -> np.ndarray:
-        if not (fit := self.fit).design.formula.is_mixed:
+        if not (fit := self.fit).design.formula.has_variances:
             return leverage_of(hat_of(fit).Q(block))
         return fit.predictive(Inputs.of(block, fit.kept)).variance() * block.weights / fit.sigma**2
 
     def evaluate(self, block: Block, with_place: bool) -> Evaluated:
         """Each row's left-out prediction, as one draw. NaN where there is none."""
+        optimism, block = shape_optimism(self.fit, block), block.innovations()
         h = self._leverage(block)
         left = np.where((h < ALONE) & (self.df > 1) & (self.sse > 0), 1 - h, np.nan)
         df = max(self.df - 1, 1e-9)
         errors = (block.y - self.fit.mean_of(block)) / left
         remaining = np.maximum(self.sse - block.weights * errors**2 * left, 1e-16 * self.sse)
         precision = (df * left * block.weights / remaining)[:, None]
-        return evaluate(
-            StudentTNoise(np.ones(1), df), errors, np.zeros((1, 1)), precision, with_place
-        )
+        noise = StudentTNoise(np.ones(1), df)
+        found = evaluate(noise, errors, np.zeros((1, 1)), precision, with_place)
+        return found._replace(log_density=found.log_density - optimism[:, None])
+
+
+def shape_optimism(fit: Fit, block: Block) -> np.ndarray:
+    """What each row's log density gains by its pull on an MLE's tilt and rho, to first order."""
+    design = fit.design
+    if not isinstance(fit, MLE) or fit.noise_root is None or design.shape is None:
+        return np.zeros(len(block.y))
+    # Along the axes of the shape's error, with the sigma that goes with each.
+    _, d, Vt = np.linalg.svd(fit.noise_root[1:], full_matrices=False)
+    axes = _PROBE * fit.noise_root @ Vt[d > 1e-12].T
+    if not axes.size:
+        return np.zeros(len(block.y))
+    count, point = 2 * axes.shape[1], fit.point
+    still = replace(
+        point,
+        beta=point.beta.repeat(count, axis=0),
+        parameters={name: each.repeat(count) for name, each in point.parameters.items()},
+        effects=point.effects and replace(point.effects, which=np.zeros(count, dtype=int)),
+    )
+    moved = fit.with_noise_moved(still, np.hstack([axes, -axes]))
+    ahead, behind = np.split(moved.evaluate(block, fit.kept).log_density, 2, axis=1)
+    return (((ahead - behind) / (2 * _PROBE)) ** 2).sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -199,7 +224,7 @@ def given_scales(fit: Posterior) -> GivenScales | None:
     """None unless the slopes are normal given the scales, and integrating them out pays."""
     if (
         not fit.family.reduces
-        or fit.design.formula.is_mixed
+        or fit.design.formula.has_variances
         or isinstance(fit.prior, FunctionPrior)
     ):
         return None

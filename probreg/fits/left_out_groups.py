@@ -7,7 +7,7 @@ moves little when a group is left out, which importance weights can follow.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ import pandas as pd
 from scipy import sparse, special
 
 from probreg.data.columns import Rows
-from probreg.design.design import Block
+from probreg.design.block import Block, Earlier
 from probreg.design.group_sums import Frame, GroupSums
 from probreg.design.held_out import HeldOut
+from probreg.design.series import Links
 from probreg.engines.gaussian.exact import global_scale
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.posterior import prior_rows
@@ -54,7 +55,8 @@ class LeftOutGroups(ABC):
 
     @staticmethod
     def of(fit: Fit, held: HeldOut) -> "LeftOutGroups":
-        return (_Gaussian if fit.family.reduces else _Simulated)(fit, held)
+        is_even = not fit.design.formula.models_noise
+        return (_Gaussian if fit.family.reduces and is_even else _Simulated)(fit, held)
 
     @abstractmethod
     def densities(self, source: Fit, wanted: np.ndarray) -> Densities:
@@ -141,6 +143,29 @@ def _without(block: Block, groupings: list[int]) -> tuple[Loading, ...]:
         each._replace(known=sparse.csr_array(each.known.shape)) if at in groupings else each
         for at, each in enumerate(block.groups)
     )
+
+
+def _leaving(block: Block, groupings: list[int]) -> Block:
+    """Without these groupings' effects, in the rows before too."""
+    earlier = block.earlier and block.earlier._replace(
+        block=_leaving(block.earlier.block, groupings)
+    )
+    return block._replace(groups=_without(block, groupings), earlier=earlier)
+
+
+def _times_effects(
+    draws: Draws, block: Block, kept: np.ndarray, Z: np.ndarray, part: slice, chain: list[int]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """What a group's own effects, on the columns Z, add to the means of some of its rows."""
+    rows = Inputs.of(block.take(part), kept)
+    if rows.before is None or not chain:
+        return lambda effects: Z[part] @ effects
+    columns = (np.unique(block.groups[at].known.indices) for at in chain)
+    own = (rows.before.rows.groups[at].known for at in chain)
+    earlier = sparse.hstack([a[:, b] for a, b in zip(own, columns, strict=True)]).toarray()
+    ratio = np.sqrt(draws.weights(rows.before.rows) / draws.weights(rows))
+    carry = draws.carried(rows.before) * ratio
+    return lambda effects: Z[part] @ effects - carry * (earlier @ effects)
 
 
 def _summing(codes: np.ndarray, count: int, weights: np.ndarray | None = None) -> sparse.csr_array:
@@ -385,13 +410,19 @@ class _Simulated(LeftOutGroups):
 
     def densities(self, source: Fit, wanted: np.ndarray) -> Densities:
         design, (chain, _) = self.held.design, self._nesting
-        whole, level = design.dense("Leaving out groups"), self.held.codes(design.rows)
+        level, given = self.held.codes(design.rows), design.encoder.weights(design.rows)
+        whole = replace(design, shape=source.design.shape).dense("Leaving out groups")
+        if whole.earlier:  # a series that runs on from another group starts afresh
+            joined = level[Links.of(design.rows).previous] == level
+            block, gap, correlation = whole.earlier
+            gap = np.where(joined, gap, np.inf)
+            whole = whole._replace(earlier=Earlier(block, gap, correlation * joined))
         inner, rng = _INNER_DRAWS if chain else 1, np.random.default_rng(0)
         at, draws = _step(source, max(_MOST_CELLS * 4 / inner / design.n, 250))
         members = np.split(np.argsort(level, kind="stable"), np.bincount(level).cumsum()[:-1])
 
         def linear(block: Block) -> tuple[np.ndarray, np.ndarray]:
-            return draws.at(Inputs.of(block._replace(groups=_without(block, chain)), source.kept))
+            return draws.at(Inputs.of(_leaving(block, chain), source.kept))
 
         found = np.empty((len(wanted), len(draws)))
         for place, each in enumerate(wanted):
@@ -399,8 +430,9 @@ class _Simulated(LeftOutGroups):
             Z, effects, logs = self._own_effects(block, source, at, len(draws), rng)
             for part in row_blocks(len(block.y), len(draws), 2**20):
                 rest, weights = linear(block.take(part))
+                own_part = _times_effects(draws, block, source.kept, Z, part, chain)
                 for log, own in zip(logs, effects, strict=True):
-                    at_rows = block.y[part, None], rest + Z[part] @ own, weights
+                    at_rows = block.y[part, None], rest + own_part(own), weights
                     log += draws.outcomes.log_density(*at_rows).sum(axis=0)
             found[place] = special.logsumexp(logs, axis=0) - np.log(len(logs))
 
@@ -413,9 +445,10 @@ class _Simulated(LeftOutGroups):
                     for own in () if self.fit.family.is_additive else chain:
                         new = block.groups[own].known.data.reshape(len(block.y), -1)
                         loadings[own] = loadings[own]._replace(new=new)
-                    inputs = Inputs.of(block._replace(groups=tuple(loadings)), source.kept)
+                    block = block._replace(groups=tuple(loadings), earlier=None)
+                    inputs = Inputs.of(block, source.kept)
                     means = draws.outcomes.mean(*draws.at(inputs)) @ weights[place]
-                    errors[place] += block.weights @ (block.y - means) ** 2
+                    errors[place] += given[members[each][part]] @ (block.y - means) ** 2
             return errors
 
         return Densities(found, squares)

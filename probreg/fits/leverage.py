@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import once_per_fit
@@ -23,6 +23,7 @@ class Hat:
     root: np.ndarray
 
     def Q(self, block: Block) -> np.ndarray:
+        block = block.innovations()
         X = block.X if len(self.columns) == block.X.shape[1] else block.X[:, self.columns]
         Q = times(X, self.root)
         Q *= np.sqrt(block.weights)[:, None]
@@ -36,7 +37,12 @@ def leverage_of(Q: np.ndarray) -> np.ndarray:
 def least_squares_hat(fit: Fit) -> Hat:
     """Of the unpenalised columns."""
     rank = fit.design.fixed.rank
-    return Hat(rank.kept_coefficients, rank.inverse_with_intercept)
+    kept, root = rank.kept_coefficients, rank.inverse_with_intercept
+    if fit.design.shape is not None:  # the sums are of those same columns, under that shape
+        root = np.linalg.solve(
+            np.linalg.cholesky(fit.design.group_sums.WW[np.ix_(kept, kept)]), root.T
+        ).T
+    return Hat(kept, root)
 
 
 @once_per_fit
@@ -44,12 +50,13 @@ def hat_of(fit: Fit) -> Hat:
     if not isinstance(fit, BayesianFit) or not fit.prior.shrinks:
         return least_squares_hat(fit)
     data, reduces = fit.design.reduction, fit.family.reduces
-    if reduces and fit.lam and (isinstance(fit, Mode) or not fit.prior.has_corner):
+    is_even = not fit.design.formula.models_noise
+    if reduces and is_even and fit.lam and (isinstance(fit, Mode) or not fit.prior.has_corner):
         return Hat(fit.kept, data.root_with_intercept(_penalised_root(fit, fit.lam)))
     is_wide = fit.family.is_additive and 2 * len(fit.kept) > fit.nobs
     if isinstance(fit, Posterior) and (reduces or is_wide):
         # A fitted value's posterior variance, over the noise's, is its derivative in the outcome.
-        return Hat(fit.kept, fit.root / np.sqrt(np.mean(fit.run.draws["sigma"] ** 2)))
+        return Hat(fit.kept, fit.root / np.sqrt(np.mean(fit.plausible.parameters["sigma"] ** 2)))
     return least_squares_hat(fit)
 
 
@@ -70,5 +77,11 @@ def _penalised_root(fit: BayesianFit, lam: float) -> np.ndarray:
 def effective_parameters(fit: Fit) -> float:
     """The trace of the hat matrix, from the reduction alone."""
     hat = hat_of(fit)
+    if fit.design.shape is not None:
+        sums = fit.design.group_sums
+        root = np.linalg.solve(
+            sums.frame.basis, np.eye(len(sums.WW) - 1)[:, hat.columns] @ hat.root
+        )
+        return float(np.sum(root * (sums.WW[:-1, :-1] @ root)))
     R = fit.design.reduction.with_intercept_column().X
     return float(np.sum((R[:, hat.columns] @ hat.root) ** 2))

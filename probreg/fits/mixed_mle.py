@@ -1,4 +1,4 @@
-"""The REML or maximum-likelihood fit of a model with groups or smooths."""
+"""The REML or maximum-likelihood fit of a model with groups, smooths or modelled noise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg.design.design import Block
+from probreg.data.columns import Rows
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.reml import Variances
 from probreg.fits.grouped import Estimated
@@ -22,7 +22,7 @@ from probreg.support.formatting import number
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixedMLE(MLE):
-    """As lme4's `lmer`. Tests and intervals have Satterthwaite's degrees of freedom."""
+    """As `lmer` and `gls`. Tests and intervals have Satterthwaite's degrees of freedom."""
 
     variances: Variances
 
@@ -48,15 +48,16 @@ class MixedMLE(MLE):
         self.design.require_every_row("The residuals")
         portable = self.portable()
 
-        def squares(block: Block) -> float:
-            return float(block.weights @ (block.y - portable.mean_of(block)) ** 2)
+        def squares(rows: Rows) -> float:
+            block, weights = portable.design.block(rows), portable.design.encoder.weights(rows)
+            return float(weights @ (block.y - portable.mean_of(block)) ** 2)
 
-        return self.design.reduce_blocks(squares, float.__add__)
+        return self.design.reduce(squares, float.__add__, len(self.design.names))
 
     @property
     def r2_adjusted(self) -> float:
         raise ProbregError(
-            "Partly pooled effects have no count to adjust R² by. Use `loo(fit).r2`."
+            f"R² can't be adjusted for {self.beyond_least_squares}. Use `loo(fit).r2`."
         )
 
     def dof_along(self, errors: np.ndarray) -> np.ndarray:
@@ -84,6 +85,8 @@ class MixedMLE(MLE):
             moves += ((each.new @ of_group) * each.new).sum(axis=2)
         if observation:
             moves += np.outer(found.of_noise, 1 / rows.weights)
+            if self.noise_root is not None and rows.spread is not None:
+                moves += 2 * self.sigma**2 * (rows.spread @ self.noise_root[1:-1]).T / rows.weights
             variance = variance + self.sigma**2 / rows.weights
         found_dof = _satterthwaite(variance, moves)
         # A small variance is poorly known for its size, which would leave almost no degrees of
@@ -108,7 +111,7 @@ class MixedMLE(MLE):
         low, share = at.astype(int), at[:, None] % 1
         stretch = np.exp((1 - share) * table[low] + share * table[low + 1]).T
         t = stretch * np.random.default_rng(0).standard_normal(stretch.shape) @ axes.T
-        df = 2 * self.sigma**4 / np.sum(self.variances.of_noise**2)
+        df = 2 / max(np.sum((self.variances.of_noise / self.sigma**2) ** 2), 1e-14)
         return np.vstack([t, -t]), np.tile(np.sqrt(df / special.chdtri(df, shares)), 2)
 
     @cached_property
@@ -120,14 +123,13 @@ class MixedMLE(MLE):
     def plausible(self) -> Draws:
         t, stretch = self.standard
         effects = self.grouped.draws if self.design.groups else None
-        return Draws(
-            self.beta + t @ self.root.T, {"sigma": self.sigma * stretch}, self.family, effects
-        )
+        beta, sigma = self.beta + t @ self.root.T, self.sigma * stretch
+        return self.with_noise(Draws(beta, {"sigma": sigma}, self.family, effects))
 
     def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
         """As for least squares, with `df`, each coefficient's degrees of freedom."""
-        table = super().summary(level, cov)
-        table.insert(5, "df", self.by_coefficient({"df": self.dof_along(self.root)})["df"])
+        table, dof = super().summary(level, cov), self.dof_along(self.root)
+        table.insert(5, "df", self.by_coefficient({"df": np.where(dof < 1e9, dof, np.inf)})["df"])
         return table
 
     @cached_property
@@ -149,8 +151,10 @@ class MixedMLE(MLE):
         return found
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
-        lines = [", ".join(f"{name} {number(value)}" for name, value in self.parameters.items())]
-        if self.design.groups:
+        plain = self.parameters.drop(self.design.noise_labels)
+        lines = [", ".join(f"{name} {number(value)}" for name, value in plain.items())]
+        lines = [*filter(None, lines), *self.noise_lines()]
+        if self.design.groups and (self.design.source or not self.design.sigma):
             shares = self.variance_shares()["estimate"]
             shown = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
             lines.append(f"shares of the variance left by the fixed terms: {shown}")

@@ -1,7 +1,7 @@
 """The maximum-likelihood fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from probreg.design.design import Block
 from probreg.design.passes import lacks_rows
 from probreg.design.sources import Partitioned
 from probreg.families import distributions
 from probreg.fits.base import Fit
-from probreg.fits.uncertainty import Draws, Elliptical, times
-from probreg.linalg.reduction import triangle
+from probreg.fits.uncertainty import Draws, Elliptical
 from probreg.support import arguments, formatting
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import number
@@ -59,11 +57,14 @@ class MLE(Fit):
         The kept coefficients' covariance is ``root @ root.T``.
     parameter_root
         Its further rows, for the parameters of your own family on their unconstrained scales.
+    noise_root
+        If the noise is modelled, that of log sigma, its tilt and the unconstrained rho.
     """
 
     loglik: float
     root: np.ndarray
     parameter_root: np.ndarray | None = None
+    noise_root: np.ndarray | None = None
 
     @property
     def title(self) -> str:
@@ -114,7 +115,7 @@ class MLE(Fit):
     @property
     def f_test(self) -> FTest:
         """The test of all the slopes at once."""
-        self.require_gaussian("The F test")
+        self.require_classical("The F test")
         data = self.design.reduction
         return FTest.of(
             data.length[-1] ** 2 - self.sse,
@@ -125,7 +126,7 @@ class MLE(Fit):
 
     @property
     def _parameters(self) -> int:
-        return len(self.fixed) + len(self.estimates)
+        return len(self.fixed) + len(self.parameters)
 
     @property
     def aic(self) -> float:
@@ -152,7 +153,24 @@ class MLE(Fit):
 
     @cached_property
     def plausible(self) -> Draws:
-        return self.moved(*self.standard)
+        return self.with_noise(self.moved(*self.standard))
+
+    def with_noise(self, draws: Draws) -> Draws:
+        """With draws of the noise's size and shape, if it is modelled."""
+        if (root := self.noise_root) is None:
+            return draws
+        half = len(draws) // 2
+        scores = np.tile(special.ndtri((np.arange(half) + 0.5) / half), (root.shape[1], 1))
+        # Shared by each opposite pair of the coefficients' errors, which keeps outcomes symmetric.
+        moves = np.tile(root @ np.random.default_rng(3).permuted(scores, axis=1), 2)
+        return self.with_noise_moved(draws, moves)
+
+    def with_noise_moved(self, draws: Draws, moves: np.ndarray) -> Draws:
+        """`moves` has a column for each draw, and the rows of `noise_root`."""
+        shape, series = self.design.shape, self.design.series
+        rho = series.rho_at(series.free(shape.rho) + moves[-1]) if series and shape else moves[-1]
+        parameters = {**draws.parameters, "sigma": self.sigma * np.exp(moves[0].clip(-30, 30))}
+        return replace(draws, parameters=parameters, tilt=moves[1:-1].T, rho=rho)
 
     def moved(self, t: np.ndarray, stretch: np.ndarray | float = 1.0) -> Draws:
         """The estimates, moved by each row of `t` in standard errors, with sigma stretched."""
@@ -168,11 +186,13 @@ class MLE(Fit):
     def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
         """`estimate`, `sd`, `lower`, `upper`, `t` and `p_value` for each coefficient.
 
-        With ``cov="HC3"``, least squares' standard errors allow for unequal variances.
+        With ``cov="HC3"`` it is the summary of ``mle(cov="HC3")``.
         """
-        robust = arguments.one_of("cov", cov, ("classical", "HC3")) == "HC3"
-        sd = np.linalg.norm(self._hc3_root() if robust else self.root, axis=1)
-        dof = self.dof_along(self.root)
+        if arguments.one_of("cov", cov, ("classical", "HC3")) == "HC3":
+            from probreg.fits.robust_errors import SandwichMLE
+
+            return SandwichMLE.of(self).summary(level)
+        sd, dof = np.linalg.norm(self.root, axis=1), self.dof_along(self.root)
         half = sd * special.stdtrit(dof, (1 + arguments.probability("level", level)) / 2)
         with np.errstate(divide="ignore", invalid="ignore"):
             t = self.beta / sd
@@ -180,33 +200,35 @@ class MLE(Fit):
         tests = {"t": t, "p_value": 2 * special.stdtr(dof, -np.abs(t))}
         return self.by_coefficient({"estimate": self.beta, "sd": sd, **bounds, **tests})
 
-    def require_gaussian(self, what: str) -> None:
+    @property
+    def beyond_least_squares(self) -> str:
+        formula = self.design.formula
+        if not self.family.reduces:
+            return f"the {self.family.label} family"
+        return "groups or smooths" if formula.is_mixed else "`sigma` or `correlation`"
+
+    def require_classical(self, what: str) -> None:
         if not self.is_least_squares:
-            has = "groups or smooths" if self.family.reduces else f"the {self.family.label} family"
-            raise ProbregError(f"{what} is for least squares, and this fit has {has}.")
-
-    def _hc3_root(self) -> np.ndarray:
-        self.require_gaussian('cov="HC3"')
-        self.design.require_every_row('cov="HC3"')
-        inverse = self.design.rank.inverse_with_intercept
-        portable = self.portable()
-
-        def scores(block: Block) -> tuple[np.ndarray, np.ndarray]:
-            root_weights = np.sqrt(block.weights)
-            Q = times(block.X[:, portable.kept], inverse) * root_weights[:, None]
-            left = 1 - np.einsum("ij,ij->i", Q, Q)
-            alone = left < 1e-8
-            errors = (
-                (block.y - portable.mean_of(block)) * root_weights / np.where(alone, np.inf, left)
+            raise ProbregError(
+                f"{what} is for least squares, and this fit has {self.beyond_least_squares}."
             )
-            return triangle(Q * errors[:, None]), np.abs(Q[alone] @ inverse.T).sum(axis=0)
 
-        R, alone = self.design.reduce_blocks(
-            scores, lambda a, b: (triangle(np.vstack([a[0], b[0]])), a[1] + b[1])
-        )
-        # A row that is fitted by itself shows nothing of its own noise.
-        unknown = alone > 1e-6 * np.linalg.norm(inverse, axis=1)
-        return np.where(unknown[:, None], np.nan, inverse @ R.T)
+    def noise_lines(self) -> list[str]:
+        """The formula for sigma and the correlation, with intervals."""
+        design, draws = self.design, self.plausible
+        if design.shape is None or draws.tilt is None or draws.rho is None:
+            return []
+        found: dict[str, np.ndarray] = {}
+        if design.sigma:
+            found |= design.sigma.reported(
+                draws.parameters["sigma"], draws.tilt + design.shape.tilt
+            )
+        found |= {"rho": design.series.reported(draws.rho)} if design.series else {}
+        lines = [_with_interval(name, self.estimates[name], each) for name, each in found.items()]
+        if design.series and design.series.per_step != 1:
+            name = f"over one step of {design.series.step_in_words}, the correlation is"
+            lines.append(_with_interval(name, design.shape.rho, draws.rho))
+        return lines
 
     def _parameter_interval(self, name: str, root: np.ndarray) -> str:
         steps = special.stdtrit(self.residual_df, [0.025, 0.975]) * np.linalg.norm(root)
@@ -223,12 +245,15 @@ class MLE(Fit):
         if family.reduces:
             kind = "R²" if self.design.formula.intercept else "uncentred R²"
             lines.append(f"{kind} {self.r2:.4f}, adjusted {self.r2_adjusted:.4f}")
-            lines[-1] += f"; {self.f_test}" if self.f_test.df else ""
+            lines[-1] += f"; {self.f_test}" if not self.errors_allow_for and self.f_test.df else ""
         elif self.parameter_root is None:
             lines = [
                 f"{name} {number(value)}" for name, value in (self.estimates | family.fixed).items()
             ]
             lines[0] += f": {family.sigma_meaning}"
+            if self.design.sigma:
+                own = [f"df {number(self.df)}"] if self.df else []
+                lines = [*self.noise_lines(), *own, f"sigma is {family.sigma_meaning}"]
         else:
             lines = [
                 f"{name} {number(self.estimates[name])}{self._parameter_interval(name, root)}"
@@ -242,7 +267,7 @@ class MLE(Fit):
         ):
             rows = self.on_rows
             five = np.quantile(rows.residuals * np.sqrt(rows.weights), np.linspace(0, 1, 5))
-            weighted = "weighted " if self.design.formula.weights else ""
+            weighted = "weighted " if self.design.formula.weights or self.design.sigma else ""
             shown = ", ".join(number(each, self.sigma / 10) for each in five)
             lines.append(f"{weighted}residuals (min, quartiles, max): {shown}")
         lines += [
@@ -254,3 +279,8 @@ class MLE(Fit):
             formatting.rounded_summary(self.summary()),
             *lines,
         ]
+
+
+def _with_interval(name: str, estimate: float, draws: np.ndarray) -> str:
+    low, high = (number(each, draws.std()) for each in np.quantile(draws, [0.025, 0.975]))
+    return f"{name} {number(estimate, draws.std())} (95% interval {low} to {high})"

@@ -7,12 +7,14 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import PLAIN, Columns, Rows, Values, as_frame, level_name, screen
+from probreg.data.columns import PLAIN, Columns, Kind, Rows, Values, as_frame, level_name, screen
 from probreg.data.containers import as_table
 from probreg.data.times import in_zone
 from probreg.design.design import Design
-from probreg.fits.uncertainty import Inputs
-from probreg.formula.groups import GROUPS, Groups
+from probreg.design.series import GAP, Series, correlation, unlinked
+from probreg.fits.uncertainty import Before, Inputs
+from probreg.formula.formula import Formula
+from probreg.formula.groups import GROUPS, JOIN, Groups
 from probreg.linalg.reduction import row_blocks
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, listing, warn
@@ -32,6 +34,7 @@ class NewRows:
     complete: np.ndarray
     index: pd.Index
     groups: Groups = "known"
+    only_noise: bool = False
 
     @classmethod
     def of(
@@ -42,16 +45,23 @@ class NewRows:
         with_noise: bool,
         quiet: bool = False,
         groups: str = "known",
+        forecast: bool = False,
+        only_noise: bool = False,
     ) -> "NewRows":
-        """Check `new`, or take the training rows if it is None."""
+        """Check `new`, or take the training rows if it is None.
+
+        With `forecast`, a row after its series' end is linked to that. `only_noise` needs none of
+        the mean's inputs.
+        """
         mode = as_groups(groups)
         if new is None:
-            rows = design.rows
-            return cls(design, kept, rows, np.ones(len(rows), dtype=bool), rows.index, mode)
+            rows = unlinked(design.rows)
+            every = np.ones(len(rows), dtype=bool)
+            return cls(design, kept, rows, every, rows.index, mode, only_noise)
         frame = _as_frame(design, new)
         require_same_units(units_of(frame), design.units, "the new rows", "the fit's data")
-        kinds = dict(design.formula.inputs)
-        for name in design.formula.labels:
+        kinds = {} if only_noise else dict(design.formula.inputs)
+        for name in () if only_noise else design.formula.labels:
             if mode != "known":
                 del kinds[name]
             elif name not in Columns(frame):
@@ -70,7 +80,21 @@ class NewRows:
                     f"The new rows have no {design.formula.weights!r} column, so each is taken to "
                     "have weight 1. Add that column if they don't."
                 )
+        if with_noise and design.formula.sigma:
+            kinds |= _inputs_of_sigma(design.formula.sigma, frame)
+        series = design.series if forecast and design.series and design.series.given.time else None
+        if series:
+            kinds |= _inputs_of_series(series, frame, mode == "known" or not design.groups)
         screened = screen(frame, kinds, weights, design.stored)
+        rows = screened.rows
+        if series and (mode == "known" or not design.groups):
+            if design.ends is None:
+                raise ProbregError(
+                    "A forecast starts from each series' last row, and this fit was saved without "
+                    'its rows. Save it with them, or use kind="mean".'
+                )
+            rows = series.after(rows, design.ends)
+            notes += _unseen_series(series, rows, design.ends) if not design.groups else []
         if screened.reasons:
             reasons = listing(
                 f"{count:,} with {reason}" for reason, count in screened.reasons.items()
@@ -81,7 +105,29 @@ class NewRows:
                 notes.append(unseen_note(coder.label, unseen))
         for note in () if quiet else (*notes, *extrapolation(design, screened.rows.columns)):
             warn(note)
-        return cls(design, kept, screened.rows, screened.kept, frame.index, mode)
+        return cls(design, kept, rows, screened.kept, frame.index, mode, only_noise)
+
+    def paths(self, rho: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | None:
+        """(rows, draws): standard normal noise that is correlated along each series, if any is.
+
+        Where a row is a forecast, it is what the series' last row leaves unknown.
+        """
+        series, rows = self.design.series, self.rows
+        if series is None or rho is None:
+            return None
+        if series.given.time is None:
+            codes = series.members(rows)[0] if {*series.given.by} <= {*rows.columns} else None
+            own = pd.Series(np.arange(len(rows), dtype=float))
+            places = own if codes is None else own.groupby(codes).cumcount().astype(float)
+            rows = Rows(rows.columns | {series.given.clock: places.to_numpy()}, rows.index)
+        if not {*series.given.columns} <= {*rows.columns}:
+            return None  # so each row is in a series of its own
+        ahead = rows.columns.get(GAP, np.full(len(rows), np.inf))
+        links = series.links(rows, np.isfinite(ahead).astype(int))
+        is_first = np.isinf(links.gap)
+        # A forecast's first step is from the last row, whose own noise is known.
+        found = links.paths(rng, rho, np.where(is_first, ahead, np.inf))
+        return found / np.sqrt(1 - correlation(rho, ahead[:, None]) ** 2)
 
     def map(
         self, work: Callable[[Inputs], np.ndarray], width: int, in_order: bool = False
@@ -94,6 +140,11 @@ class NewRows:
 
         def answer(at: slice) -> int:
             rows = self.rows.take(at)
+            weights, spread = self.design.noise_of(rows)
+            if self.only_noise:
+                noise = Inputs(np.empty((len(rows), 0)), 0 * weights, weights, (), spread)
+                found[:, positions[at]] = work(noise)
+                return 0
             X, known = encoder.matrix(rows), np.ones(len(rows), dtype=bool)
             if drops_columns:
                 X, known = X[:, self.kept], self.design.rank.identifies(X)
@@ -102,7 +153,8 @@ class NewRows:
                 for each in self.design.groups
                 if self.groups != "typical"
             )
-            values = work(Inputs(X, encoder.offset(rows), encoder.weights(rows), groups))
+            before = (earlier := self.design.earlier(rows)) and Before.of(earlier, self.kept)
+            values = work(Inputs(X, encoder.offset(rows), weights, groups, spread, before))
             found[:, positions[at]] = np.where(known, values, np.nan)
             return int((~known).sum())
 
@@ -115,6 +167,32 @@ class NewRows:
         if unknown:
             warn_unidentified(self.design, unknown)
         return found
+
+
+def _inputs_of_sigma(sigma: Formula, frame: pd.DataFrame) -> dict[str, Kind]:
+    if missing := [name for name in sigma.inputs if name not in Columns(frame)]:
+        raise ProbregError(
+            f"The new rows have no column {missing[0]!r}, and their noise depends on it, through "
+            f"sigma={sigma.text!r}. Add it; only the mean on the model's scale can do without."
+        )
+    return sigma.inputs
+
+
+def _inputs_of_series(series: Series, frame: pd.DataFrame, is_needed: bool) -> dict[str, Kind]:
+    missing = [name for name in series.given.columns if name not in Columns(frame)]
+    if missing and is_needed:
+        raise ProbregError(
+            f"The new rows have no column {missing[0]!r}, which {series.given!r} needs to place a "
+            'new outcome in its series. Add it, or use kind="mean" for the line alone.'
+        )
+    return {} if missing else {k: series.formula.mentioned[k] for k in series.given.columns}
+
+
+def _unseen_series(series: Series, rows: Rows, ends: Rows) -> list[str]:
+    unseen = series.members(rows)[1].difference(series.members(ends)[1])
+    names = listing(each[1:].replace(JOIN, ":") for each in unseen)
+    note = f"The fit never saw {':'.join(series.given.by)} = {names}, so each is a new series."
+    return [f"{note} Correct any that is misspelt."] * bool(len(unseen))
 
 
 def as_groups(groups: str) -> Groups:

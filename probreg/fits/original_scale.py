@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from probreg.fits.smearing import POINTS, Smearing
-from probreg.fits.uncertainty import Inputs, times
+from probreg.fits.uncertainty import Draws, Inputs, bounds, times
 from probreg.formula.chain import Chain
 from probreg.linalg.reduction import Reduction, row_blocks
 
@@ -68,6 +68,17 @@ class Smearer:
         means = self.smeared(location + np.outer(points, variance**0.5), block.noise)
         ends = self.smeared(bounds if self.chain.increases else bounds[::-1], block.noise)
         return np.vstack([shares @ means / shares.sum(), ends])
+
+    def by_draws(
+        self, draws: Draws, block: Inputs, sigma: float, linear: np.ndarray | None = None
+    ) -> np.ndarray:
+        """(rows, draws): the means, where each draw has its own noise for each row."""
+        linear = draws.at(block)[0] if linear is None else linear
+        return self.smeared(linear, draws.parameters["sigma"] / sigma / draws.weights(block) ** 0.5)
+
+    def bounds_by_draws(self, draws: Draws, block: Inputs, sigma: float) -> np.ndarray:
+        means = (self.by_draws(draws, block.take(at), sigma) for at in draws.blocks(len(block.X)))
+        return np.hstack([bounds(each, self.level) for each in means])
 
     def smeared(self, locations: np.ndarray, noise: np.ndarray) -> np.ndarray:
         shares = self.smearing.counts / self.smearing.counts.sum()

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.engines.mixed.marginal import Marginal
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import once_per_fit
@@ -78,6 +78,7 @@ class Pooling:
 
     def parts(self, block: Block) -> list[Part]:
         """Side by side they are Q, with H = Q Qᵀ."""
+        block = block.innovations()
         rows, scale = Inputs.of(block, self.columns), np.sqrt(block.weights) / self.sigma
         found = [_scaled(each, scale) for each in self.joint.normal.parts(rows)]
         for other in self.apart:

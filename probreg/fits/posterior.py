@@ -1,7 +1,7 @@
 """The posterior, as draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from probreg.fits.grouped import Sampled
 from probreg.fits.inference_data import as_dataset, inference_data
 from probreg.fits.uncertainty import Draws, Elliptical, bounds
 from probreg.linalg.reduction import triangle
+from probreg.priors.noise import LOG_SIGMA, SCALE, STEP_RHO
 from probreg.program import effects_site
 from probreg.support import arguments, formatting
 
@@ -68,7 +69,11 @@ class Posterior(BayesianFit):
     @cached_property
     def reported(self) -> dict[str, np.ndarray]:
         """The run's draws in the order of `parameters`, with the smooths' among `beta`."""
-        ordered = dict.fromkeys(name for name in self.estimates if self.design.formula.is_mixed)
+        ordered = dict.fromkeys(
+            name
+            for name in self.estimates
+            if self.design.formula.has_variances and name in self.run.draws
+        )
         return ordered | self.run.draws | {"beta": coefficient_draws(self.design, self.run)}  # type: ignore[return-value]
 
     @cached_property
@@ -80,9 +85,15 @@ class Posterior(BayesianFit):
     @cached_property
     def plausible(self) -> Draws:
         draws = self.reported
-        parameters = {name: draws[name].ravel() for name in self.family.parameters}
+        sites, shape = self.run.sites, self.design.shape
+        own = draws | ({"sigma": sites[SCALE]} if self.design.sigma else {})
+        parameters = {name: own[name].ravel() for name in self.family.parameters}
         effects = self.grouped.draws if self.design.groups else None
-        return Draws(draws["beta"].reshape(-1, len(self.kept)), parameters, self.family, effects)
+        found = Draws(draws["beta"].reshape(-1, len(self.kept)), parameters, self.family, effects)
+        if shape is None:
+            return found
+        tilt, rho = shape_draws(self.design, self.run)
+        return replace(found, tilt=tilt - shape.tilt, rho=rho)
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -188,6 +199,14 @@ def coefficient_draws(design: Design, run: Run) -> np.ndarray:
     """(chains, draws, coefficients), the smooths' last."""
     curves = [run.sites[effects_site(term.label)] for term in design.encoder.smooths]
     return np.concatenate([run.sites["beta"], *curves], axis=2) if curves else run.sites["beta"]
+
+
+def shape_draws(design: Design, run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """The noise's tilt, as (draws, columns), and rho over one step."""
+    count = run.sites["beta"][..., 0].size
+    free = run.sites.get(LOG_SIGMA, np.empty(0)).reshape(count, -1 * (LOG_SIGMA in run.sites))
+    rho = run.sites[STEP_RHO].ravel() if design.series else np.zeros(count)
+    return free[:, int(design.has_scale) :], rho
 
 
 def _moments(values: np.ndarray, level: float) -> dict[str, np.ndarray]:

@@ -42,9 +42,9 @@ class Predictive:
     def mean(self) -> np.ndarray:
         """At the estimates or, for a posterior, averaged over it."""
         fit = self.fit
-        if fit.family.is_additive:
-            effects = fit.grouped.mean(self.rows) if self.rows.groups else 0
-            return self.rows.X @ fit.beta + self.rows.offset + effects
+        if fit.family.is_additive and not (fit.is_posterior and self.rows.before):
+            rows = self.rows.at_estimate()
+            return rows.X @ fit.beta + rows.offset + (fit.grouped.mean(rows) if rows.groups else 0)
         draws = fit.require_draws("means") if fit.is_posterior else fit.point
         return self._each(draws, lambda *at: draws.outcomes.mean(*at).mean(axis=1))
 
@@ -65,6 +65,12 @@ class Predictive:
         draws = draws.thinned(most) if most else draws
         return self._each(draws, lambda *at: draws.outcomes.simulate(rng, *at).T, rng)
 
+    def from_scores(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(draws, rows): outcomes under Gaussian noise that is `scores` once standardised."""
+        draws = self.fit.require_draws("predictive draws")
+        linear, weights = draws.at(self.rows, rng)
+        return (linear + draws.parameters["sigma"] / np.sqrt(weights) * scores).T
+
     def mean_draws(self, rng: np.random.Generator) -> np.ndarray:
         """(draws, rows)."""
         draws = self.fit.require_draws("draws")
@@ -75,8 +81,10 @@ class Predictive:
         draws = self.fit.require_draws("standard deviations")
         if not self.fit.family.is_additive:
             return self._each(draws, lambda *at: draws.outcomes.spread(*at).std(axis=1))
-        noise = np.mean(draws.outcomes.variance()) / self.rows.weights  # type: ignore[attr-defined]
-        return np.sqrt(self.variance() + noise)
+        noise = draws.outcomes.variance()  # type: ignore[attr-defined]
+        if self.rows.spread is None and self.rows.before is None:
+            return np.sqrt(self.variance() + np.mean(noise) / self.rows.weights)
+        return self._each(draws, lambda at, w: np.sqrt(at.var(axis=1) + (noise / w).mean(axis=1)))
 
     def variance(self) -> np.ndarray:
         """Of the linear predictor."""
@@ -94,7 +102,8 @@ class ClosedForm(Predictive):
     def _student(self, observation: bool) -> tuple[np.ndarray, np.ndarray | float]:
         """Its scale and degrees of freedom."""
         noise = self.shape.sigma * self.rows.noise if observation else 0
-        return np.hypot(row_norms(self.rows.X, self.shape.root), noise), self.shape.dof
+        known = row_norms(self.rows.X, self.shape.root)
+        return np.hypot(known, noise), self.fit.dof_of(self.rows, known**2, observation)
 
     def interval(self, level: float, observation: bool = False) -> np.ndarray:
         if observation and not self.fit.family.reduces:
@@ -117,16 +126,20 @@ class WithEffects(ClosedForm):
     shape: Normal  # type: ignore[assignment]
 
     @cached_property
+    def _rows(self) -> Inputs:
+        return self.rows.at_estimate()
+
+    @cached_property
     def _known(self) -> np.ndarray:
-        return self.shape.variance(self.rows)
+        return self.shape.variance(self._rows)
 
     def variance(self) -> np.ndarray:
         return self._known + self.fit.grouped.new_variance(self.rows)
 
     def _student(self, observation: bool) -> tuple[np.ndarray, np.ndarray | float]:
-        noise = self.shape.sigma**2 / self.rows.weights if observation else 0
+        noise = self.shape.sigma**2 / self._rows.weights if observation else 0
         return np.sqrt(self.variance() + noise), self.fit.dof_of(
-            self.rows, self._known, observation
+            self._rows, self._known, observation
         )
 
     def sd(self) -> np.ndarray:
@@ -138,4 +151,4 @@ def _quantile(dof: np.ndarray | float, probability: float) -> np.ndarray:
     if np.ndim(dof) == 0:
         return special.stdtrit(dof, probability)
     codes, distinct = pd.factorize(np.round(np.log(dof), 5))
-    return special.stdtrit(np.exp(distinct), probability)[codes]
+    return np.append(special.stdtrit(np.exp(distinct), probability), np.nan)[codes]

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import linalg
 
 from probreg.data.columns import Rows
-from probreg.design.design import Block, Design
+from probreg.design.block import Block
+from probreg.design.design import Design
 from probreg.design.passes import reduce_over
 
 POINTS = 24

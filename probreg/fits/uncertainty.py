@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from probreg.design.design import Block
+from probreg.design.block import Block, Earlier
+from probreg.design.series import correlation
 from probreg.families.base import Family, Outcomes, Parameters
 from probreg.fits.group_draws import GroupDraws
 from probreg.formula.groups import Loading
@@ -50,26 +52,61 @@ def bounds(values: np.ndarray, level: float) -> np.ndarray:
 
 
 class Inputs(NamedTuple):
-    """Some rows' estimated columns, offsets and weights. No `groups` means typical ones."""
+    """Some rows' estimated columns, offsets and weights. No `groups` means typical ones.
+
+    `spread` is as in a `Block`. With `before`, the outcomes are given an earlier row's.
+    """
 
     X: np.ndarray
     offset: np.ndarray
     weights: np.ndarray
     groups: tuple[Loading, ...] = ()
+    spread: np.ndarray | None = None
+    before: "Before | None" = None
 
     @classmethod
     def of(cls, block: Block, kept: np.ndarray) -> "Inputs":
         X = block.X if len(kept) == block.X.shape[1] else block.X[:, kept]
-        return cls(X, block.offset, block.weights, block.groups)
+        before = block.earlier and Before.of(block.earlier, kept)
+        return cls(X, block.offset, block.weights, block.groups, block.spread, before)
 
     def take(self, which: slice) -> "Inputs":
-        groups = tuple(each.take(which) for each in self.groups)
-        return Inputs(self.X[which], self.offset[which], self.weights[which], groups)
+        return Inputs(
+            *(each[which] for each in self[:3]),  # type: ignore[arg-type]
+            tuple(each.take(which) for each in self.groups),
+            None if self.spread is None else self.spread[which],
+            self.before and self.before.take(which),
+        )
 
     @property
     def noise(self) -> np.ndarray:
         """Each row's noise scale, as a multiple of sigma."""
         return self.weights**-0.5
+
+    def at_estimate(self) -> "Inputs":
+        """Rows with no `before` that have the same outcomes, at the estimated correlation."""
+        if self.before is None:
+            return self
+        (rows, y, gap, correlation), index = self.before, pd.RangeIndex(len(self.X))
+        earlier = Earlier(Block(rows.X, y, *rows[1:3], index, rows.groups), gap, correlation)
+        own = Block(self.X, 0 * y, *self[1:3], index, self.groups, None, earlier).innovations()
+        return Inputs(own.X, own.offset - own.y, own.weights, own.groups, self.spread)
+
+
+class Before(NamedTuple):
+    """An `Earlier`, as a fit predicts it."""
+
+    rows: Inputs
+    y: np.ndarray
+    gap: np.ndarray
+    correlation: np.ndarray
+
+    @classmethod
+    def of(cls, earlier: Earlier, kept: np.ndarray) -> "Before":
+        return cls(Inputs.of(earlier.block, kept), earlier.block.y, *earlier[1:])
+
+    def take(self, which: slice) -> "Before":
+        return Before(self.rows.take(which), *(each[which] for each in self[1:]))  # type: ignore[arg-type]
 
 
 class Evaluated(NamedTuple):
@@ -82,12 +119,17 @@ class Evaluated(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Plausible values of beta, as (draws, coefficients), and of the family's parameters."""
+    """Plausible values of beta, as (draws, coefficients), and of the family's parameters.
+
+    `tilt` is the noise's less its estimate, and `rho` is over one step. None means the estimate.
+    """
 
     beta: np.ndarray
     parameters: Parameters
     family: Family
     effects: GroupDraws | None = None
+    tilt: np.ndarray | None = None
+    rho: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.beta)
@@ -116,14 +158,31 @@ class Draws:
             linear += self.effects.linear(rows.groups, rng)
         if rows.offset.any():
             linear += rows.offset[:, None]
-        return linear, rows.weights[:, None]
+        weights = self.weights(rows)
+        if rows.before is None:
+            return linear, weights
+        carried = self.carried(rows.before)
+        earlier, its_weights = self.at(rows.before.rows)
+        linear += carried * np.sqrt(its_weights / weights) * (rows.before.y[:, None] - earlier)
+        return linear, weights / (1 - carried**2)
+
+    def weights(self, rows: Inputs) -> np.ndarray:
+        if rows.spread is None or self.tilt is None:
+            return rows.weights[:, None]
+        return rows.weights[:, None] * np.exp(-2 * (rows.spread @ self.tilt.T).clip(-100, 100))
+
+    def carried(self, before: Before) -> np.ndarray:
+        """The correlation of each row's noise with that of the row before."""
+        if self.rho is None:
+            return before.correlation[:, None]
+        return correlation(self.rho, before.gap[:, None])
 
     def thinned(self, most: int) -> "Draws":
         at = slice(None, None, max(len(self) // most, 1))
         parameters = {name: each[at] for name, each in self.parameters.items()}
-        return Draws(
-            self.beta[at], parameters, self.family, self.effects and self.effects.thinned(at)
-        )
+        effects = self.effects and self.effects.thinned(at)
+        shape = (None if each is None else each[at] for each in (self.tilt, self.rho))
+        return Draws(self.beta[at], parameters, self.family, effects, *shape)
 
     def evaluate(self, block: Block, kept: np.ndarray, with_place: bool = False) -> Evaluated:
         return evaluate(self.outcomes, block.y, *self.at(Inputs.of(block, kept)), with_place)

@@ -77,9 +77,9 @@ class Encoder:
         for term in self.terms:
             parts = list(map(self.column_names, term.variables, term.contrasted))
             names += [":".join(each[::-1]) for each in product(*parts[::-1])]
-        name, count = Counter(names).most_common(1)[0]
-        if count > 1:
-            raise ProbregError(f"Two coefficients would be named {name!r}. Rename one column.")
+        for name, count in Counter(names).most_common(1):
+            if count > 1:
+                raise ProbregError(f"Two coefficients would be named {name!r}. Rename one column.")
         return names
 
     def column_names(self, variable: Variable, contrasted: bool) -> list[str]:
@@ -127,8 +127,21 @@ class Encoder:
         return sum(each, np.zeros(len(rows)))
 
     def weights(self, rows: Rows) -> np.ndarray:
-        """The precision weights: 1 where the model, or these rows, have none."""
-        return rows.columns.get(self.formula.weights or "", np.ones(len(rows)))
+        """The precision weights, with any offset of log sigma; 1 where these rows have none."""
+        given = rows.columns.get(self.formula.weights or "", np.ones(len(rows)))
+        if (sigma := self.of_sigma(rows)) and sigma.formula.offsets:
+            with np.errstate(over="ignore"):
+                return given * np.exp(-2 * sigma.offset(rows))
+        return given
+
+    @cached_property
+    def sigma(self) -> "Encoder | None":
+        return self.formula.sigma and Encoder(self.formula.sigma, self.states)
+
+    def of_sigma(self, rows: Rows) -> "Encoder | None":
+        """`sigma`, if these rows have its inputs."""
+        is_known = self.sigma and self.sigma.formula.inputs.keys() <= rows.columns.keys()
+        return self.sigma if is_known else None
 
 
 def _contrasts(formula: Formula) -> Iterator[tuple[bool, ...]]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from probreg.data.columns import Kind
+from probreg.formula.correlation import AR1
 from probreg.formula.expressions import (
     Variable,
     is_call,
@@ -42,6 +43,7 @@ class Formula:
     """A parsed formula. `text` is for display: a saved fit keeps the structure itself.
 
     A smooth is two terms: its straight line, and its curves, which come after all other terms.
+    `sigma` is the formula for log sigma. `cluster` is a column that only a fit's errors rest on.
     """
 
     text: str
@@ -52,6 +54,9 @@ class Formula:
     weights: str | None
     mentioned: dict[str, Kind]
     groups: tuple[Grouping, ...] = ()
+    sigma: "Formula | None" = None
+    correlation: AR1 | None = None
+    cluster: str | None = None
 
     @cached_property
     def smooths(self) -> int:
@@ -61,6 +66,25 @@ class Formula:
     def is_mixed(self) -> bool:
         """Whether it has variance parameters beyond the noise's."""
         return bool(self.groups or self.smooths)
+
+    @property
+    def models_noise(self) -> bool:
+        return bool(self.sigma or self.correlation)
+
+    @property
+    def has_variances(self) -> bool:
+        """Whether the outcomes' covariance is anything but one sigma over the given weights."""
+        return self.is_mixed or self.models_noise
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weights or (self.sigma and self.sigma.offsets))
+
+    @property
+    def whole(self) -> str:
+        """The text, with what is said of the noise."""
+        sigma = self.sigma and f"sigma {self.sigma.text}"
+        return ", ".join(map(str, filter(None, [self.text, sigma, self.correlation])))
 
     @cached_property
     def varying(self) -> tuple[Variable, ...]:
@@ -88,18 +112,24 @@ class Formula:
         return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
 
     @property
+    def _of_mean(self) -> tuple[Variable, ...]:
+        return (*self.predictors, *self.offsets, *self.varying, *self._grouping)
+
+    @property
     def variables(self) -> tuple[Variable, ...]:
-        return (self.outcome, *self.predictors, *self.offsets, *self.varying, *self._grouping)
+        return (self.outcome, *self._of_mean, *(self.sigma._of_mean if self.sigma else ()))
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
-        """The columns that a prediction needs."""
-        return {name: self.mentioned[name] for each in self.variables[1:] for name in each.columns}
+        """The columns that a prediction of the mean needs."""
+        return {name: self.mentioned[name] for each in self._of_mean for name in each.columns}
 
     @cached_property
     def used(self) -> dict[str, Kind]:
         """The columns that a fit needs."""
-        names = [*self.outcome.columns, *self.inputs, *filter(None, [self.weights])]
+        names = [name for each in self.variables for name in each.columns]
+        names += self.correlation.columns if self.correlation else ()
+        names += filter(None, [self.weights, self.cluster])
         return {name: self.mentioned[name] for name in names}
 
 

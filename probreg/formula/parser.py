@@ -1,10 +1,12 @@
 """From a formula's text to its structure."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 from probreg.data.columns import LABELLED, Kind, NotNumbers, no_such_column
 from probreg.formula.algebra import distinct
 from probreg.formula.calls import CallReader
+from probreg.formula.correlation import AR1
 from probreg.formula.expressions import (
     Column,
     Constant,
@@ -29,16 +31,23 @@ def parse(
     kind_of: Callable[[str], Kind],
     weights: str | None,
     grammar: Grammar,
+    outcome: Variable | None = None,
 ) -> Formula:
-    """Parse `text` against a table's columns. `kind_of` sees only those that it mentions."""
+    """Parse `text` against a table's columns. `kind_of` sees only those that it mentions.
+
+    Given an `outcome`, the text is a formula for its log sigma, and starts with the ~.
+    """
     tokens = tokenise(text)
     tildes = [position for position, token in enumerate(tokens) if token.text == "~"]
-    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
+    is_sigma = outcome is not None
+    if is_sigma and (tildes != [0] or len(tokens) < 2):
+        raise ProbregError(f'`sigma` is a formula with no outcome, as in "~ x"; got {text!r}.')
+    if not is_sigma and (len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1)):
         raise ProbregError(
             f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
         )
     reader = _Reader(text, columns, kind_of, grammar)
-    outcome = _numeric(reader.variable(tokens[: tildes[0]]), "outcome")
+    outcome = outcome or _numeric(reader.variable(tokens[: tildes[0]]), "outcome")
     if weights is not None and reader.column(weights).kind not in ("number", "logical"):
         raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
     algebra = list(reader.algebra(tokens[tildes[0] + 1 :]))
@@ -79,7 +88,7 @@ def parse(
         raise ProbregError("An offset can't be removed with -. Write + offset(-x) to subtract x.")
     if any(len(term) == 1 and term[0].label == outcome.label for term in terms):
         raise ProbregError(f"The outcome {outcome.label!r} is also a predictor. Remove it there.")
-    if not terms and not intercept:
+    if not terms and not intercept and not (is_sigma and offsets):
         raise ProbregError(f"{text!r} has no coefficients. Add a predictor or an intercept.")
     mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
     return Formula(
@@ -92,6 +101,41 @@ def parse(
         mentioned,
         tuple(groups.values()),
     )
+
+
+def with_noise(
+    formula: Formula,
+    sigma: str | None,
+    correlation: AR1 | None,
+    columns: Collection[str],
+    kind_of: Callable[[str], Kind],
+    grammar: Grammar,
+) -> Formula:
+    """The formula, with one for log sigma and a correlation."""
+    mentioned, own = dict(formula.mentioned), None
+    if sigma is not None:
+        own = parse(sigma, columns, kind_of, formula.weights, grammar, formula.outcome)
+        if own.is_mixed:
+            raise ProbregError(
+                f"sigma={sigma!r} can't hold groups or smooths. Use a factor, or ns(x, 3)."
+            )
+        if shared := own.inputs.keys() & {*formula.outcome.columns} - formula.inputs.keys():
+            raise ProbregError(
+                f"sigma={sigma!r} uses the outcome's own column {shared.pop()!r}, which no "
+                "prediction could know. Use the predictors that make the outcome large."
+            )
+        mentioned |= own.mentioned
+    for name in correlation.columns if correlation else ():
+        if name not in columns:
+            raise no_such_column(name, dict.fromkeys(columns))
+        mentioned[name] = kind_of(name)
+    if correlation and mentioned[correlation.clock] in (*LABELLED, "logical"):
+        raise NotNumbers(
+            f"The time {correlation.time!r} must hold numbers or dates, which say how far apart "
+            "rows are. Convert it, as with pandas.to_datetime.",
+            correlation.time,
+        )
+    return replace(formula, sigma=own, correlation=correlation, mentioned=mentioned)
 
 
 class _Reader:

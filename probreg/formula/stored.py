@@ -19,6 +19,9 @@ def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
     factors |= {column_of(x.expression) for each in formula.groups for x in each.variables} & {
         *formula.labels
     }
+    if formula.correlation:
+        read = {name for each in formula.variables for name in each.columns}
+        factors |= {*formula.correlation.by} - read - {formula.weights, formula.correlation.time}
     found = {}
     for name, kind in formula.used.items():
         if kind in ("text", "logical") or (kind == "number" and name not in factors | tested):

@@ -33,9 +33,15 @@ def resolve_priors(
         raise ProbregError(
             "`sigma_prior` and `parameter_priors` both give sigma's prior. Keep one."
         )
+    if design.sigma and "sigma" in given:
+        raise ProbregError(
+            "With a formula for sigma, the priors are of its coefficients, on the log scale, as "
+            'in parameter_priors={"sigma:Intercept": dist.Normal(0, 1)}.'
+        )
     blocks = list(blocks_of(design))
     labels = (
-        *family.parameters,
+        *(name for name in family.parameters if name != "sigma" or not design.sigma),
+        *design.noise_labels,
         *prior.parameters,
         *(name for each in blocks for name in each.labels),
     )
@@ -47,7 +53,10 @@ def resolve_priors(
             hint = suggestion(pattern, labels) if labels else "It has only coefficients."
             raise ProbregError(f"This model has no parameter {pattern!r} to give a prior. {hint}")
         for label in matches:
-            if label not in cors:
+            if label in design.noise_labels:
+                if label == pattern or {*design.noise_labels}.issuperset(matches):
+                    found[label] = _of_noise(label, given[pattern], design)
+            elif label not in cors:
                 found[label] = _checked(label, given[pattern], family)
             elif cors.issuperset(matches):  # a wildcard for scales passes over the correlations
                 found[label] = _concentration(label, given[pattern])
@@ -65,6 +74,26 @@ def _concentration(label: str, given: object) -> LKJ:
     is_lkj = type(given).__name__ in ("LKJ", "LKJCholesky")
     value = float(getattr(given, "concentration")) if is_lkj else given  # noqa: B009
     return LKJ(arguments.positive(f"The LKJ concentration for {label}", value))
+
+
+def _of_noise(label: str, given: object, design: Design) -> ScalarPrior:
+    if isinstance(given, ScalarPrior):
+        return given
+    distributions.require_scalar(given, f"The prior for {label}")
+    low, high = distributions.bounds(given)
+    if label == "rho" and design.series:
+        if low < (least := -1 * design.series.signed) or high > 1:
+            why = "" if least else " (the time steps are uneven, so rho can't be negative)"
+            raise ProbregError(
+                f"The prior for rho must lie between {least} and 1{why}, and "
+                f"{distributions.show(given)} doesn't. Use one such as dist.Beta(2, 2)."
+            )
+    elif low > -float("inf") or high < float("inf"):
+        raise ProbregError(
+            f"{label} is on the log scale, so its prior must allow any number, and "
+            f"{distributions.show(given)} doesn't. Use one such as dist.Normal(0, 1)."
+        )
+    return Given(given)
 
 
 def _checked(label: str, given: object, family: Family) -> ScalarPrior:
@@ -97,19 +126,37 @@ def require_sound(problem: Problem) -> Problem:
         )
     if isinstance(design.source, Partitioned) and not family.reduces:
         design.require_in_memory(f"The {family.label} family")
-    if design.formula.is_mixed:
-        _require_sound_groups(problem)
+    if design.formula.has_variances and prior.given_lam:
+        raise ProbregError(
+            f"{prior!r} penalises the sum of squared errors, which a model with groups, smooths, "
+            "`sigma` or `correlation` doesn't minimise. Use Ridge() or Lasso(), which learn the "
+            "penalty."
+        )
+    _require_sound_groups(problem)
+    _require_sound_noise(problem)
     prior.check(design.fixed.names, design.formula.intercept)
     return problem
 
 
-def _require_sound_groups(problem: Problem) -> None:
-    if problem.prior.given_lam:
+def _require_sound_noise(problem: Problem) -> None:
+    design, family = problem.design, problem.family
+    if design.sigma and not (family.is_additive and family.describes_outcomes):
         raise ProbregError(
-            f"{problem.prior!r} penalises the sum of squared errors, which a model with groups or "
-            "smooths doesn't minimise. Use Ridge() or Lasso(), which learn the penalty."
+            f"`sigma` is for Gaussian, Laplace and Student-t noise, and the {family.label} family "
+            "has no such scale to model. Leave it out."
         )
-    for coder in problem.design.groups if problem.family.is_additive else ():
+    if design.series and not family.reduces:
+        raise ProbregError(
+            f"`correlation` needs Gaussian noise, and the family is {family.label}. Leave out "
+            "one or the other."
+        )
+    if design.sigma and design.sigma.size:
+        design.require_in_memory("A formula for sigma")
+
+
+def _require_sound_groups(problem: Problem) -> None:
+    has_noise = problem.family.is_additive and problem.design.has_scale
+    for coder in problem.design.groups if has_noise else ():
         if len(coder.levels) == problem.design.n:
             raise ProbregError(
                 f"{coder.label} has a different value in every row, so its effects can't be told "
@@ -118,6 +165,8 @@ def _require_sound_groups(problem: Problem) -> None:
 
 
 def require_mle(problem: Problem, method: str) -> None:
+    if problem.design.formula.models_noise and method == "numpyro":
+        raise ProbregError("With `sigma` or `correlation`, `mle()` has only its default method.")
     if problem.design.formula.is_mixed and (not problem.family.reduces or method == "numpyro"):
         raise ProbregError(
             "With groups or smooths, `mle()` integrates the effects out, which needs the Gaussian "
@@ -130,6 +179,8 @@ def why_no_mode(problem: Problem) -> str | None:
     prior, family = problem.prior, problem.family
     if problem.design.formula.is_mixed:
         return "with groups or smooths the density is highest where their variance is zero"
+    if problem.design.formula.models_noise:
+        return "with `sigma` or `correlation` it depends on how the noise's parameters are written"
     if prior.is_penalty:
         return (
             None if family.reduces else "the penalised estimate is defined for Gaussian noise only"

@@ -4,6 +4,7 @@ import numpy as np
 
 from probreg.design.design import Design
 from probreg.engines.problem import Problem
+from probreg.engines.robust import adjustment
 from probreg.formula.formula import is_factor
 from probreg.priors.mixture import Shrinkage
 from probreg.support.errors import listing, warn
@@ -19,6 +20,13 @@ def likelihood_line(problem: Problem) -> str:
         ["X beta", *(offset.label for offset in formula.offsets), *smooths, *groups]
     )
     return f"{formula.outcome.label} ~ {problem.family.describe(linear, formula.weights)}"
+
+
+def noise_lines(design: Design) -> list[str]:
+    lines = [design.series.describe()] if design.series else []
+    if sigma := design.formula.sigma:
+        lines.insert(0, f"log(sigma) {sigma.text}")
+    return lines
 
 
 def unit_lines(design: Design) -> list[str]:
@@ -37,7 +45,8 @@ def unit_lines(design: Design) -> list[str]:
 def assumptions(problem: Problem, with_parameters: bool = True) -> tuple[str, ...]:
     """The likelihood and every prior, with its numbers."""
     bound, family = problem.bound, problem.family
-    lines = [likelihood_line(problem), *([bound.intercept.describe()] if bound.intercept else [])]
+    lines = [likelihood_line(problem), *noise_lines(problem.design)]
+    lines += [bound.intercept.describe()] if bound.intercept else []
     lines += problem.prior.describe(
         bound, "sigma" if problem.noise is None else f"{problem.noise:.4g}"
     )
@@ -45,9 +54,14 @@ def assumptions(problem: Problem, with_parameters: bool = True) -> tuple[str, ..
         lines.append(bound.slopes.tau.describe("tau"))
     lines += [line for each in problem.spreads for line in each.describe()]
     for name in family.parameters if with_parameters else ():
+        if name == "sigma" and problem.log_sigma_prior:
+            lines += problem.log_sigma_prior.describe()
+            continue
         is_familys = name not in problem.parameter_priors and family.default_prior(name) is not None
         own = f"{name} ~ {family.describe_prior(name)}" if is_familys else None
         lines.append(own or problem.prior_of(name).describe(name))
+    lines += problem.correlation_prior.describe() if problem.correlation_prior else []
+    lines += [adjustment.NOTE] if with_parameters and family.quantile else []
     lines += [problem.prior.sigma_note] if with_parameters and problem.sigma_reflects_lam else []
     return (*lines, *unit_lines(problem.design))
 

@@ -13,15 +13,19 @@ from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.gaussian.quadrature import LogDensity, maximise
 from probreg.engines.likelihood import Maximum
 from probreg.engines.mixed import reml as restricted
+from probreg.engines.mixed.shaped import require_noise_everywhere
 from probreg.engines.problem import Problem, require_residual_df
+from probreg.engines.robust import tilted
 from probreg.engines.run import Request
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.mixed_mle import MixedMLE
-from probreg.fits.posterior import coefficient_draws
+from probreg.fits.posterior import coefficient_draws, shape_draws
+from probreg.formula.noise import Shape
 from probreg.model import description
 from probreg.model.combinations import require_mle, why_no_mode
 from probreg.priors.independent import Flat
+from probreg.priors.noise import SCALE
 from probreg.priors.penalties import Penalty
 from probreg.priors.scalar import Given
 from probreg.priors.variances import blocks_of
@@ -35,7 +39,9 @@ def maximum_likelihood(problem: Problem, method: str = "auto", reml: bool = True
     require_mle(problem, method)
     require_residual_df(design.fixed)
     make: Callable[..., MLE] = MLE
-    if design.formula.is_mixed:
+    if design.sigma and not problem.family.reduces:
+        found = tilted.maximum(problem.likelihood)[0]
+    elif design.formula.has_variances:
         found, variances = restricted.maximum(design, bool(reml))
         make = partial(MixedMLE, variances=variances)
     else:
@@ -46,16 +52,21 @@ def maximum_likelihood(problem: Problem, method: str = "auto", reml: bool = True
     for note in problem.likelihood.notes(at_maximum=True):
         warn(note)
     return make(
-        design=design,
+        design=design.shaped(found.shape),
         family=problem.family,
         kept=design.with_smooths(design.fixed.rank.kept_coefficients),
         beta=found.beta,
         estimates=found.parameters,
         method=found.method,
-        assumptions=(description.likelihood_line(problem), *description.unit_lines(design)),
+        assumptions=(
+            description.likelihood_line(problem),
+            *description.noise_lines(design),
+            *description.unit_lines(design),
+        ),
         loglik=float(found.loglik),
         root=found.root,
         parameter_root=found.parameter_root,
+        noise_root=found.noise_root,
     )
 
 
@@ -162,16 +173,23 @@ def posterior(problem: Problem, method: str, request: Request) -> Posterior:
     for each in run.sites.values():
         each.flags.writeable = False
     draws, is_learned = run.draws, prior.is_penalty and not prior.given_lam
-    labels = [name for block in blocks_of(problem.design) for name in block.labels]
+    design, scale = problem.design, {}
+    labels = [*(name for block in blocks_of(design) for name in block.labels), *design.noise_labels]
+    if design.formula.models_noise:
+        tilt, rho = shape_draws(design, run)
+        if design.sigma:
+            scale["sigma"] = float(run.sites[SCALE].mean())
+            require_noise_everywhere(design, design.sigma.values(design.rows) @ tilt.mean(axis=0))
+        design = design.shaped(Shape(tilt.mean(axis=0), float(np.median(rho))))
     scalars = [
         name for name, each in draws.items() if each.ndim == 2 and name not in labels
     ] + labels
     return Posterior(
-        design=problem.design,
+        design=design,
         family=problem.family,
         kept=problem.design.with_smooths(problem.kept),
         beta=coefficient_draws(problem.design, run).mean(axis=(0, 1)),
-        estimates={name: float(draws[name].mean()) for name in scalars},
+        estimates=scale | {name: float(draws[name].mean()) for name in scalars},
         method=run.method,
         assumptions=description.assumptions(problem),
         prior=prior,

@@ -11,12 +11,14 @@ from probreg.data.columns import as_frame
 from probreg.data.containers import as_table
 from probreg.design.build import build_design
 from probreg.design.design import Design
-from probreg.design.held_out import By
+from probreg.design.held_out import By, clustered
 from probreg.engines.problem import Problem
 from probreg.engines.run import Request
 from probreg.families import Family, as_family
 from probreg.fits import MLE, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.robust_errors import SandwichMLE
+from probreg.formula.correlation import AR1
 from probreg.model import description
 from probreg.model.combinations import require_sound, resolve_priors
 from probreg.model.fitting import maximum_likelihood, posterior, posterior_mode
@@ -53,10 +55,15 @@ class Model(Readable):
         Distributions in the data's units, by the labels of `fit.parameters`; ``*`` is a wildcard.
         A ``cor(...)`` takes an LKJ concentration.
     family
-        "gaussian", "laplace", "student_t", or ``families.StudentT(df=4)``, or your own
-        `families.Custom`.
+        "gaussian", "laplace", "student_t", ``families.StudentT(df=4)``,
+        ``families.Quantile(0.9)``, or your own `families.Custom`.
     weights
         A column of precision weights: a row's noise has the scale ``sigma / sqrt(weight)``.
+    sigma
+        A formula for log sigma, such as ``"~ x"``. With ``"~ 0 + offset(log(se))"`` each row's is
+        known, as in a meta-analysis.
+    correlation
+        An `AR1`, for noise that persists from row to row.
     """
 
     def __init__(
@@ -69,11 +76,12 @@ class Model(Readable):
         family: str | Family = "gaussian",
         weights: str | ArrayLike | None = None,
         parameter_priors: Mapping[str, object] | None = None,
+        sigma: str | None = None,
+        correlation: AR1 | None = None,
     ) -> None:
         chosen = as_prior(prior), as_family(family)  # refused before the table is read
-        self._problem = _problem(
-            build_design(formula, data, weights), *chosen, parameter_priors, sigma_prior
-        )
+        design = build_design(formula, data, weights, sigma, correlation)
+        self._problem = _problem(design, *chosen, parameter_priors, sigma_prior)
 
     @classmethod
     def from_arrays(
@@ -153,15 +161,33 @@ class Model(Readable):
 
         return with_fresh_arrays(self._problem.whitened(self._problem.program))
 
-    def mle(self, method: str = "auto", reml: bool = True) -> MLE:
+    def mle(
+        self,
+        method: str = "auto",
+        reml: bool = True,
+        cov: str | None = None,
+        cluster: By | None = None,
+    ) -> MLE:
         """The maximum-likelihood fit, which ignores the prior.
 
-        With ``method="numpyro"`` it is found by maximising the program numerically. With groups or
-        smooths, the variances are estimated by REML unless `reml` is False; `loglik`, `aic` and
-        `bic` always come from plain maximum likelihood, so that they compare.
+        With ``method="numpyro"`` it is found by maximising the program numerically. Under Gaussian
+        noise, variance parameters beyond sigma are estimated by REML unless `reml` is False;
+        `loglik`, `aic` and `bic` always come from plain maximum likelihood, so that they compare.
+
+        Parameters
+        ----------
+        cov
+            "HC3" gives errors that allow for unequal variances.
+        cluster
+            A column of the table, or a Series on its index. The errors then allow for any relation
+            among a cluster's rows (CR2, with Satterthwaite's degrees of freedom).
         """
+        is_hc3 = arguments.one_of("cov", cov or "classical", ("classical", "HC3")) == "HC3"
+        if is_hc3 and cluster is not None:
+            raise ProbregError("`cluster` allows for unequal variances too. Leave out `cov`.")
         with blas_for(len(self.design.names)):
-            return maximum_likelihood(self._problem, method, reml)
+            fit = maximum_likelihood(self._problem, method, reml)
+            return SandwichMLE.of(fit, cluster) if is_hc3 or cluster is not None else fit
 
     def map(self) -> Mode:
         """The posterior mode: under `Ridge` or `Lasso`, the exact penalised estimate.
@@ -214,7 +240,8 @@ class Model(Readable):
     ) -> PenaltyPath:
         """Ridge or lasso coefficients at each lam, with the error on held-out folds.
 
-        With `by`, as in `loo`, a group's rows are all in the same fold.
+        With `by`, as in `loo`, a group's rows are all in the same fold. With a `correlation`, each
+        fold is a stretch of time, predicted from the time before it.
         """
         with blas_for(len(self.design.names)):
             return penalty_path(self._problem, lams, folds, arguments.seed_or_fresh(seed), by)
@@ -250,7 +277,7 @@ class Model(Readable):
                 f"{self.prior!r} can't be used: {error}",
             )
         size = f"{design.n:,} rows, {len(design.fixed.names):,} coefficients{design.group_sizes}"
-        return [f"Model: {design.formula.text}  ({size})", *(f"  {line}" for line in lines)]
+        return [f"Model: {design.formula.whole}  ({size})", *(f"  {line}" for line in lines)]
 
 
 def _problem(
@@ -260,6 +287,7 @@ def _problem(
     by_label: Mapping[str, object] | None,
     sigma_prior: object,
 ) -> Problem:
+    design = clustered(design, None) if design.formula.cluster else design
     priors = resolve_priors(by_label, sigma_prior, prior, family, design)
     return require_sound(Problem(design, prior, family, priors))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from probreg.data.columns import Rows
 from probreg.design.design import Design
 from probreg.design.held_out import By, HeldOut
+from probreg.design.scan import finish, merge_partials, reduce_rows
 from probreg.engines.gaussian import lasso
 from probreg.engines.problem import Problem
 from probreg.formula.encoding import Encoder
@@ -40,6 +42,8 @@ class PenaltyPath(Readable):
         The posterior median of lam, when the same penalty is learned.
     sd
         The standard deviation of each slope's column.
+    predicts
+        What the held-out error is that of.
     """
 
     penalty: Penalty
@@ -47,6 +51,7 @@ class PenaltyPath(Readable):
     cv: pd.DataFrame
     learned_lam: float
     sd: pd.Series
+    predicts: str
 
     @property
     def best_lam(self) -> float:
@@ -61,6 +66,7 @@ class PenaltyPath(Readable):
             shown.set_index(shown.pop("lam").map(number))
             .rename_axis(columns="lam")
             .map("{:.4g}".format),
+            f"the error is of predicting {self.predicts}",
             f"least cross-validated error: {self.penalty.at(self.best_lam)!r}",
             f"learned, at its posterior median: {self.penalty.at(self.learned_lam)!r}",
         ]
@@ -70,15 +76,20 @@ def penalty_path(
     problem: Problem, lams: ArrayLike | None, folds: int, seed: int, by: By | None
 ) -> PenaltyPath:
     penalty, design = problem.prior, problem.design
-    if design.formula.is_mixed:
+    if design.formula.is_mixed or design.sigma:
         raise ProbregError(
-            "`path()` penalises the sum of squared errors, which a model with groups or smooths "
-            "doesn't minimise. Use `sample()`, which learns the penalty; or drop those terms, and "
-            "keep each group within one fold with `by`."
+            "`path()` penalises the sum of squared errors, which a model with groups, smooths or "
+            "`sigma` doesn't minimise. Use `sample()`, which learns the penalty; or drop those "
+            "terms, and keep each group within one fold with `by`."
         )
     if not isinstance(penalty, Penalty) or not problem.family.reduces:
         raise ProbregError("`path()` needs Gaussian noise, with prior=Ridge() or prior=Lasso().")
     splits = _splits(design, arguments.whole_number("folds", folds, least=2), seed, by)
+    predicts = _predicted(design, by, len(splits))
+    if design.series:  # the penalised sum of squares takes no account of it
+        formula = replace(design.formula, correlation=None)
+        plain = replace(design, encoder=Encoder(formula, design.encoder.states), sums=None)
+        problem = replace(problem, design=plain, parameter_priors={})
     learned = learned_lam(replace(problem, prior=penalty.at(None)))
     if lams is None:
         lams = _default_lams(problem.bound.slopes.coded, penalty, [learned, penalty.lam or learned])
@@ -105,12 +116,36 @@ def penalty_path(
         ),
         learned,
         pd.Series(problem.data.sd[:-1], design.slope_names, copy=True),
+        predicts,
     )
+
+
+def _predicted(design: Design, by: By | None, folds: int) -> str:
+    if by is not None:
+        return f"each of {folds} folds of whole groups, from the other folds"
+    if design.series:
+        return f"each of {folds} stretches of time, by the line fitted to the time before it"
+    return f"each of {folds} random folds of rows, from the other folds"
+
+
+def _forward_splits(design: Design, folds: int) -> list[tuple[Reduction, Reduction]]:
+    """The later half of the time in stretches. A random fold's neighbours would give it away."""
+    rows, encoder = design.rows, design.encoder
+    time = design.series.times(rows)  # type: ignore[union-attr]
+    cuts = np.unique(np.quantile(time, np.linspace(0.5, 1, folds + 1)[:-1], method="higher"))
+    stretch = np.searchsorted(cuts[cuts > time.min()], time, side="right")
+    parts = [reduce_rows(encoder, rows.take(stretch == at)) for at in range(stretch.max() + 1)]
+    if len(parts) < 3:
+        raise ProbregError("There are too few times to predict later ones from. Use `by`.")
+    pasts = accumulate(parts[:-1], merge_partials)
+    return [(finish(encoder, a), finish(encoder, b)) for a, b in zip(pasts, parts[1:], strict=True)]
 
 
 def _splits(
     design: Design, folds: int, seed: int, by: By | None
 ) -> list[tuple[Reduction, Reduction]]:
+    if design.series and by is None:
+        return _forward_splits(design, folds)
     held = None if by is None else HeldOut.of(design, by)
     count = design.n if held is None else len(held.levels)
     folds, codes = min(folds, count), held and held.codes

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from probreg.design.design import Design
+from probreg.design.series import Links
 from probreg.engines.problem import Problem
 from probreg.fits.inference_data import as_dataset
 from probreg.model.description import assumptions
@@ -35,6 +36,9 @@ def simulate(
         arguments.positive if family.is_additive else arguments.finite,
     )
     known = [*family.parameters, *(name for block in blocks_of(design) for name in block.labels)]
+    known += design.noise_labels
+    if design.sigma:
+        given = given | {"sigma": 1.0}
     for name in given.keys() - {"sigma", "df", *known}:
         raise ProbregError(f"The model has no parameter {name!r}. {suggestion(name, known)}")
     wanted = (*family.parameters, *(name for name in family.fixed if given.get(name) is not None))
@@ -43,8 +47,29 @@ def simulate(
     pieces = design.map_blocks(lambda block: (block.X @ beta + block.offset, block.weights))
     linear, weights = (np.concatenate(each)[:, None] for each in zip(*pieces, strict=True))
     rng = np.random.default_rng(seed)
-    y = outcomes.simulate(rng, linear + _new_effects(design, given, rng), weights)[:, 0]
-    return pd.Series(y, design.rows.index, name=design.formula.outcome.label)
+    linear, noise = linear + _new_effects(design, given, rng), _noise_values(design, given)
+    if design.sigma:
+        logs = design.sigma.encoder.matrix(design.rows) @ noise[: len(design.sigma.labels)]
+        weights = weights * np.exp(-2 * logs)[:, None]
+    if series := design.series:
+        rho = np.sign(noise[-1:]) * np.abs(noise[-1:]) ** series.per_step
+        y = linear + given["sigma"] / np.sqrt(weights) * Links.of(design.rows).paths(rng, rho)  # type: ignore[operator]
+    else:
+        y = outcomes.simulate(rng, linear, weights)
+    return pd.Series(y[:, 0], design.rows.index, name=design.formula.outcome.label)
+
+
+def _noise_values(design: Design, given: dict[str, float | None]) -> np.ndarray:
+    if missing := [name for name in design.noise_labels if given.get(name) is None]:
+        raise ProbregError(
+            f"`simulate` needs {listing(missing)}. Pass **fit.parameters, "
+            f"or **{{{missing[0]!r}: 0}}."
+        )
+    found = np.array([arguments.finite(name, given[name]) for name in design.noise_labels])
+    if design.series and not (0 <= found[-1] < 1 or (design.series.signed and -1 < found[-1] < 0)):
+        low = -1 * design.series.signed
+        raise ProbregError(f"`rho` must lie between {low} and 1; got {found[-1]:g}.")
+    return found
 
 
 def _new_effects(

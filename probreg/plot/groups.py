@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from probreg.data.columns import level_name
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.effects.inputs import is_continuous
 from probreg.fits import Fit
 from probreg.fits.base import require_fit

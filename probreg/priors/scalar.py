@@ -125,6 +125,25 @@ class Exponential(ScalarPrior):
 
 
 @dataclass(frozen=True)
+class Uniform(ScalarPrior):
+    low: float
+    high: float
+
+    def distribution(self) -> Distribution:
+        return dist.Uniform(self.low, self.high)
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return np.zeros_like(value)
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ Uniform({self.low:g}, {self.high:g})"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.low, self.high
+
+
+@dataclass(frozen=True)
 class LKJ(ScalarPrior):
     """The prior of a block's correlations. As a distribution, it is that of a block of two."""
 

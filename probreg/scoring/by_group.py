@@ -33,7 +33,7 @@ def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
     fit.require_draws("leave-one-out predictions")
     groups, count = LeftOutGroups.of(fit, held), len(held.levels)
     elpd, k, squares = np.full((3, count), np.nan)
-    wanted, is_mixed = np.flatnonzero(~groups.alone), fit.design.formula.is_mixed
+    wanted, is_mixed = np.flatnonzero(~groups.alone), fit.design.formula.has_variances
     # A sandwich covariance isn't the likelihood's curvature, so its draws can't be reweighted.
     unweighted = isinstance(fit, MLE) and fit.family.interpolates
     has_variances = isinstance(fit, MLE) and (is_mixed or not fit.family.reduces)

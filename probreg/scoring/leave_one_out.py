@@ -45,6 +45,8 @@ class Loo(Readable):
     by
         What named the groups, if whole groups were left out. They then take the rows' place above,
         each with the joint density of its rows.
+    predicts
+        What is being predicted, where that isn't a row from all the others.
     """
 
     elpd: float
@@ -55,6 +57,7 @@ class Loo(Readable):
     method: str
     refitted: int
     by: str | None = None
+    predicts: str = ""
 
     @property
     def withheld(self) -> pd.Index:
@@ -67,10 +70,12 @@ class Loo(Readable):
         counted = units[:-1] if self.refitted == 1 else units
         refits = f", with {self.refitted:,} {counted} refitted" if self.refitted else ""
         over = "" if self.by is None else f", over {len(self.pointwise):,} levels of {self.by}"
+        r2 = f", R² {number(self.r2, digits=3)}" * bool(np.isfinite(self.r2))
         lines = [
-            f"Leave-one-{kind}out elpd {elpd}, R² {number(self.r2, digits=3)}{over}",
+            f"Leave-one-{kind}out elpd {elpd}{r2}{over}",
             f"by {self.method}{refits}",
         ]
+        lines += [self.predicts] * bool(self.predicts)
         if len(self.withheld):
             lines.append(f"withheld: {units} {listing(self.withheld)}")
         return lines
@@ -90,9 +95,11 @@ def loo(fit: Fit, by: By | None = None) -> Loo:
     Parameters
     ----------
     by
-        Leave out whole groups, to ask how well a new group is predicted. It is a column that the
-        model uses, a grouping such as ``"school:class"``, or a Series on the table's index.
+        Leave out whole groups, to ask how well a new group is predicted. It is a column of the
+        table, a grouping such as ``"school:class"``, or a Series on the table's index. By default
+        it is the fit's clusters, if it has any.
     """
+    by = require_fit(fit).design.formula.cluster if by is None else by
     if by is not None:
         found = loo_of_groups(fit, HeldOut.of(require_fit(fit).design, by))
         if len(found.withheld):
@@ -119,6 +126,8 @@ def loo_of_groups(fit: Fit, held: HeldOut) -> Loo:
 
 
 def _r2(fit: Fit, elpd: np.ndarray, squares: float) -> float:
+    if fit.family.quantile:  # squared errors aren't what it makes small
+        return np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         return (
             np.nan if np.isnan(elpd).any() else float(1 - squares / np.float64(fit.total_squares))
@@ -139,7 +148,7 @@ def _score(design: Design, score: Callable[..., Scores], distrust: bool, rows: R
     block = design.block(rows)
     scores = score(block, with_pit=False)
     sound = ~np.isnan(scores.elpd) & (not distrust)
-    squares = float(block.weights[sound] @ scores.residual[sound] ** 2)
+    squares = float(design.encoder.weights(rows)[sound] @ scores.residual[sound] ** 2)
     k = None if np.isnan(scores.pareto_k).all() else scores.pareto_k.copy()
     return _Scored(rows.index, np.where(sound, scores.elpd, np.nan), k, squares, rows.take(~sound))
 
@@ -172,7 +181,22 @@ def quiet_loo(fit: Fit) -> Loo:
         pd.Series(elpd, index, name="elpd", copy=False),
         pd.Series(_pareto_k(blocks), index, name="pareto_k", copy=False),
     )
-    return Loo(*total(elpd), _r2(fit, elpd, squares), *by_row, method, refitted)
+    return Loo(
+        *total(elpd), _r2(fit, elpd, squares), *by_row, method, refitted, None, predicted(fit)
+    )
+
+
+def predicted(fit: Fit) -> str:
+    if fit.family.quantile:
+        return (
+            "It scores the quantile's pinball loss, so it compares only with the same quantile's."
+        )
+    if fit.design.series:
+        return (
+            "Each row is predicted one step ahead, from the row before it in its series and never "
+            "from the row after. Forecasts further ahead do worse."
+        )
+    return ""
 
 
 def _pareto_k(blocks: list[_Scored]) -> np.ndarray:
@@ -197,7 +221,7 @@ def _by_refitting(fit: Fit, rows: Rows, positions: np.ndarray, folds: int) -> np
                 without = refit(fit, kept, draws=500, chains=2, seed=fold)
             except ProbregError:
                 continue
-            found[:, out] = held_out(without, fit.design.block(rows.take(out)))[:2]
+            found[:, out] = held_out(without, without.design.block(rows.take(out)))[:2]
             bar.update()
     return found
 

@@ -18,7 +18,7 @@ _LEAST_DRAWS = 50
 def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
     """The fitted values' share of the modelled variance: `estimate`, `lower`, `upper`.
 
-    Under any but Gaussian noise, each draw's residuals stand in for its variance. It is NaN,
+    Under any but even Gaussian noise, each draw's residuals stand in for its variance. It is NaN,
     with a warning, where sigma reflects a given lam and not the noise.
 
     The fitted values include each group's own effects, so it is the share explained within the
@@ -26,13 +26,14 @@ def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
     """
     if not isinstance(fit := require_fit(fit), Posterior):
         raise ProbregError("Bayesian R² needs a posterior. An MLE has `.r2`.")
+    fit.family.require_outcomes("R²")
     draws, data = fit.require_draws("R²"), fit.design.reduction
     first = int(data.intercept)
     tail = (1 - arguments.probability("level", level)) / 2
     if fit.family.reduces and fit.problem.sigma_reflects_lam:
         warn(f"Bayesian R² rests on sigma, so it is withheld. {fit.prior.sigma_note}")
         return pd.Series(np.nan, INTERVAL, name="r2")
-    if fit.family.is_additive:
+    if fit.family.is_additive and not fit.design.formula.models_noise:
         if fit.design.groups:
             size = sum(each.size for each in fit.design.groups)
             draws = draws.thinned(max(limits.IDATA_CELLS // size, _LEAST_DRAWS))
@@ -46,8 +47,10 @@ def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
     else:
         block = fit.design.dense("Bayesian R²")
         draws = draws.thinned(max(limits.IDATA_CELLS // fit.nobs, 100))
-        means = draws.outcomes.mean(*draws.at(Inputs.of(block, fit.kept)))
-        explained, noise = means.var(axis=0), (block.y[:, None] - means).var(axis=0)
+        means = draws.outcomes.mean(*draws.at(Inputs.of(block._replace(earlier=None), fit.kept)))
+        shares = fit.design.encoder.weights(fit.design.rows) / data.weight
+        both = means, block.y[:, None] - means
+        explained, noise = (shares @ (each - shares @ each) ** 2 for each in both)
     r2 = explained / (explained + noise)
     return pd.Series([r2.mean(), *np.quantile(r2, [tail, 1 - tail])], INTERVAL, name="r2")
 

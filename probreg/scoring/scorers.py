@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from probreg.design.design import Block
+from probreg.design.block import Block
 from probreg.fits import MLE, Fit, Posterior
-from probreg.fits.left_out import Conjugate, GivenOtherEffects, given_scales
+from probreg.fits.left_out import Conjugate, GivenOtherEffects, given_scales, shape_optimism
 from probreg.fits.leverage import ALONE, Hat, least_squares_hat, leverage_of
 from probreg.fits.uncertainty import Draws, Evaluated, times
 from probreg.support.lazy import arviz_stats
@@ -39,8 +39,9 @@ class ClosedForm:
 
     @property
     def method(self) -> str:
-        is_mixed = self.conjugate.fit.design.formula.is_mixed
-        return "the closed form" + ", at the estimated variances" * is_mixed
+        formula = self.conjugate.fit.design.formula
+        step = ", less a one-step allowance for fitting the noise" * formula.models_noise
+        return "the closed form" + ", at the estimated variances" * formula.is_mixed + step
 
     def score(self, block: Block, with_pit: bool) -> Scores:
         errors, elpd, pit = (each[:, 0] for each in self.conjugate.evaluate(block, with_pit))
@@ -66,8 +67,11 @@ class OneStep:
         # In orthonormal coordinates, the sandwich's root is the inverse of that curvature.
         reach = np.einsum("ij,ij->i", times(block.X[:, fit.kept], fit.root), Q)
         residuals, n = block.y - fit.mean_of(block), fit.nobs
-        # Sigma is the mean absolute residual, so it shrinks by the row's share of their sum.
-        share = np.abs(residuals) * np.sqrt(block.weights) / (n * fit.sigma)
+        # Sigma is the mean loss, so it shrinks by the row's share of their sum.
+        q = fit.family.quantile
+        side = np.abs(q - (residuals < 0)) if q else np.full(len(residuals), 0.5)
+        share = np.abs(residuals) * (side if q else 1) * np.sqrt(block.weights) / (n * fit.sigma)
+        reach = reach * side / np.sqrt((q or 0.5) * (1 - (q or 0.5)))
         shrink = (1 - share).clip(1e-12) * n / (n - 1)
         moved = block._replace(
             y=block.y + np.copysign(reach, residuals), weights=block.weights / shrink**2
@@ -75,6 +79,7 @@ class OneStep:
         draws = fit.plausible.thinned(_SCREENING_DRAWS if fit.nobs > _SCREENED_ROWS else 1000)
         for at in draws.blocks(len(block.y)):
             found[:3, at] = _weighted(draws.evaluate(moved.take(at), fit.kept, with_pit))
+        found[0] -= shape_optimism(fit, block)
         found[:, leverage_of(Q) > _MOST_STEP_LEVERAGE] = np.nan
         return Scores(*found)
 
@@ -90,7 +95,7 @@ class Importance:
     @cached_property
     def _draws(self) -> Draws:
         fit = self.fit
-        if fit.design.groups and fit.family.reduces:
+        if _has_normal_effects(fit):
             return GivenOtherEffects.of(fit)
         given = given_scales(fit) if isinstance(fit, Posterior) else None
         return given or fit.require_draws("leave-one-out predictions")
@@ -98,7 +103,7 @@ class Importance:
     @cached_property
     def _few(self) -> Draws:
         fit = self.fit
-        if fit.design.groups and fit.family.reduces:
+        if _has_normal_effects(fit):
             most = np.clip(_SCREENED_CELLS // fit.nobs, _LEAST_DRAWS, _SCREENING_DRAWS)
             return GivenOtherEffects.of(fit, int(most))
         return fit.require_draws("predictions").thinned(_SCREENING_DRAWS)
@@ -127,6 +132,13 @@ class Importance:
             hat = Hat(rank.kept_coefficients, rank.inverse_with_intercept)
             found[:3, leverage_of(hat.Q(block)) >= ALONE] = np.nan
         return Scores(*found)
+
+
+def _has_normal_effects(fit: Fit) -> bool:
+    """Whether they are normal given the rest, with weights that no draw changes."""
+    design = fit.design
+    has_shape = design.series or (design.sigma and design.sigma.size)
+    return bool(design.groups) and fit.family.reduces and not has_shape
 
 
 def scorer_for(fit: Fit) -> ClosedForm | OneStep | Importance:

@@ -9,8 +9,10 @@ from scipy.sparse import csr_array
 from probreg.data.columns import Rows, Stored
 from probreg.design.design import Design
 from probreg.design.group_sums import Frame, GroupSums
+from probreg.design.series import Series
 from probreg.design.sources import InMemory
 from probreg.formula.encoding import Encoder
+from probreg.formula.noise import Shape
 from probreg.linalg.reduction import Reduction
 from probreg.storage import formulas
 from probreg.storage.formulas import Record
@@ -33,13 +35,15 @@ def to_record(design: Design, rows: bool) -> tuple[Record, Arrays]:
     }
     if design.units:
         record["units"] = design.units
+    if design.shape:
+        record["shape"] = [design.shape.tilt.tolist(), design.shape.rho]
     arrays = {"R": data.R, "mean": data.mean}
     if sums := design.sums:
         arrays |= {f"sums_{name}": getattr(sums.ZZ, name) for name in _SPARSE}
         own = sums.frame._asdict() | {"ZW": sums.ZW, "WW": sums.WW, "within": sums.within}
         arrays |= {f"sums_{name}": each for name, each in own.items() if each is not None}
     if rows and design.source is not None:
-        arrays["rows"] = np.frombuffer(_parquet(design.rows), np.uint8)
+        arrays["rows"] = np.frombuffer(_parquet(_used(design)), np.uint8)
     return record, arrays
 
 
@@ -51,14 +55,24 @@ def from_record(record: Record, arrays: Arrays) -> Design:
     source = None
     if "rows" in arrays:
         frame = pd.read_parquet(io.BytesIO(arrays["rows"].tobytes()))
-        source = InMemory.of(Rows.from_frame(frame.set_axis(list(formula.used), axis=1)))
+        rows, series = (
+            Rows.from_frame(frame.set_axis(list(formula.used), axis=1)),
+            Series.of(encoder),
+        )
+        source = InMemory.of(series.linked(rows) if series else rows)
     n, weight, log_weight = record["totals"]
     reduction = Reduction(arrays["R"], arrays["mean"], n, weight, log_weight, formula.intercept)
     ranges = {name: (low, high) for name, (low, high) in record["ranges"].items()}
     dropped = record["dropped"], record["dropped_rows"]
     stored = {name: Stored(**each) for name, each in record["stored"].items()}
-    units, sums = record.get("units", {}), _sums(arrays) if formula.is_mixed else None
-    return Design(encoder, reduction, ranges, *dropped, source, units, stored, sums)
+    units, sums = record.get("units", {}), _sums(arrays) if formula.has_variances else None
+    shape = Shape(np.array(record["shape"][0]), record["shape"][1]) if "shape" in record else None
+    return Design(encoder, reduction, ranges, *dropped, source, units, stored, sums, shape)
+
+
+def _used(design: Design) -> Rows:
+    rows = design.rows
+    return Rows({name: rows.columns[name] for name in design.formula.used}, rows.index)
 
 
 def _sums(arrays: Arrays) -> GroupSums:

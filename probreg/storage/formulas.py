@@ -5,6 +5,7 @@ The parsed structure is saved, so that a change to the grammar can't alter a sav
 
 from typing import Any
 
+from probreg.formula.correlation import AR1
 from probreg.formula.expressions import Call, Column, Constant, Expression, Value, Variable
 from probreg.formula.factors import FactorInput
 from probreg.formula.formula import Formula, Grouping, Part
@@ -25,6 +26,9 @@ def to_record(formula: Formula) -> Record:
         "offsets": list(map(_variable_record, formula.offsets)),
         "intercept": formula.intercept,
         "groups": list(map(_grouping_record, formula.groups)),
+        "sigma": formula.sigma and to_record(formula.sigma),
+        "correlation": formula.correlation and vars(formula.correlation),
+        "cluster": formula.cluster,
     }
 
 
@@ -61,6 +65,9 @@ def from_record(record: Record) -> Formula:
         record["weights"],
         record["columns"],
         tuple(_grouping(each, known) for each in record.get("groups", ())),
+        from_record(record["sigma"]) if record.get("sigma") else None,
+        AR1(**record["correlation"]) if record.get("correlation") else None,
+        record.get("cluster"),
     )
 
 

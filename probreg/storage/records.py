@@ -10,12 +10,21 @@ from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.inference_data import SLASH
 from probreg.fits.mixed_mle import MixedMLE
+from probreg.fits.robust_errors import SandwichMLE
+from probreg.fits.sandwich import Sandwich
 from probreg.fits.smearing import Smearing
 from probreg.storage import designs, families, priors
 from probreg.storage.designs import Arrays
 
+_ROOTS = ("parameter_root", "noise_root")
 _LISTS = ("roots", "of_groups")
-_KINDS: dict[str, type[Fit]] = {"mixed": MixedMLE, "mle": MLE, "mode": Mode, "posterior": Posterior}
+_KINDS: dict[str, type[Fit]] = {
+    "sandwich": SandwichMLE,
+    "mixed": MixedMLE,
+    "mle": MLE,
+    "mode": Mode,
+    "posterior": Posterior,
+}
 
 
 def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
@@ -33,7 +42,10 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
     numbers: Any = record["numbers"]
     if isinstance(fit, MLE):
         numbers["loglik"], arrays["root"] = fit.loglik, fit.root
-        arrays |= {} if fit.parameter_root is None else {"parameter_root": fit.parameter_root}
+        arrays |= {name: each for name in _ROOTS if (each := getattr(fit, name)) is not None}
+    if isinstance(fit, SandwichMLE):
+        numbers["clusters"] = fit.clusters
+        arrays |= {f"sandwich_{name}": each for name, each in fit.sandwich._asdict().items()}
     if isinstance(fit, MixedMLE):
         own = fit.variances
         record["variances"] = {"reml": own.reml, "sigma_ml": own.sigma_ml}
@@ -57,9 +69,9 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
         "family": families.from_record(record["family"]),
         "assumptions": tuple(record["assumptions"]),
     }
-    fields |= {
-        name: arrays[name] for name in ("kept", "beta", "root", "parameter_root") if name in arrays
-    }
+    fields |= {name: arrays[name] for name in ("kept", "beta", "root", *_ROOTS) if name in arrays}
+    if "clusters" in fields:
+        fields["sandwich"] = Sandwich(*(arrays[f"sandwich_{name}"] for name in Sandwich._fields))
     if "smearing_points" in arrays:
         fields["carried"] = Smearing(*(arrays[f"smearing_{name}"] for name in Smearing._fields))
     if own := record.get("variances"):

@@ -62,7 +62,8 @@ def _inverse(L: sparse.csr_array) -> sparse.csr_array:
 
 class Marginal:
     """`fixed` are the positions of the unpenalised coefficients. `first` names the grouping that
-    goes level by level, and `leaving` those to leave out altogether.
+    goes level by level, and `leaving` those to leave out altogether. With `dense` none goes level
+    by level, as none can where a series runs through several of its levels.
     """
 
     def __init__(
@@ -72,11 +73,14 @@ class Marginal:
         sums: GroupSums | None = None,
         first: int | None = None,
         leaving: Sequence[int] = (),
+        dense: bool = False,
     ) -> None:
         self.design, self.sums, self.fixed = design, sums or design.group_sums, fixed
         coders, smooths = design.groups, design.encoder.smooths
         order = [at for at in design.largest_first if at not in leaving]
         self.first = order[0] if first is None and order else first
+        if dense or (design.series and order and not design.series.nested[self.first or 0]):
+            self.first = None
         self.others = [at for at in order if at != self.first]
         sizes = {at: coders[at].size for at in self.others}
         sizes |= {len(coders) + at: each.width for at, each in enumerate(smooths)}
@@ -102,7 +106,7 @@ class Marginal:
     def T(self) -> tuple[sparse.csr_array, np.ndarray]:
         """The pseudo-rows of the other groupings' columns; and of the design's, and the outcome."""
         if self.first is None:
-            return sparse.csr_array((0, 0)), np.zeros((0, len(self.columns) + 1))
+            return sparse.csr_array((0, self.effects)), np.zeros((0, len(self.columns) + 1))
         rows, reduce = self.design.group_rows[self.first], self.levels.reduce
         ZW = self.sums.ZW[rows][:, np.append(self.columns, -1)]
         return reduce @ self.sums.ZZ[rows][:, self.other_rows], reduce @ ZW
@@ -136,6 +140,8 @@ class Marginal:
 
     def require_noise(self) -> None:
         """Without any, the likelihood has no maximum and the posterior no scale."""
+        if not self.design.has_scale:
+            return
         rounding = self.design.reduction.rounding[-1] / self.design.n**0.5
         least = max(_ROUNDINGS * rounding, 1e-11 * (self.sums.WW[-1, -1] / self.design.n) ** 0.5)
         if self.rough_sigma <= least:
@@ -168,7 +174,7 @@ class Marginal:
     @cached_property
     def is_sparse(self) -> bool:
         """Whether the first grouping is nested in a large second, which keeps the rest sparse."""
-        if self.effects < _LEAST_SPARSE:
+        if self.effects < _LEAST_SPARSE or self.first is None:
             return False
         second, k = self.places[self.others[0]], len(self.design.groups[self.others[0]].names)
         return bool(np.diff(self.T[0][:, second].indptr).max() <= k)
@@ -249,9 +255,8 @@ class Marginal:
     def factor(self, roots: Roots, prior: np.ndarray | float = 0.0) -> Factored:
         """`prior` is added to the cross-products of the unpenalised columns and the outcome."""
         if self.first is None:
-            return self.finish(
-                np.repeat(self._dense_within[None], len(roots[0]), axis=0), roots, prior, 0.0
-            )
+            count = len(roots[0]) if roots else 1
+            return self.finish(self._dense_within[None].repeat(count, axis=0), roots, prior, 0.0)
         weights, log_first = self.levels.weights(roots[self.first])
         if self.is_sparse:
             return self._factor_sparsely(weights, roots, prior, log_first)

@@ -42,7 +42,7 @@ def minimise(
     """Stop once a step would gain less than `within`. `root` is that of a similar function."""
     value, gain = float(f(x[None])[0]), np.inf if root is None else 0.0
     root = 0.3 * np.eye(len(x)) if root is None else root
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MOST_ITERATIONS * bool(len(x))):
         with np.errstate(invalid="ignore"):
             gradient, hessian = derivatives(f, x, value, root, crossed=gain > 1e-3)
         if not np.isfinite(hessian).all():
@@ -74,7 +74,7 @@ def distinct_minima(
 ) -> list[Minimum]:
     """From the first start, and from the best of the others that lie apart. The lowest is first."""
     found = [minimise(f, starts[0], within=within)]
-    values, taken = f(starts) if most > 1 else np.empty(0), [starts[0], found[0].x]
+    values, taken = f(starts) if most > 1 and starts.size else np.empty(0), [starts[0], found[0].x]
     for at in np.argsort(values)[: len(values) // 4]:
         if len(taken) < 2 * most and np.abs(starts[at] - taken).max(axis=1).min() > 1.5:
             found.append(minimise(f, starts[at], within=within))

@@ -10,6 +10,7 @@ import numpy as np
 from probreg.engines.mixed import newton
 from probreg.engines.mixed.marginal import Factored, Marginal, in_batches
 from probreg.priors.base import JointPrior
+from probreg.priors.noise import LOG_SIGMA, SCALE, STEP_RHO, CorrelationPrior, LogSigmaPrior
 from probreg.priors.scalar import ScalarPrior
 from probreg.priors.variances import Block, Spread, blocks_of
 from probreg.program import effects_site, root_site
@@ -23,10 +24,13 @@ class Point(NamedTuple):
     sigma: np.ndarray
     roots: list[np.ndarray]
     log_prior: np.ndarray
+    shapes: np.ndarray | None = None
 
     @property
     def relative(self) -> list[np.ndarray]:
-        return [each / self.sigma[:, None, None] for each in self.roots]
+        """As `Marginal.factor` takes them."""
+        found = [each / self.sigma[:, None, None] for each in self.roots]
+        return found if self.shapes is None else [*found, self.shapes]
 
 
 def prior_rows(joint: JointPrior, marginal: Marginal) -> np.ndarray:
@@ -45,12 +49,22 @@ def prior_rows(joint: JointPrior, marginal: Marginal) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Hyperposterior:
-    """Over unconstrained values: sigma's, and then each block's."""
+    """Over unconstrained values: sigma's, each block's, and then the noise's tilt and rho."""
 
     marginal: Marginal
     sigma: ScalarPrior
     spreads: Sequence[Spread]
     rows: np.ndarray  # from `prior_rows`
+    log_sigma: LogSigmaPrior | None = None  # in place of `sigma`
+    correlation: CorrelationPrior | None = None
+
+    @cached_property
+    def of_log_sigma(self) -> np.ndarray:
+        """Where the log scale, if there is one, and the tilt are."""
+        design = self.marginal.design
+        first = 1 + sum(each.size for each in self.spreads)
+        tilts = first + np.arange(design.sigma.size if design.sigma else 0)
+        return np.append(np.zeros(int(design.has_scale), dtype=int), tilts)
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -78,13 +92,26 @@ class Hyperposterior:
         design = self.marginal.design
         sizes = [len(each.names) for each in design.groups] + [1] * len(design.encoder.smooths)
         roots = [np.zeros((len(x), k, k)) for k in sizes]
-        sigma, log_prior = self.sigma.at(x[:, 0])
+        if self.log_sigma is None:
+            sigma, log_prior = self.sigma.at(x[:, 0])
+        else:
+            sigma = np.exp(x[:, 0] * design.has_scale)
+            # With no scale to learn, its place holds a standard normal that nothing reads.
+            idle = 0 if design.has_scale else x[:, 0] ** 2 / 2
+            log_prior = self.log_sigma.log_density(x[:, self.of_log_sigma]) - idle
         for at, (block, place) in enumerate(zip(self.blocks, self.places, strict=True)):
             roots[block.root][:, block.columns, block.columns], density = self.block_at(
                 at, x[:, place]
             )
             log_prior = log_prior + density
-        return Point(sigma, roots, log_prior)
+        if not design.formula.models_noise:
+            return Point(sigma, roots, log_prior)
+        rho = np.zeros(len(x))
+        if self.correlation:
+            value, density = self.correlation.prior.at(x[:, -1])
+            rho, log_prior = self.correlation.both(value)[STEP_RHO], log_prior + density
+        tilt = x[:, self.of_log_sigma[int(design.has_scale) :]]
+        return Point(sigma, roots, log_prior, np.column_stack([tilt, rho]))
 
     def log_likelihood(self, sigma: np.ndarray, found: Factored) -> np.ndarray:
         logs = found.log_random + found.log_fixed + found.sse / sigma**2
@@ -116,7 +143,7 @@ class Hyperposterior:
         """Sigma from within the largest grouping, and sds of about half the residuals' spread."""
         marginal, data = self.marginal, self.marginal.design.reduction
         total = (marginal.sums.WW[-1, -1] / data.weight) ** 0.5 or float(data.sd[-1])
-        x = [self.sigma.free(marginal.rough_sigma)]
+        x = [self.sigma.free(marginal.rough_sigma) * marginal.design.has_scale]
         for block, spread in zip(self.blocks, self.spreads, strict=True):
             units = (
                 np.linalg.norm(block.basis, axis=1)
@@ -128,10 +155,12 @@ class Hyperposterior:
                 for prior, unit in zip(spread.priors, units, strict=True)
             ]
             x += [0.0] * len(spread.cors)
-        return np.array(x)
+        tilts = marginal.design.sigma.size if marginal.design.sigma else 0
+        return np.array(x + [0.0] * tilts + [0.5] * bool(self.correlation))
 
     def modes(self) -> list[newton.Minimum]:
         shifts = np.random.default_rng(0).normal(0, 2, (_STARTS, len(self.start)))
+        shifts[:, self.of_log_sigma[self.of_log_sigma > 0]] /= 4
         shifts[0], most = 0, 3 if self.marginal.cost < _CHEAP else 1
         return newton.distinct_minima(
             lambda x: -self.evaluate(x)[0], self.start + shifts, most, 1e-2
@@ -143,8 +172,13 @@ class Hyperposterior:
         design = marginal.design
         sites = {
             "beta": marginal.coefficients(dense)[:, : len(marginal.fixed)],
-            "sigma": point.sigma,
+            "sigma" if design.sigma is None else SCALE: point.sigma,
         }
+        if design.sigma and design.sigma.labels:
+            sites[LOG_SIGMA] = x[:, self.of_log_sigma]
+            sites |= design.sigma.reported(point.sigma, point.relative[-1][:, :-1])
+        if self.correlation:
+            sites |= self.correlation.both(self.correlation.prior.at(x[:, -1])[0])
         for block, spread, place in zip(self.blocks, self.spreads, self.places, strict=True):
             root, _, sampled = spread.at(x[:, place])
             sites |= block.reported(root) | sampled

@@ -11,6 +11,8 @@ from probreg.design.design import Design
 from probreg.engines.likelihood import Maximum
 from probreg.engines.mixed import newton
 from probreg.engines.mixed.marginal import Factored, Marginal, in_batches
+from probreg.engines.mixed.shaped import ShapedMarginal, no_noise_at, require_noise_everywhere
+from probreg.formula.noise import Shape
 from probreg.priors.variances import blocks_of
 from probreg.support.errors import ProbregError, listing
 
@@ -45,7 +47,8 @@ class Variances(NamedTuple):
 class _Profile:
     """Over x: each root's diagonal is a unit times sinh(x), so that zero is an ordinary point.
 
-    The roots are triangular on `axes`, if there are any.
+    The roots are triangular on `axes`, if there are any. The noise's shape, if it is modelled,
+    comes last in x and among the roots.
     """
 
     marginal: Marginal
@@ -63,7 +66,24 @@ class _Profile:
 
     @cached_property
     def on_diagonal(self) -> np.ndarray:
-        return np.concatenate([np.eye(len(free), dtype=bool)[free] for free, _ in self._layout])
+        own = (np.eye(len(free), dtype=bool)[free] for free, _ in self._layout)
+        return np.concatenate([*own, np.zeros(self.shapes, dtype=bool)])
+
+    @cached_property
+    def shapes(self) -> int:
+        """How many of x are the shape's."""
+        marginal = self.marginal
+        if not isinstance(marginal, ShapedMarginal):
+            return 0
+        return marginal.tilts + bool(marginal.design.series)
+
+    @cached_property
+    def of_roots(self) -> np.ndarray:
+        return np.arange(len(self.on_diagonal))[::-1] >= self.shapes
+
+    @cached_property
+    def off_diagonal(self) -> np.ndarray:
+        return self.of_roots & ~self.on_diagonal
 
     def roots(self, x: np.ndarray) -> list[np.ndarray]:
         found, start = [], 0
@@ -74,7 +94,14 @@ class _Profile:
             root *= np.cosh(own)[..., None]
             np.einsum("sii->si", root)[:] = np.sinh(own)
             found.append(unit * root)
-        return found if self.axes is None else list(map(np.matmul, self.axes, found))
+        found = found if self.axes is None else list(map(np.matmul, self.axes, found))
+        if not isinstance(self.marginal, ShapedMarginal):
+            return found
+        series, tilt = self.marginal.design.series, x[:, start : start + self.marginal.tilts]
+        return [
+            *found,
+            np.column_stack([tilt, series.rho_at(x[:, -1]) if series else 0 * x.sum(1)]),
+        ]
 
     def turned(self, x: np.ndarray) -> tuple["_Profile", np.ndarray]:
         """On the principal axes of the covariances at x, and that point there.
@@ -82,7 +109,7 @@ class _Profile:
         A triangular root is badly curved where an early variance is far smaller than a later one.
         """
         axes, sizes = [], []
-        for (free, unit), (root,) in zip(self._layout, self.roots(x[None]), strict=True):
+        for (free, unit), (root,) in zip(self._layout, self.roots(x[None]), strict=False):
             own, size = np.zeros_like(root), np.zeros_like(root)
             for first in np.unique(free.argmax(axis=1)):
                 at = np.ix_(*[free[:, first]] * 2)
@@ -90,14 +117,14 @@ class _Profile:
                 size[at] = np.diag(np.arcsinh(lengths / unit))
             axes.append(own)
             sizes.append(size[free])
-        return _Profile(self.marginal, axes), np.concatenate(sizes)
+        return _Profile(self.marginal, axes), np.concatenate([*sizes, x[~self.of_roots]])
 
     def polished(self, reml: bool, found: newton.Minimum) -> tuple["_Profile", newton.Minimum]:
         profile = self
-        for _ in range(0 if self.on_diagonal.all() else _MOST_TURNS):
+        for _ in range(_MOST_TURNS * int(self.off_diagonal.any())):
             profile, x = profile.turned(found.x)
             found = newton.minimise(partial(profile.loss, reml), x, within=self._within)
-            if np.abs(found.x[~self.on_diagonal]).max() < 0.1:
+            if np.abs(found.x[self.off_diagonal]).max() < 0.1:
                 break
         return profile, found
 
@@ -115,6 +142,8 @@ class _Profile:
         def evaluate(x: np.ndarray) -> tuple[np.ndarray]:
             found = self.marginal.factor(self.roots(x))
             logs = found.log_random + reml * found.log_fixed - log_weight
+            if not self.marginal.design.has_scale:
+                return ((logs + found.sse + df * np.log(2 * np.pi)) / 2,)
             return ((logs + df * (1 + np.log(2 * np.pi * found.sse / df))) / 2,)
 
         return np.nan_to_num(in_batches(self.marginal, evaluate, x)[0], nan=np.inf)
@@ -123,7 +152,10 @@ class _Profile:
         loss, rng = partial(self.loss, reml), np.random.default_rng(0)
         shape = _STARTS, len(self.on_diagonal)
         starts = np.where(self.on_diagonal, rng.uniform(0.1, 8, shape), rng.normal(size=shape))
+        starts[:, ~self.of_roots] *= 0.7
         starts[0] = 1.5 * self.on_diagonal if near is None else near.x + 0.05 * self.on_diagonal
+        if self.marginal.design.series and near is None:
+            starts[0, -1] = 0.4  # off the corner that uneven steps make at a rho of zero
         if self.marginal.cost < _CHEAP:
             return newton.distinct_minima(loss, starts, most=3)[0]
         if near is None:
@@ -135,20 +167,26 @@ class _Profile:
         x = found.x
         for at in np.argsort(~self.on_diagonal, kind="stable"):
             trial = np.where(np.arange(len(x)) == at, 0, x)
-            if abs(x[at]) < 0.03 and self.loss(reml, trial[None])[0] < found.value + _NEGLIGIBLE:
+            is_small = self.of_roots[at] and abs(x[at]) < 0.03
+            if is_small and self.loss(reml, trial[None])[0] < found.value + _NEGLIGIBLE:
                 x = trial if self.on_diagonal[at] or abs(x[at]) < 1e-4 else x
         return x
 
 
 def maximum(design: Design, reml: bool) -> tuple[Maximum, Variances]:
-    marginal = Marginal(design, design.fixed.rank.kept_coefficients)
+    marginal = even = Marginal(design, design.fixed.rank.kept_coefficients)
+    even.require_noise()
+    if design.formula.models_noise:
+        marginal = ShapedMarginal(design, even.fixed)
     profile = _Profile(marginal)
-    marginal.require_noise()
     profile, restricted = profile.polished(True, profile.best(True))
-    if restricted.x[profile.on_diagonal].max() > _NOISELESS:
+    if restricted.x[profile.on_diagonal].max(initial=0) > _NOISELESS:
         raise marginal.no_noise()
-    if np.linalg.norm(restricted.root, 2) > newton.WIDEST / 4 or marginal.cost < _CHEAP:
-        _require_identified(_Profile(marginal))
+    is_flat = np.linalg.norm(restricted.root) > newton.WIDEST / 4
+    if design.formula.is_mixed and (is_flat or marginal.cost < _CHEAP):
+        _require_identified(_Profile(even))
+    if isinstance(marginal, ShapedMarginal):
+        _require_known_shape(marginal, profile, restricted)
     by_ml, plain = profile, profile.best(False, restricted)
     if not reml or marginal.cost < _CHEAP:
         by_ml, plain = profile.polished(False, plain)
@@ -159,13 +197,13 @@ def maximum(design: Design, reml: bool) -> tuple[Maximum, Variances]:
     roots, factored, sigma, root = moved[0]
 
     def moves(values: list[np.ndarray]) -> np.ndarray:
-        ahead, behind = np.split(np.array(values[1:]), 2)
-        with_sigma = values[0] * (2 / profile.df(reml)) ** 0.5
+        ahead, behind = np.split(np.array(values)[1:], 2)
+        with_sigma = values[0] * (2 / profile.df(reml)) ** 0.5 * design.has_scale
         return np.concatenate([(ahead - behind) / (2 * newton.STEP), [with_sigma]])
 
     whiten = np.linalg.pinv(root, 1e-14)
     variances = Variances(
-        roots,
+        roots[: len(roots) - design.formula.models_noise],
         moves([(own := whiten @ each.root) @ own.T for each in moved]),
         [
             moves([each.sigma**2 * each.roots[at][0] @ each.roots[at][0].T for each in moved])
@@ -181,9 +219,34 @@ def maximum(design: Design, reml: bool) -> tuple[Maximum, Variances]:
         parameters |= {name: float(each[0]) for name, each in block.reported(sigma * own).items()}
     beta = marginal.coefficients(marginal.scaled(roots, factored.solve())[0])
     to_beta = marginal.sums.frame.basis[np.ix_(np.sort(marginal.columns), marginal.columns)]
-    return Maximum(
-        "reml" if reml else "ml", beta, to_beta @ root, parameters, -plain.value
+    best = Maximum("reml" if reml else "ml", beta, to_beta @ root, parameters, -plain.value)
+    if not design.formula.models_noise:
+        return best, variances
+    shape = Shape(roots[-1][0, :-1], float(roots[-1][0, -1]))
+    own = np.pad(found.root[~profile.of_roots], ((0, int(not design.series)), (0, 1)))
+    return best._replace(
+        parameters=parameters | design.noise_parameters(sigma, shape),
+        shape=shape,
+        noise_root=np.vstack([variances.of_noise / (2 * sigma**2), own]),
     ), variances
+
+
+def _require_known_shape(
+    marginal: ShapedMarginal, profile: _Profile, found: newton.Minimum
+) -> None:
+    design, at = marginal.design, np.flatnonzero(~profile.of_roots)
+    tilts = at[: marginal.tilts]
+    require_noise_everywhere(design, marginal.spread @ found.x[tilts])
+    errors = np.linalg.norm(marginal.spread @ found.root[tilts], axis=1)
+    if errors.max() > newton.WIDEST:
+        raise no_noise_at(design, int(errors.argmax()))
+    if (series := design.series) and design.groups:
+        rho = series.rho_at(found.x[-1] + np.array([0, 1e-3]))
+        if np.linalg.norm(found.root[-1]) * np.diff(rho)[0] / 1e-3 > newton.WIDEST / 8:
+            raise ProbregError(
+                "The data can't tell rho from the groups' own effects, as when each series has "
+                "two rows. Remove `correlation`, or the group-level term."
+            )
 
 
 class _At(NamedTuple):
@@ -199,6 +262,7 @@ def _at(profile: _Profile, reml: bool, x: np.ndarray) -> _At:
     marginal, roots = profile.marginal, profile.roots(x[None])
     factored, q = marginal.factor(roots), marginal.effects
     sigma, last = float(factored.sse[0] / profile.df(reml)) ** 0.5, factored.L[0][q:, q:]
+    sigma = sigma if marginal.design.has_scale else 1.0
     inverse = np.linalg.inv(last if isinstance(last, np.ndarray) else last.toarray())
     return _At(roots, factored, sigma, sigma * marginal.scaling(roots)[q:, q:] @ inverse.T)
 
@@ -234,6 +298,8 @@ def _require_identified(profile: _Profile) -> None:
         gradients.append(
             np.subtract(*np.split(determinants(steps, profile.roots(x[None])), 2)) / 2e-5
         )
+    if not design.has_scale:
+        names, gradients = names[1:], [each[1:] for each in gradients]
     sizes = np.linalg.norm(gradients, axis=0)
     unseen = sizes < 1e-9 * design.n
     _, d, Vt = np.linalg.svd(gradients / np.maximum(sizes, 1e-9 * design.n))

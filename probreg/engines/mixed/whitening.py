@@ -12,7 +12,10 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.posterior import Hyperposterior
+from probreg.engines.mixed.shaped import require_noise_everywhere
+from probreg.formula.noise import Shape
 from probreg.linalg import stacks
 from probreg.linalg.reduction import triangle
 from probreg.priors.base import JointPrior
@@ -72,12 +75,16 @@ class Evidence:
 
 @dataclass(frozen=True, eq=False)
 class GroupWhitening:
-    """`evidence` is by site. `working` is the response less its offset; `noise` is its sigma."""
+    """`evidence` is by site. `working` is the response less its offset; `noise` is its sigma.
+
+    `log_sigma` is the rough mean and root of the site of that name, if the program has it.
+    """
 
     evidence: dict[str, Evidence]
     centre: np.ndarray
     working: np.ndarray
     noise: float
+    log_sigma: tuple[np.ndarray, np.ndarray] | None = None
 
     def affine(
         self, program: Program, term: Varying | Smooth, root: Array, sigma: Array, seen: dict
@@ -107,9 +114,16 @@ def pilot(
     posterior: Hyperposterior, program: Program, working: np.ndarray
 ) -> tuple[GroupWhitening, JointPrior, dict[str, float]]:
     """The whitening; the prior, with the data that its own whitening should see; and a start."""
-    marginal, x = posterior.marginal, posterior.modes()[0].x[None]
-    design, point = marginal.design, posterior.point(x)
-    sigma, roots = float(point.sigma[0]), point.relative
+    marginal, mode = posterior.marginal, posterior.modes()[0]
+    design, point = marginal.design, posterior.point(x := mode.x[None])
+    sigma, roots, log_sigma = float(point.sigma[0]), point.relative, None
+    if point.shapes is not None:
+        shape = Shape(point.shapes[0, :-1], float(point.shapes[0, -1]))
+        marginal = Marginal(design.shaped(shape), marginal.fixed, dense=marginal.first is None)
+    if design.sigma and design.sigma.labels:
+        require_noise_everywhere(design, design.sigma.values(design.rows) @ shape.tilt)
+        own = mode.root[posterior.of_log_sigma]
+        log_sigma = mode.x[posterior.of_log_sigma], np.linalg.cholesky(own @ own.T)
     factored = marginal.factor(roots, sigma**2 * posterior.prior)
     dense, root, p = (
         marginal.scaled(roots, factored.solve())[0],
@@ -140,9 +154,13 @@ def pilot(
         )
     if (first := marginal.first) is not None:
         own = marginal.levels.R[marginal.levels.kind]
-        evidence[sites[names[first]]] = Evidence(
-            own.transpose(0, 2, 1) @ own, design.groups[first].basis
-        )
+        found = Evidence(own.transpose(0, 2, 1) @ own, design.groups[first].basis)
+        if point.shapes is not None:  # the rows' score would need whitening too
+            at, sums = design.group_rows[first], marginal.sums
+            ZW = sums.ZW[at][:, np.append(marginal.columns, -1)]
+            Z = sparse.hstack([sums.ZZ[at][:, marginal.other_rows], ZW[:, :-1]], "csr")
+            found = replace(found, score=ZW[:, -1] - Z @ dense, slope=Z @ follows)
+        evidence[sites[names[first]]] = found
     start = {
         name: float(each[0])
         for name, each in posterior.sites(x, dense[None]).items()
@@ -150,7 +168,7 @@ def pilot(
     }
     noise = program.fixed.noise
     seeing = _seeing(program.fixed.prior, R * (noise / sigma if noise else 1), centre, sigma)
-    return GroupWhitening(evidence, centre, working, sigma), seeing, start
+    return GroupWhitening(evidence, centre, working, sigma, log_sigma), seeing, start
 
 
 def _seeing(joint: JointPrior, R: np.ndarray, centre: np.ndarray, sigma: float) -> JointPrior:

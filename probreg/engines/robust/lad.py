@@ -1,4 +1,4 @@
-"""Least absolute deviations, on a design `Q` with orthonormal columns."""
+"""Least absolute deviations, or any quantile `q`, on a design `Q` with orthonormal columns."""
 
 import numpy as np
 from scipy import special
@@ -52,7 +52,9 @@ def signatures(Q: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 2 + np.sin(mixed)
 
 
-def approximate(Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
+def approximate(
+    Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float, q: float = 0.5
+) -> np.ndarray:
     """Reweighted least squares from `b`, until it moves less than `tolerance` standard errors."""
     # Without a floor, the weights of tied rows would grow until they dominated the fit.
     floor = 1e-4 * robust_sd(y - Q @ b, y)
@@ -61,24 +63,26 @@ def approximate(Q: np.ndarray, y: np.ndarray, b: np.ndarray, tolerance: float) -
         size = np.abs(residuals)
         typical = max(float(np.median(size[:: 1 + len(y) // _SAMPLE])), floor)
         weights = 1 / np.maximum(size, 0.05 * typical)
-        step = np.linalg.lstsq(weighted_gram(Q, weights), (weights * residuals) @ Q)[0]
+        step = np.linalg.lstsq(weighted_gram(Q, weights), (weights * residuals + 2 * q - 1) @ Q)[0]
         b = b + step
         if np.mean((2 * step / typical) ** 2) < tolerance**2:
             break
     return b
 
 
-def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+def solve(
+    Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarray, q: float = 0.5
+) -> np.ndarray:
     """An optimal vertex of the linear programme.
 
-    Each row's quantile is lowered from 0.5 by a tiny amount, proportional to its signature, which
+    Each row's quantile is lowered by a tiny amount, proportional to its signature, which
     makes the optimum unique. Rows far from an approximate fit are assumed to keep the signs of
     their residuals, which leaves a small programme; the assumption is then checked (Portnoy and
     Koenker, 1997).
     """
     from scipy.optimize import linprog
 
-    (n, k), b = Q.shape, approximate(Q, y, start, tolerance=0.02)
+    (n, k), b = Q.shape, approximate(Q, y, start, 0.02, q)
     residuals = y - Q @ b
     unit = robust_sd(residuals, y)
     if not unit:
@@ -88,11 +92,11 @@ def solve(Q: np.ndarray, y: np.ndarray, start: np.ndarray, signatures: np.ndarra
     count, perturbation = int(0.7 * (n * k) ** 0.5) + 4 * k, _PERTURBATION * signatures @ Q
     while True:
         near[nearest[:count]] = True
-        # The dual: max r·d such that Qᵀd = perturbation, |d| ≤ 1. Its multipliers are the step.
+        # The dual: max r·d with Qᵀ(d + 2q - 1) ≈ 0 and |d| ≤ 1. Its multipliers are the step.
         result = linprog(
             -(residuals[near] / unit).clip(-1e9, 1e9),
             A_eq=Q[near].T * n**0.5,
-            b_eq=perturbation - (signs * ~near) @ Q * n**0.5,
+            b_eq=perturbation - (signs * ~near + 2 * q - 1) @ Q * n**0.5,
             bounds=(-1, 1),
             method="highs-ds",
             options={
@@ -123,17 +127,22 @@ def exact_but_for_outliers(exact: np.ndarray, outcome: np.ndarray, k: int) -> bo
     return bool(min(repeats.clip(max=_MOST_REPEATS).sum(), exact.sum() - k) >= 2 * (~exact).sum())
 
 
-def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
+def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray, q: float) -> np.ndarray:
     """A square root of Powell's covariance, which allows the noise to differ between rows."""
     (n, k), spread, exact = Q.shape, robust_sd(residuals, y), fitted_exactly(residuals, y)
     # The fit must pass through k rows, which say nothing about the noise's density.
     forced = exact * k / max(exact.sum(), k)
     # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.
-    share = min(0.9716 * (n - k) ** (-1 / 3), 0.45)
-    width = _BANDWIDTH_FACTOR * spread * special.ndtri(0.5 + share)
+    z = special.ndtri(q)
+    share = 0.9716 * (np.exp(-z * z) / (2 * z * z + 1) / (n - k)) ** (1 / 3)
+    share = min(share, 0.9 * min(q, 1 - q))
+    width = spread * (special.ndtri(q + share) - special.ndtri(q - share)) / 2
+    if q != 0.5:  # in a tail, the rows' own spacing says more than a normal's does
+        width = np.ptp(np.quantile(residuals[~exact], [q - share, q + share])) / 2 or width
+    width *= _BANDWIDTH_FACTOR
     density = np.exp(-0.5 * (residuals / width).clip(-30, 30) ** 2) / (width * (2 * np.pi) ** 0.5)
     typical = np.average(density, weights=1 - forced)
     # Their residuals would be small even if they were left out, so they get half weight overall.
     correction = density @ (1 - forced / 2) / (n - k) / typical
     density = correction * (density + forced * (typical - density))
-    return 0.5 * np.linalg.inv(weighted_gram(Q, density))
+    return (q * (1 - q)) ** 0.5 * np.linalg.inv(weighted_gram(Q, density))

@@ -12,7 +12,7 @@ from probreg.engines.robust.modes import Modes
 from probreg.linalg.reduction import reduce_arrays
 from probreg.support.errors import listing
 
-_MANY_TIES = 0.25
+_MANY_TIES, _ROWS_BEYOND = 0.25, 2.5
 
 
 class Robust(Likelihood):
@@ -29,10 +29,16 @@ class Robust(Likelihood):
     def y(self) -> np.ndarray:
         return (self.block.y - self.block.offset) * self._root_weights
 
+    @property
+    def _q(self) -> float:
+        return self.family.quantile or 0.5
+
     @cached_property
     def _median(self) -> np.ndarray:
-        """The weighted rows' fit by the median alone, which no outlier moves."""
-        median = np.median(self.block.y - self.block.offset) * self.design.formula.intercept
+        """The weighted rows' fit by the outcome's own quantile, which no outlier moves."""
+        median = (
+            np.quantile(self.block.y - self.block.offset, self._q) * self.design.formula.intercept
+        )
         return median * self._root_weights
 
     @cached_property
@@ -58,6 +64,7 @@ class Robust(Likelihood):
             noise = self.family.outcomes({k: np.array(each) for k, each in start.items()})
             z = residuals / (0.05 * spread if self.family.interpolates else start["sigma"])
             scores = z * noise.row_weight(z)
+            scores = noise.pull(z) if self.family.quantile else scores
             residuals = scores * spread / np.sqrt(np.mean(scores**2))
         tamed = (fitted + residuals.clip(-5 * spread, 5 * spread)) / self._root_weights
         working = reduce_arrays(
@@ -71,8 +78,11 @@ class Robust(Likelihood):
 class LeastAbsolute(Robust):
     @cached_property
     def best(self) -> tuple[np.ndarray, dict[str, float]]:
-        b = lad.solve(self.Q, self.y, self._median @ self.Q, self._signatures)
-        return b, {"sigma": float(np.abs(self.y - self.Q @ b).mean())}
+        b = lad.solve(self.Q, self.y, self._median @ self.Q, self._signatures, self._q)
+        residuals = self.y - self.Q @ b
+        if self.family.quantile:
+            residuals *= self._q - (residuals < 0)
+        return b, {"sigma": float(np.abs(residuals).mean())}
 
     @cached_property
     def _on_median(self) -> np.ndarray:
@@ -86,7 +96,7 @@ class LeastAbsolute(Robust):
     def maximum(self) -> Maximum:
         root = np.zeros((self.Q.shape[1],) * 2)
         if not self._is_exact_but_for_outliers:
-            root = lad.sandwich_root(self.Q, self.y - self.Q @ self.best[0], self.y)
+            root = lad.sandwich_root(self.Q, self.y - self.Q @ self.best[0], self.y, self._q)
         return self._maximum("simplex", root)
 
     def notes(self, at_maximum: bool) -> list[str]:
@@ -95,19 +105,26 @@ class LeastAbsolute(Robust):
             return []
         n, outcome = self.design.n, self.design.formula.outcome.label
         tied = int(self._on_median.sum())
+        line = self.family.label if self.family.quantile else "median"
+        beyond = n * min(self._q, 1 - self._q)
+        few = [
+            f"Only about {beyond:.2g} of the {n:,} rows lie beyond the {line}, for "
+            f"{self.Q.shape[1]:,} coefficients, so its intervals are too narrow. Use a quantile "
+            "nearer the median, or fewer terms."
+        ] * bool(self.family.quantile and beyond < _ROWS_BEYOND * self.Q.shape[1])
         if self._is_exact_but_for_outliers:
             return [
-                f"The median fits {tied:,} of {n:,} rows exactly, so its standard errors are zero "
+                f"The {line} fits {tied:,} of {n:,} rows exactly, so its standard errors are zero "
                 f"and sigma measures only the other rows. Check whether {outcome!r} is computed "
                 "from the predictors."
             ]
         # Rows that line up with different outcomes aren't ties.
         distinct = len(np.unique(self.block.y[self._on_median]))
         if tied - max(distinct, len(self.design.names)) < max(_MANY_TIES * n, 3):
-            return []
+            return few
         return [
-            f"{tied:,} of {n:,} rows lie exactly on the fitted median, because {outcome!r} has "
-            "many ties. A median hardly responds to predictors then, and its intervals assume a "
+            f"{tied:,} of {n:,} rows lie exactly on the fitted {line}, because {outcome!r} has "
+            f"many ties. A {line} hardly responds to predictors then, and its intervals assume a "
             'continuous outcome. To describe the mean, use family="gaussian".'
         ]
 
