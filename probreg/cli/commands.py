@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,24 @@ import pandas as pd
 
 import probreg as pr
 from probreg.cli import inputs
-from probreg.cli.identifiers import grouping_columns, read_with_ids
+from probreg.cli.identifiers import grouping_columns
 from probreg.cli.model_file import ModelFile, read_model_file
+from probreg.cli.new_table import read_new_table
 from probreg.cli.output import as_json, describe, group_text, show
 from probreg.cli.parser import READ_OPTIONS
-from probreg.cli.recipe import Recipe, family_named, label_and_prior
+from probreg.cli.recipe import (
+    ERROR_OPTIONS,
+    POSTERIOR_OPTIONS,
+    Recipe,
+    family_named,
+    label_and_prior,
+)
 from probreg.comparison.answers import Answers, able_to_answer
 from probreg.design.build import build_design
 from probreg.design.design import Design
 from probreg.fits import Fit
-from probreg.formula.groups import JOIN
 from probreg.formula.tokens import column_names, uses_every_column
-from probreg.support.errors import printable, warn
+from probreg.support.errors import ProbregError, listing, printable, warn
 from probreg.support.files import folder_for_writing, replacing
 
 
@@ -40,27 +45,49 @@ def _with_question(job: ModelFile, arguments: Namespace) -> ModelFile:
     return replace(job, **_given(arguments, ("focus", "by")))
 
 
-def fit(arguments: Namespace) -> None:
+def _recipe(arguments: Namespace) -> Recipe:
     recipe = Recipe(**_given(arguments, [field.name for field in fields(Recipe)]))
     if pairs := arguments.parameter_prior:
         recipe = replace(recipe, parameter_priors=dict(map(label_and_prior, pairs)))
-    recipes = {
-        "mle": replace(recipe, method="mle"),
-        "map": replace(recipe, method="map"),
-        "posterior": recipe,
-    }
+    if arguments.ar1 is not None:
+        return replace(recipe, correlation={"time": arguments.ar1 or None, "by": arguments.series})
+    if arguments.series:
+        raise ProbregError("--series tells apart the series of --ar1. Add --ar1 TIME.")
+    return recipe
+
+
+def _recipes(recipe: Recipe) -> dict[str, Recipe]:
+    """What `fit` makes; the last is saved. A posterior wouldn't share a sandwich's errors."""
+    mle = {"mle": replace(recipe, method="mle")}
+    if not (recipe.cov or recipe.cluster):
+        return mle | {"map": replace(recipe, method="map"), "posterior": recipe}
+    plain = Recipe(recipe.formula)
+    for name in POSTERIOR_OPTIONS:
+        if getattr(recipe, name) != getattr(plain, name):
+            raise ProbregError(
+                f"--{'cluster' if recipe.cluster else 'cov'} fits least squares alone, and `{name}`"
+                " is for a posterior. Leave one out; a posterior can model the noise, with --sigma"
+                " or (1 | g)."
+            )
+    return mle
+
+
+def fit(arguments: Namespace) -> None:
+    recipes = _recipes(_recipe(arguments))
+    *_, (last, recipe) = recipes.items()
     job = ModelFile(Path(), recipes, _given(arguments, READ_OPTIONS), data=arguments.data)
     job = _with_question(job, arguments)
     options = recipe.options(job.folder)
     if not getattr(options["prior"], "is_penalty", False) or not options["family"].reduces:
-        del recipes["map"]
+        recipes.pop("map", None)
     inputs.require_folders(arguments.report, arguments.save)
     inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
     with inputs.cluster(arguments.scheduler):
-        design = _designs(job)["posterior"]
-        if design.formula.is_mixed:
+        design = _designs(job)[last]
+        if design.formula.has_variances:
             recipes.pop("map", None)
-            if not options["family"].reduces:
+        if design.formula.is_mixed:
+            if last != "mle" and not options["family"].reduces:
                 warn("There is no MLE, since with groups or smooths it needs Gaussian noise.")
                 del recipes["mle"]
         elif (
@@ -74,7 +101,7 @@ def fit(arguments: Namespace) -> None:
             )
             del recipes["mle"]
         fits = {name: each.make(design, options) for name, each in recipes.items()}
-        saves = {arguments.save: fits["posterior"]} if arguments.save else {}
+        saves = {arguments.save: fits[last]} if arguments.save else {}
         _finish(arguments, job, fits, saves, lambda: "\n\n".join(map(str, fits.values())))
 
 
@@ -96,6 +123,7 @@ def run(arguments: Namespace) -> None:
         fits = {
             name: recipe.make(designs[name], options[name]) for name, recipe in job.recipes.items()
         }
+        _warn_of_plain_errors(job.recipes)
         saves = {path: fits[name] for name, path in paths.items()}
         _finish(
             arguments,
@@ -106,20 +134,27 @@ def run(arguments: Namespace) -> None:
         )
 
 
+def _warn_of_plain_errors(recipes: dict[str, Recipe]) -> None:
+    asked = [key for key in ERROR_OPTIONS if any(getattr(each, key) for each in recipes.values())]
+    others = [repr(name) for name, each in recipes.items() if not each.takes_a_sandwich]
+    if asked and others:
+        warn(
+            f"Only least squares takes `{asked[-1]}`. The intervals of {listing(others)} allow "
+            "only for what their own model says of the noise."
+        )
+
+
 def predict(arguments: Namespace) -> None:
     inputs.require_safe_outputs([arguments.output], [Path(arguments.fit), Path(arguments.new)])
     family = arguments.family and family_named(arguments.family, Path())
     saved, options = pr.load_fit(arguments.fit, family), _given(arguments, READ_OPTIONS)
-    encoder, columns = saved.design.encoder, saved.design.formula.inputs
-    levels = [level for state in encoder.states.values() for level in state.get("levels", ())]
-    groups = saved.design.formula.labels
-    if arguments.groups != "known":
-        columns = {name: kind for name, kind in columns.items() if name not in groups}
-    labels = {name: levels for name, kind in columns.items() if kind == "text"}
-    parts = [part for each in levels for part in each.split(JOIN)] if groups else []
-    ids = {name: parts for name in groups if labels.pop(name, None) is not None}
-    reader = partial(read_with_ids, partial(pr.read_table, columns=list(columns), **options), ids)
-    new = inputs.read_with_labels(reader, Path(arguments.new), labels, options.get("text", ()))
+    new = read_new_table(
+        Path(arguments.new),
+        saved.design,
+        options,
+        with_groups=arguments.groups == "known",
+        with_noise=arguments.kind == "observation" or arguments.scale == "original",
+    )
     table = saved.predict(new, arguments.kind, arguments.level, arguments.scale, arguments.groups)
     table = table.set_axis(range(1, len(table) + 1)).rename_axis("row").reset_index()
     text = (
@@ -139,24 +174,32 @@ def _files(job: ModelFile) -> list[Path]:
     return [*code, *(inputs.files_of(job.folder / job.data) if job.data else ())]
 
 
+def _read(path: Path, job: ModelFile) -> Any:
+    layouts = [each.layout for each in job.recipes.values()]
+    formulas = [text for each in layouts for text in (each.formula, each.sigma) if text]
+    series = [each.correlation for each in layouts if each.correlation]
+    numeric = [*(each.weights for each in layouts), *(each.time for each in series)]
+    named = [name for each in series for name in each.by]
+    named += filter(None, (each.cluster for each in job.recipes.values()))
+    names = [*(name for each in formulas for name in column_names(each)), *numeric, *named]
+    every = any(map(uses_every_column, formulas))
+    # Under `.` they are predictors too, which reading them as labels would turn into factors.
+    ids = grouping_columns(formulas, () if every else named, filter(None, numeric))
+    return inputs.read(path, list(dict.fromkeys(filter(None, names))), every, job.read, ids)
+
+
 def _designs(job: ModelFile) -> dict[str, Design]:
-    """Each fit's design. The table is read once, and fits with one formula share their design."""
-    wanted = {name: (each.formula, each.weights or None) for name, each in job.recipes.items()}
+    """Each fit's design. The table is read once, and fits with one layout share their design."""
+    wanted = {name: each.layout for name, each in job.recipes.items()}
     if job.data is None:
         table = pr.datasets.load(job.dataset or "")
     else:
-        names = [
-            name
-            for formula, weights in wanted.values()
-            for name in (*column_names(formula), weights)
-            if name
-        ]
-        every = any(uses_every_column(formula) for formula, _ in wanted.values())
-        ids = grouping_columns(formula for formula, _ in wanted.values())
-        table = inputs.read(job.folder / job.data, list(dict.fromkeys(names)), every, job.read, ids)
+        table = _read(job.folder / job.data, job)
     if isinstance(table.index, pd.RangeIndex):
         table.index += 1  # people count a file's rows from 1
-    built = {key: build_design(key[0], table, key[1]) for key in dict.fromkeys(wanted.values())}
+    built = {
+        key: build_design(key.formula, table, *key[1:]) for key in dict.fromkeys(wanted.values())
+    }
     designs = {name: built[key] for name, key in wanted.items()}
     able_to_answer(designs, job.focus, job.by)  # refuses a bad question before anything is fitted
     return designs

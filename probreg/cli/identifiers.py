@@ -14,9 +14,11 @@ _GAPS = (".", "..", "-", "--", "–", "—", "?")
 _AS_FACTOR = ("factor", "as.factor", "C")
 
 
-def grouping_columns(formulas: Iterable[str]) -> list[str]:
-    """The names that stand to the right of a bar, and that no formula uses in any other way."""
-    labels, others = [], set()
+def grouping_columns(
+    formulas: Iterable[str], named: Iterable[str] = (), numeric: Iterable[str] = ()
+) -> list[str]:
+    """The names right of a bar, and those `named`, that aren't `numeric` or otherwise in use."""
+    labels, others = [*named], {*numeric}
     for tokens in map(tokenise, formulas):
         calls: list[str | None] = []  # for each open parenthesis, its function
         bar = 0  # the depth of the bar that we are to the right of
@@ -36,6 +38,19 @@ def grouping_columns(formulas: Iterable[str]) -> list[str]:
     return [name for name in dict.fromkeys(labels) if name not in others]
 
 
+def read_as_text(
+    reader: Callable[..., pd.DataFrame], file: Path, text: Sequence[str], wanted: Collection[str]
+) -> pd.DataFrame:
+    """With any of `wanted` that the file has as text. The model says which column it lacks."""
+    try:
+        return reader(file, text=[*text, *wanted])
+    except ProbregError:
+        present = list(filter(reader(file, text=text).__contains__, wanted))
+        if len(present) == len(wanted):
+            raise
+        return reader(file, text=[*text, *present])
+
+
 def read_with_ids(
     reader: Callable[..., pd.DataFrame],
     ids: Mapping[str, Collection[str]],
@@ -46,14 +61,8 @@ def read_with_ids(
     wanted = [name for name in ids if name not in text]
     if not wanted or file.suffix.lower() in TYPED_FORMATS:
         return reader(file, text=text)
-    try:
-        table = reader(file, text=[*text, *wanted])
-    except ProbregError:
-        table = reader(file, text=text)
-        if all(name in table for name in wanted):
-            raise
-        return table  # the model says which column it lacks, and what to do
-    for name in wanted:
+    table = read_as_text(reader, file, text, wanted)
+    for name in filter(table.__contains__, wanted):
         cells = table[name]
         # A column of whole numbers with a gap is often saved as 308.0.
         tidy = cells.mask(cells.isin([*NOT_GIVEN, *_GAPS]))

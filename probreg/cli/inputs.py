@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from probreg.cli.identifiers import read_with_ids
+from probreg.cli.identifiers import read_as_text, read_with_ids
 from probreg.data.containers import text_columns
 from probreg.data.tables import read_table
 from probreg.data.tables.cells import NOT_GIVEN
@@ -105,8 +105,8 @@ def read_with_labels(
 
     NA is still missing there, unless it is one of the labels or the user asked for `text`.
     """
-    table = reader(file, text=[*text, *labels])
-    for name in labels.keys() - set(text):
+    table = read_as_text(reader, file, text, labels)
+    for name in (labels.keys() - set(text)) & set(table):
         spellings = list(set(NOT_GIVEN) - set(labels[name]))
         table[name] = table[name].mask(table[name].isin(spellings))
     return table

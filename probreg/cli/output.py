@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from probreg.data.columns import level_name
+from probreg.families import Quantile
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.mixed_mle import MixedMLE
+from probreg.fits.robust_errors import SandwichMLE
 from probreg.support.errors import ProbregError, printable
 from probreg.support.formatting import for_stdout, number
 
@@ -46,9 +48,13 @@ def _finite(value: object) -> object:
 
 
 def describe(fit: Fit) -> dict[str, object]:
+    formula = fit.design.formula
     found: dict[str, object] = {
-        "formula": fit.design.formula.text,
+        "formula": formula.text,
+        "sigma_formula": formula.sigma and formula.sigma.text,
+        "correlation": None,
         "family": fit.family.name,
+        "q": fit.family.q if isinstance(fit.family, Quantile) else None,
         "link": fit.family.link,
         "method": fit.method,
         "nobs": fit.nobs,
@@ -61,6 +67,11 @@ def describe(fit: Fit) -> dict[str, object]:
     }
     if isinstance(fit, MLE):
         found |= {"r2": fit.r2, "loglik": fit.loglik, "aic": fit.aic, "bic": fit.bic}
+    if isinstance(fit, SandwichMLE):
+        found["cov"] = "CR2" if fit.clusters else "HC3"
+        found |= {"cluster": formula.cluster, "clusters": fit.clusters} if fit.clusters else {}
+    if series := fit.design.series:
+        found["correlation"] = vars(series.given) | {"meaning": series.describe()}
     if isinstance(fit, BayesianFit):
         found |= {"prior": repr(fit.prior), "lam": fit.lam}
     if isinstance(fit, Posterior):

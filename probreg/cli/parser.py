@@ -13,6 +13,9 @@ _EXAMPLES = {
   probreg fit trial.csv "after ~ treated * site + before" --focus treated --by site
   probreg fit plant.csv "log(loss) ~ flow" --family student_t --json
   probreg fit sleep.csv "Reaction ~ Days + (Days | Subject)" --report sleep.html
+  probreg fit cars.csv "dist ~ speed" --sigma "~ speed"
+  probreg fit firms.csv "sales ~ price" --ar1 year --series firm
+  probreg fit pupils.csv "score ~ treated" --cluster school
   probreg fit "logs/*.csv" "y ~ x + region"
 """,
     "run": "  probreg run models/kidiq.toml --report kidiq.html\n",
@@ -60,7 +63,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     fit.add_argument("formula", help='such as "y ~ x + factor(group)"')
     _add_model_options(fit)
-    _add_outputs(fit, "FILE.nc", "save the posterior")
+    _add_noise_options(fit)
+    _add_outputs(fit, "FILE.nc", "save the posterior; with --cov or --cluster, the MLE")
     _add_read_options(fit)
 
     run.add_argument("model", help="a TOML model file")
@@ -119,13 +123,14 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="LABEL=DISTRIBUTION",
         help='such as "sd(Intercept|site)=HalfNormal(5)"; repeatable',
     )
-    add("--family", help="gaussian (the default), laplace, student_t or FILE.py:NAME")
+    add("--family", help="gaussian (the default), laplace, student_t, quantile or FILE.py:NAME")
     add("--df", type=float, help="Student-t degrees of freedom (default: learned)")
+    add("--q", type=float, help="which quantile, such as 0.9")
     add("--weights", metavar="COLUMN", help="precision weights")
     add(
         "--reml",
         action=argparse.BooleanOptionalAction,
-        help="estimate the variances of groups and smooths by REML (the default)",
+        help="estimate groups' and smooths' variances, --sigma and --ar1 by REML (the default)",
     )
     add("--draws", type=int, help="per chain (default: 1000)")
     add("--chains", type=int, help="(default: 4)")
@@ -141,6 +146,23 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="for NUTS (default: 0.9, then 0.99 if it diverges)",
     )
+
+
+def _add_noise_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the noise").add_argument
+    add("--sigma", metavar="FORMULA", help='for log sigma, such as "~ x"')
+    add(
+        "--ar1",
+        nargs="?",
+        const="",
+        metavar="TIME",
+        help="serial correlation along this column; with none, in the table's order",
+    )
+    add(
+        "--series", action="append", metavar="COLUMN", help="tells --ar1's series apart; repeatable"
+    )
+    add("--cov", metavar="HC3", help="fit least squares alone, allowing for unequal variances")
+    add("--cluster", metavar="COLUMN", help="fit least squares alone, with clustered errors")
 
 
 def _add_outputs(parser: argparse.ArgumentParser, saved: str, save_help: str) -> None:

@@ -4,14 +4,16 @@ import ast
 import re
 import runpy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from probreg.design.design import Design
-from probreg.families import Family, StudentT, as_family, distributions
+from probreg.families import Family, Gaussian, Quantile, StudentT, as_family, distributions
 from probreg.fits import Fit
+from probreg.formula.correlation import AR1
 from probreg.model import Model
 from probreg.priors import NAMED
 from probreg.support import arguments
@@ -19,6 +21,21 @@ from probreg.support.errors import ProbregError, suggestion
 
 _PRIOR_OPTIONS = ("lam", "standardize", "expected_nonzero")
 _SAMPLING_OPTIONS = ("draws", "chains", "warmup", "target_accept")
+_FAMILY_OPTIONS = {"df": StudentT, "q": Quantile}
+ERROR_OPTIONS = ("cov", "cluster")
+POSTERIOR_OPTIONS = (
+    *("prior", *_PRIOR_OPTIONS, "sigma_prior", "parameter_priors"),
+    *(*_SAMPLING_OPTIONS, "engine"),
+)
+
+
+class Layout(NamedTuple):
+    """What decides a design, so that fits which agree on it can share one."""
+
+    formula: str
+    weights: str | None
+    sigma: str | None
+    correlation: AR1 | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +43,10 @@ class Recipe:
     formula: str
     method: str = "sample"
     weights: str | None = None
+    sigma: str | None = None
+    correlation: dict[str, Any] | bool | None = None
+    cov: str | None = None
+    cluster: str | None = None
     prior: str | dict[str, str] = "default"
     lam: float | None = None
     standardize: bool | str | None = None
@@ -34,6 +55,7 @@ class Recipe:
     parameter_priors: dict[str, str] | None = None
     family: str = "gaussian"
     df: float | None = None
+    q: float | None = None
     reml: bool = True
     draws: int | None = None
     chains: int | None = None
@@ -46,19 +68,35 @@ class Recipe:
         arguments.one_of("method", self.method, ("mle", "map", "sample"))
         if not isinstance(self.reml, bool):
             raise ProbregError(f"`reml` must be true or false, got {self.reml!r}.")
-        for name in ("formula", "weights", "sigma_prior"):
+        for name in ("formula", "weights", "sigma", "sigma_prior", *ERROR_OPTIONS):
             if not isinstance(getattr(self, name), str | None):
                 raise ProbregError(f"`{name}` must be text in quotes, got {getattr(self, name)!r}.")
+        _correlation(self.correlation)
+
+    @property
+    def layout(self) -> Layout:
+        correlation = _correlation(self.correlation)
+        return Layout(self.formula, self.weights or None, self.sigma or None, correlation)
+
+    @property
+    def takes_a_sandwich(self) -> bool:
+        """Whether it is least squares, as far as can be told without its design."""
+        is_plain = not (self.sigma or self.layout.correlation)
+        return self.method == "mle" and self.family == Gaussian.name and is_plain
 
     def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def can_use(self, key: str) -> bool:
-        """Whether the option applies to this fit's prior and family."""
+        """Whether the option applies to this fit's prior, family and method."""
         if key in _PRIOR_OPTIONS:
             kind = NAMED.get(str(self.prior).lower())
             return bool(kind) and key in {each.name for each in fields(kind)}  # type: ignore[arg-type]
-        return key != "df" or self.family == StudentT.name
+        if key in ERROR_OPTIONS:
+            return self.takes_a_sandwich and not (key == "cov" and self.cluster)
+        if key == "sigma_prior":
+            return not self.sigma
+        return key not in _FAMILY_OPTIONS or self.family == _FAMILY_OPTIONS[key].name
 
     def files(self, folder: Path) -> list[Path]:
         """The Python files that its prior and its family come from."""
@@ -66,15 +104,17 @@ class Recipe:
 
     def options(self, folder: Path) -> dict[str, Any]:
         """The arguments of `Model`. A prior's or a family's file is looked for in `folder`."""
-        if self.df is not None and not self.can_use("df"):
-            raise ProbregError(
-                f"`df` is for the student_t family, and the family is {self.family}."
-            )
+        for name in ERROR_OPTIONS:
+            if getattr(self, name) and self.method != "mle":
+                raise ProbregError(
+                    f'`{name}` is for least squares, and the method is "{self.method}". Add '
+                    'method = "mle"; or, for a posterior, model the noise with `sigma` or (1 | g).'
+                )
         if not isinstance(self.parameter_priors, dict | None):
             raise ProbregError('`parameter_priors` must be a table, as in { df = "Gamma(2, 1)" }.')
         return {
             "prior": self._prior(folder),
-            "family": family_named(self.family, folder) if self.df is None else StudentT(self.df),
+            "family": self._family(folder),
             "sigma_prior": self.sigma_prior and _distribution(self.sigma_prior),
             "parameter_priors": {
                 label: (_concentration if label.startswith("cor(") else _distribution)(each)
@@ -88,7 +128,22 @@ class Recipe:
             return model.sample(
                 seed=self.seed, method=self.engine, **self._given(_SAMPLING_OPTIONS)
             )
-        return model.mle(reml=self.reml) if self.method == "mle" else model.map()
+        if self.method == "map":
+            return model.map()
+        return model.mle(reml=self.reml, cov=self.cov or None, cluster=self.cluster or None)
+
+    def _family(self, folder: Path) -> Family:
+        given = self._given(tuple(_FAMILY_OPTIONS))
+        for name in filterfalse(self.can_use, given):
+            owner = _FAMILY_OPTIONS[name].name
+            raise ProbregError(
+                f"`{name}` is for the {owner} family, and the family is {self.family}."
+            )
+        for name, value in given.items():
+            return _FAMILY_OPTIONS[name](value)
+        if self.family == Quantile.name:
+            raise ProbregError("Say which quantile: --q 0.9, or q = 0.9 in a model file.")
+        return family_named(self.family, folder)
 
     def _prior(self, folder: Path) -> Any:
         options = self._given(_PRIOR_OPTIONS)
@@ -105,6 +160,18 @@ class Recipe:
         if "(" not in str(self.prior):
             raise ProbregError(f"There is no prior {self.prior!r}. {suggestion(self.prior, NAMED)}")
         return _distribution(self.prior)
+
+
+def _correlation(given: object) -> AR1 | None:
+    """`false` turns off a default, and an empty table is the table's order."""
+    if given is None or given is False:
+        return None
+    if isinstance(given, dict) and given.keys() <= {"time", "by"}:
+        with suppress(ProbregError):
+            return AR1(**given)
+    raise ProbregError(
+        f'`correlation` must be like {{ time = "year", by = "firm" }}, or false; got {given!r}.'
+    )
 
 
 def _concentration(given: object) -> float:
