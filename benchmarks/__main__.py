@@ -13,7 +13,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="cases:\n" + "\n".join(f"  {name:<16}{case.title}" for name, case in CASES.items()),
+        epilog="cases:\n" + "\n".join(f"  {name:<20}{case.title}" for name, case in CASES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help="which to run (default: all)")
@@ -42,7 +42,7 @@ def main() -> int:
         if arguments.only in (None, "peers" if contender.is_peer else "probreg")
     ]
     needs_peers = any(
-        contender.in_peer_environment or CASES[name].table is tables.diamonds
+        contender.in_peer_environment or tables.is_from_r(CASES[name].table)
         for name, contender in runs
     )
     if needs_peers:

@@ -55,7 +55,10 @@ class Target:
 
 @dataclass(frozen=True)
 class Case:
-    """One job, done by each contender. `prior` names a probreg prior, built with no arguments."""
+    """One job, done by each contender. `prior` names a probreg prior, built with no arguments.
+
+    `sigma` is a formula for log sigma, and `time` the column along which the noise is AR(1).
+    """
 
     title: str
     table: Callable[[], pd.DataFrame]
@@ -64,3 +67,5 @@ class Case:
     targets: tuple[Target, ...] = ()
     prior: str | None = None
     family: str = "gaussian"
+    sigma: str | None = None
+    time: str | None = None

@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks import tables
 from benchmarks.case import Case, Contender, Target
-from benchmarks.targets import ceiling, ess_ratio, extra_memory_ratio, speed_ratio
+from benchmarks.targets import ceiling, cost_ratio, ess_ratio, extra_memory_ratio, speed_ratio
 
 SAMPLE = Contender("probreg", "with_probreg.sample")
 MLE = Contender("probreg", "with_probreg.mle")
@@ -15,7 +15,8 @@ SAMPLERS = (
     Contender("Bambi + nutpie", "with_bambi.sample", in_peer_environment=True),
 )
 LMER = Contender("lme4", "with_r.lmer")
-GROUP_SAMPLERS = (SAMPLE, SAMPLERS[2], Contender("rstanarm", "with_r.rstanarm"))
+RSTANARM = Contender("rstanarm", "with_r.rstanarm")
+GROUP_SAMPLERS = (SAMPLE, SAMPLERS[2], RSTANARM)
 INSTEVAL = (partial(tables.from_r, "lme4", "InstEval"), "y ~ service + (1|s) + (1|d) + (1|dept)")
 KIDIQ = (partial(tables.bundled, "kidiq"), "kid_score ~ mom_hs * mom_iq")
 
@@ -43,6 +44,10 @@ def generated(
 
 
 MANY_GROUPS = (partial(tables.grouped, 1_000_000, 10, 20_000), f"{sum_of_columns(10)} + (x0 | g)")
+SERIAL = (partial(tables.serial, 1_000_000, 10), sum_of_columns(10))
+BINARY = (partial(tables.binary, 100_000, 20), sum_of_columns(20))
+VERBAGG = (tables.verbal_aggression, "y ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)")
+logistic = partial(Case, family="bernoulli")
 
 CASES = {
     "small": Case(
@@ -101,6 +106,60 @@ CASES = {
         *MANY_GROUPS,
         (SAMPLE, LMER),
         (speed_ratio(4), ceiling("peak memory, MB", "peak_memory", 1500)),
+    ),
+    "sigma": Case(
+        "A formula for sigma, 20,000×10",
+        partial(tables.uneven, 20_000, 10),
+        sum_of_columns(10),
+        SAMPLERS,
+        (ess_ratio(15),),
+        sigma="~ x0 + x1",
+    ),
+    "ar1-mle": Case(
+        "AR(1), 1,000,000×10, REML",
+        *SERIAL,
+        (MLE, Contender("probreg, no correlation", "with_probreg.plain_mle")),
+        (cost_ratio(),),
+        time="t",
+    ),
+    "ar1": Case(
+        "AR(1), 1,000,000×10, 4,000 draws",
+        *SERIAL,
+        (SAMPLE, Contender("probreg, no correlation", "with_probreg.plain_sample")),
+        (cost_ratio(),),
+        time="t",
+    ),
+    "wells": logistic(
+        "wells, logistic, 3,020×4",
+        tables.wells,
+        "y ~ distance + arsenic + education + association",
+        (*SAMPLERS, RSTANARM),
+        (ess_ratio(3),),
+    ),
+    "logistic": logistic("Logistic, 100,000×20", *BINARY, (*SAMPLERS, RSTANARM), (ess_ratio(30),)),
+    "logistic-mle": logistic(
+        "Logistic, 100,000×20, MLE",
+        *BINARY,
+        (
+            MLE,
+            Contender("R's glm", "with_r.glm"),
+            Contender("statsmodels Logit", "with_statsmodels.logit"),
+        ),
+        (speed_ratio(2),),
+    ),
+    "contraception": logistic(
+        "Contraception, logistic, varying intercepts",
+        tables.contraception,
+        "y ~ age + urban + livch + (1 | district)",
+        GROUP_SAMPLERS,
+        (ess_ratio(6),),
+    ),
+    "verbagg": logistic("VerbAgg, logistic, crossed", *VERBAGG, GROUP_SAMPLERS, (ess_ratio(10),)),
+    "verbagg-mle": logistic(
+        "VerbAgg, logistic, crossed, MLE",
+        *VERBAGG,
+        (MLE, Contender("lme4", "with_r.glmer")),
+        (speed_ratio(2),),
     ),
     "million": generated(
         "4,000 draws against a point fit",

@@ -43,6 +43,14 @@ def speed_ratio(at_least: float | None = None) -> Target:
     return Target("the faster peer's time ÷ probreg's", figure, at_least)
 
 
+def cost_ratio() -> Target:
+    def figure(ours: Result, peers: list[Result]) -> Figure | None:
+        plain = peers[0].first if peers else None
+        return Figure(ours.first / plain) if ours.first and plain else None
+
+    return Target("probreg's time ÷ that of its plain fit", figure)
+
+
 def extra_memory_ratio(at_most: float) -> Target:
     def figure(ours: Result, _: list[Result]) -> Figure | None:
         if ours.extra_memory is None or not ours.table_size:

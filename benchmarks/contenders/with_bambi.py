@@ -43,12 +43,16 @@ def _shrinkage(prior: str, n: int, p: int, sd: float) -> bambi.Prior:
 
 
 def _fit(
-    formula: str, table: pd.DataFrame, prior: str | None = None, family: str = "gaussian"
+    formula: str,
+    table: pd.DataFrame,
+    prior: str | None = None,
+    family: str = "gaussian",
+    sigma: str | None = None,
 ) -> Any:
     outcome = formula.partition("~")[0].strip()
     sd = table[outcome].std()
     priors = {"sigma": bambi.Prior("Exponential", dist=lambda *_, **__: _sigma(sd))}
-    matrices = {}
+    priors, matrices = {} if sigma or family == "bernoulli" else priors, {}
     if family == "student_t":
         priors["nu"] = bambi.Prior("ShiftedGamma", dist=_df)
     if prior:
@@ -56,7 +60,8 @@ def _fit(
         formula, matrices = f"{outcome} ~ I(Z)", {"Z": (X - X.mean(axis=0)) / X.std(axis=0)}
         priors["I(Z)"] = _shrinkage(prior, len(X), X.shape[1], sd)
     family = "t" if family == "student_t" else family
-    model = bambi.Model(formula, table, family=family, priors=priors, extra_namespace=matrices)
+    whole = bambi.Formula(formula, f"sigma {sigma}") if sigma else formula
+    model = bambi.Model(whole, table, family=family, priors=priors, extra_namespace=matrices)
     return model.fit(
         inference_method="nutpie",
         draws=DRAWS,
@@ -70,9 +75,9 @@ def _fit(
 
 def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
     def run() -> Sampled:
-        result = _fit(case.formula, table, case.prior, case.family)
+        result = _fit(case.formula, table, case.prior, case.family, case.sigma)
         # Bambi leaves `nu` out of the posterior; `excess` is nu - 1, with the same ESS.
-        auxiliary = ("mu", "local", "unit")
+        auxiliary = ("mu", "p", "local", "unit", *["sigma"] * bool(case.sigma))
         draws = {
             name: values.to_numpy()
             for name, values in result.posterior.data_vars.items()

@@ -25,19 +25,33 @@ numpyro.set_host_device_count(CHAINS)
 numpyro.enable_x64()
 
 
-def _program(Z: np.ndarray, y: np.ndarray, prior: str | None, family: str) -> None:
+def _weak(name: str, Z: np.ndarray, scale: float) -> jax.Array:
+    """Independent normals on the orthogonalised predictors, written for the unrotated ones."""
+    precision = Z.T @ Z / len(Z) / (WEAK_SDS * scale) ** 2
+    weak = dist.MultivariateNormal(np.zeros(Z.shape[1]), precision_matrix=precision)
+    return numpyro.sample(name, weak)
+
+
+def _logistic(Z: np.ndarray, y: np.ndarray) -> None:
+    centre = numpyro.sample("centre", dist.Normal(0, WEAK_SDS))
+    numpyro.sample("y", dist.BernoulliLogits(centre + jnp.dot(Z, _weak("slopes", Z, 1))), obs=y)
+
+
+def _program(
+    Z: np.ndarray, y: np.ndarray, prior: str | None, family: str, W: np.ndarray | None
+) -> None:
+    """`W` has the standardised predictors of log sigma."""
     n, p = Z.shape
     sigma = numpyro.sample("sigma", dist.Exponential(1 / y.std()))
     centre = numpyro.sample("centre", dist.Normal(y.mean(), WEAK_SDS * y.std()))
     if prior is None:
-        # Independent normals on the orthogonalised predictors, written for the unrotated ones.
-        precision = Z.T @ Z / n / (WEAK_SDS * y.std()) ** 2
-        weak = dist.MultivariateNormal(np.zeros(p), precision_matrix=precision)
-        slopes = numpyro.sample("slopes", weak)
+        slopes = _weak("slopes", Z, y.std())
     else:
         tau = numpyro.sample("tau", dist.HalfCauchy(global_scale(prior, n, p)))
         slopes = _SHRINKAGE[prior](sigma * tau, p)
     mean = centre + jnp.dot(Z, slopes)
+    if W is not None:
+        sigma = sigma * jnp.exp(jnp.dot(W, _weak("tilt", W, 1)))
     if family == "student_t":
         df = 1 + numpyro.sample("df", dist.Gamma(DF_SHAPE, DF_RATE))
         numpyro.sample("y", dist.StudentT(df, mean, sigma), obs=y)
@@ -59,23 +73,34 @@ _SHRINKAGE = {"Lasso": _lasso, "Horseshoe": _horseshoe}
 
 
 def _fit(
-    formula: str, table: pd.DataFrame, prior: str | None = None, family: str = "gaussian"
+    formula: str,
+    table: pd.DataFrame,
+    prior: str | None = None,
+    family: str = "gaussian",
+    sigma: str | None = None,
 ) -> Sampled:
     outcome, design = model_matrix(formula, table)
     y, X = outcome.to_numpy(float)[:, 0], design.to_numpy(float)[:, 1:]
     means, sds = X.mean(axis=0), X.std(axis=0)
-    kernel = NUTS(partial(_program, (X - means) / sds, y, prior, family))
+    Z, W = (X - means) / sds, None
+    if sigma:
+        W = model_matrix(sigma, table).to_numpy(float)[:, 1:]
+        W = (W - W.mean(axis=0)) / W.std(axis=0)
+    is_logistic = family == "bernoulli"
+    kernel = NUTS(
+        partial(_logistic, Z, y) if is_logistic else partial(_program, Z, y, prior, family, W)
+    )
     mcmc = MCMC(kernel, num_warmup=DRAWS, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False)
     mcmc.run(jax.random.key(0))
     sites = jax.device_get(mcmc.get_samples(group_by_chain=True))
     slopes = sites["slopes"] / sds
-    draws = {name: sites[name] for name in ("sigma", "tau", "df") if name in sites}
+    draws = {name: sites[name] for name in ("sigma", "tilt", "tau", "df") if name in sites}
     draws |= {"intercept": sites["centre"] - slopes @ means, "slopes": slopes}
     return Sampled(draws, int(mcmc.get_extra_fields()["diverging"].sum()))
 
 
 def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
-    return partial(_fit, case.formula, table, case.prior, case.family)
+    return partial(_fit, case.formula, table, case.prior, case.family, case.sigma)
 
 
 if __name__ == "__main__":

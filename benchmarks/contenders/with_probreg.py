@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,7 +24,8 @@ for module in LOADED_LAZILY:
 
 def _model(case: Case, table: pd.DataFrame) -> Any:
     prior = getattr(pr, case.prior)() if case.prior else None
-    return pr.Model(case.formula, table, prior=prior, family=case.family)
+    noise = {"sigma": case.sigma, "correlation": pr.AR1(case.time) if case.time else None}
+    return pr.Model(case.formula, table, prior=prior, family=case.family, **noise)
 
 
 def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
@@ -37,6 +39,14 @@ def sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
 
 def mle(case: Case, table: pd.DataFrame) -> Callable[[], object]:
     return lambda: _model(case, table).mle().coef
+
+
+def plain_sample(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
+    return sample(replace(case, time=None), table)
+
+
+def plain_mle(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    return mle(replace(case, time=None), table)
 
 
 def report(case: Case, table: pd.DataFrame) -> Callable[[], None]:

@@ -1,4 +1,4 @@
-"""lme4 and rstanarm, in an R process that has read the table before the clock starts."""
+"""glm, lme4 and rstanarm, in an R process that has read the table before the clock starts."""
 
 import subprocess
 from collections.abc import Callable
@@ -10,6 +10,8 @@ import pandas as pd
 
 from benchmarks.case import Case
 from benchmarks.contenders import CHAINS, DRAWS, Sampled
+
+_FAMILIES = {"gaussian": "gaussian", "bernoulli": "binomial"}
 
 
 def _session(package: str, case: Case, table: pd.DataFrame) -> Callable[[str], list[str]]:
@@ -35,13 +37,25 @@ def lmer(case: Case, table: pd.DataFrame) -> Callable[[], object]:
     return lambda: run("cat(fixef(lmer(model, rows)))")
 
 
+def glm(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    run = _session("stats", case, table)
+    return lambda: run(f"cat(coef(glm(model, {_FAMILIES[case.family]}, rows)))")
+
+
+def glmer(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    run = _session("lme4", case, table)
+    return lambda: run(f"cat(fixef(glmer(model, rows, {_FAMILIES[case.family]})))")
+
+
 def rstanarm(case: Case, table: pd.DataFrame) -> Callable[[], Sampled]:
     run = _session("rstanarm", case, table)
     options = f"chains = {CHAINS}, iter = {2 * DRAWS}, cores = parallel::detectCores(), seed = 0"
+    function = "stan_glmer" if "|" in case.formula else "stan_glm"
+    call = f"{function}(model, data = rows, family = {_FAMILIES[case.family]}, {options}"
 
     def sample() -> Sampled:
         divergences, *values = run(
-            f"invisible(capture.output(fit <- stan_lmer(model, rows, {options}, refresh = 0))); "
+            f"invisible(capture.output(fit <- {call}, refresh = 0))); "
             'draws <- as.array(fit); draws <- draws[, , !startsWith(dimnames(draws)[[3]], "b[")]; '
             "cat(rstan::get_num_divergent(fit$stanfit), draws)"
         )

@@ -14,3 +14,7 @@ def ols(case: Case, table: pd.DataFrame) -> Callable[[], object]:
 
 def median_regression(case: Case, table: pd.DataFrame) -> Callable[[], object]:
     return lambda: smf.quantreg(case.formula, table).fit(q=0.5).params
+
+
+def logit(case: Case, table: pd.DataFrame) -> Callable[[], object]:
+    return lambda: smf.logit(case.formula, table).fit(disp=False).params
