@@ -142,16 +142,31 @@ def _mode(*priors):
 
 
 GROUPED = {"formula": "y ~ x0 + s(x1) + (1 | I(round(x0)))"}
+ON_DASK = {"data": dd.from_pandas(simulated(40, 2), npartitions=2)}
+NOISES = [{"sigma": "~ x0"}, {"correlation": pr.AR1()}]
+SANDWICHES = [{"cov": "HC3"}, {"cluster": pd.Series(np.arange(40) // 4)}]
 TRIALS = {
     "`mle()`, `sample()`, offsets": [({"formula": "y ~ x0 + offset(x1)"}, "mle")],
     "`weights`": [({"weights": np.linspace(1, 2, 40)}, "mle")],
-    "Dask": [({"data": dd.from_pandas(simulated(40, 2), npartitions=2)}, "mle")],
+    "Dask": [(ON_DASK, "mle")],
     "A given λ": _mode(pr.Ridge(1), pr.Lasso(1)),
     "Groups or smooths: `sample()`": [(GROUPED, "sample")],
     "Groups or smooths: `mle()`": [(GROUPED, "mle")],
     "Groups or smooths: `map()`, a given λ": [
         (GROUPED, "map"),
         (GROUPED | {"prior": pr.Ridge(1)}, "mle"),
+    ],
+    "`sigma`": [(NOISES[0], "mle")],
+    "`correlation`": [(NOISES[1], "mle")],
+    "`sigma` or `correlation`: `map()`, a given λ, Dask": [
+        (noise | more, method)
+        for noise in NOISES
+        for more, method in (({}, "map"), ({"prior": pr.Ridge(1)}, "mle"), (ON_DASK, "mle"))
+    ],
+    "Known standard errors on Dask": [(ON_DASK | {"sigma": "~ 0 + offset(x1 / 10)"}, "mle")],
+    "`cov`, `cluster`": [({}, "mle", errors) for errors in SANDWICHES],
+    "`cov`, `cluster`: with groups, smooths, `sigma` or `correlation`": [
+        (options, "mle", errors) for options in (GROUPED, *NOISES) for errors in SANDWICHES
     ],
     "`map()`: `Flat()`": _mode(pr.Flat()),
     "`map()`: the default, or a smooth, unbounded prior": _mode(None),
@@ -163,17 +178,21 @@ TRIALS = {
 
 
 @pytest.mark.parametrize(
-    ("column", "family"), list(enumerate(["gaussian", "laplace", "student_t", GUMBEL])), ids=str
+    ("column", "family"),
+    list(enumerate(["gaussian", "laplace", "student_t", GUMBEL, pr.families.Quantile(0.8)])),
+    ids=str,
 )
 @pytest.mark.parametrize("sampling", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_manuals_table_of_combinations_is_true(column, family, sampling):
     table = documented_combinations()
     assert table.keys() == TRIALS.keys()
     for label, trials in TRIALS.items():
-        for options, method in (each for each in trials if (each[1] == "sample") == sampling):
+        for options, method, *errors in (
+            each for each in trials if (each[1] == "sample") == sampling
+        ):
             arguments = {"formula": "y ~ x0 + x1", "data": simulated(40, 2), "family": family}
             try:
-                fit = getattr(pr.Model(**arguments | options), method)()
+                fit = getattr(pr.Model(**arguments | options), method)(**dict(*errors))
             except pr.ProbregError:
                 assert table[label][column] == "no", (label, options)
             else:
