@@ -29,7 +29,8 @@ def _cells(contender: Contender, result: Result) -> list[str]:
         return [f"failed: {result.error[:100]}"]
     over = f"over {result.stopped_at:g}" if result.stopped_at else ""
     if result.first is None:
-        bound = f"under {_number(ess_rate(result))}" if contender.task.endswith(".sample") else ""
+        samples = contender.task.endswith(("sample", "rstanarm"))
+        bound = f"under {_number(ess_rate(result))}" if samples else ""
         return [over, "", "", "", "", "", bound]
     return [
         _number(result.first),
