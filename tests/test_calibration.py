@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from studies import alarms, coverage, sbc
+from studies import alarms, coverage, noise, sbc
 from support import assert_rate, ignoring_warnings
 
 import probreg as pr
@@ -14,7 +14,7 @@ def is_quick(case):
     if case.engine == "gibbs":
         return case.prior == pr.Lasso() and case.n > case.p
     if case.engine == "marginal":
-        return "(x0 | uneven)" in case.formula
+        return "(x0 | uneven)" in case.formula or bool(case.sigma and case.correlation)
     return case.engine == "exact" or case.family == "laplace"
 
 
@@ -32,9 +32,40 @@ def test_a_broken_sampler_fails_the_calibration(monkeypatch):
     assert sbc.study(sbc.Case("gibbs", pr.Lasso(), *sbc.WIDE), 150)[0] < sbc.LEVEL
 
 
-@pytest.mark.parametrize("noise", coverage.NOISES)
-def test_lad_intervals_cover(noise):
-    assert 0.92 <= coverage.robust("laplace", "mle", noise, 200, 300).mean() <= 0.98
+@pytest.mark.parametrize("kind", coverage.NOISES)
+def test_lad_intervals_cover(kind):
+    assert 0.92 <= coverage.robust("laplace", "mle", kind, 200, 300).mean() <= 0.98
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", noise.SIGMAS)
+def test_the_right_sigma_formula_restores_coverage(kind):
+    with ignoring_warnings():
+        for rate in noise.with_sigma(kind, "mle", 300):
+            assert_rate(300 * rate, 300, 0.95)
+
+
+@pytest.mark.long
+def test_a_trend_and_a_forecast_cover_under_serial_correlation():
+    with ignoring_warnings():
+        for rate in noise.with_correlation(0.9, 50, "mle", 300):
+            assert_rate(300 * rate, 300, 0.95)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("q", [0.1, 0.5, 0.9])
+@pytest.mark.parametrize(("method", "repeats"), [("mle", 500), ("sample", 150)])
+def test_a_quantiles_intervals_cover(q, method, repeats):
+    with ignoring_warnings():
+        assert (
+            0.91 <= noise.of_quantile(q, "Spread ∝ 1 + 0.4x", 200, method, repeats).mean() <= 0.98
+        )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("design", noise.SOUND)
+def test_modelled_noise_seldom_raises_any_alarm(design):
+    assert noise.false_alarms(design, 200)["any"] < 0.05 + 3 * (0.05 * 0.95 / 200) ** 0.5
 
 
 @pytest.mark.parametrize("method", ["mle", pytest.param("sample", marks=pytest.mark.long)])

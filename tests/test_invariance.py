@@ -24,6 +24,7 @@ from scipy.stats import norm
 from support import parameters
 
 import probreg as pr
+from probreg.priors.noise import SCALE
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dropped 2 ")
 
@@ -210,6 +211,7 @@ class Recipe(NamedTuple):
     options: dict
     changes: tuple[str, ...] = RECODE
     terms: str = TERMS
+    errors: dict | None = None
 
 
 # The prior is as good as unit-free. The Gumbel fits these data so poorly that a posterior's
@@ -217,6 +219,7 @@ class Recipe(NamedTuple):
 GUMBEL, LOGISTIC = (
     pr.families.Custom(each, scale=dist.LogNormal(0, 100)) for each in (dist.Gumbel, dist.Logistic)
 )
+NOISE = {"sigma": "~ x + g", "correlation": pr.AR1("row", by="site")}
 FITS = {
     "least squares": Recipe("mle", {"weights": "w"}, tuple(CHANGES)),
     "LAD": Recipe("mle", {"family": "laplace"}),
@@ -237,6 +240,12 @@ FITS = {
     "own family": Recipe("sample", {"family": LOGISTIC}),
     "REML": Recipe("mle", {"weights": "w"}, RECODE + DASK + SAVE, MIXED),
     "groups and a smooth": Recipe("sample", {}, RECODE + DASK + SAVE, MIXED),
+    "modelled noise by REML": Recipe("mle", NOISE | {"weights": "w"}, RECODE + SAVE),
+    "modelled noise": Recipe("sample", NOISE, RECODE, TERMS + " + (1 | site)"),
+    "Student-t MLE with sigma": Recipe("mle", {"family": "student_t", "sigma": "~ x"}),
+    "quantile": Recipe("mle", {"family": pr.families.Quantile(0.7)}, RECODE + SAVE),
+    "HC3": Recipe("mle", {}, RECODE + DASK, errors={"cov": "HC3"}),
+    "clustered": Recipe("mle", {"weights": "w"}, RECODE + DASK + SAVE, errors={"cluster": "site"}),
 }
 
 
@@ -268,7 +277,6 @@ def ask(fit, rival, change, order):
 
     answers = {
         "mean": interval(fit.predict(new), response.undo),
-        "observation": interval(fit.predict(new, "observation"), response.undo),
         "slope": effect(pr.slope(fit, "x"), x.scale),
         "slopes by level": effect(pr.slope(fit, "x", at={"g": [a, b, c]}), x.scale),
         "a subgroup's step": effect(pr.slope(fit, "x", by="g", step=x.scale).loc[[a, b, c]]),
@@ -276,6 +284,8 @@ def ask(fit, rival, change, order):
         "contrast": effect(pr.contrast(fit, {"z": z(0), "flag": no}, {"z": z(1), "flag": yes})),
         "solve": interval(pr.solve(fit, "x", response(2)), x.undo),
     }
+    if fit.family.describes_outcomes:
+        answers["observation"] = interval(fit.predict(new, "observation"), response.undo)
     if fit.family.is_additive:
         original = fit.predict(new, scale="original")
         answers["original mean"] = interval(original[columns], change.y.undo)
@@ -286,8 +296,13 @@ def ask(fit, rival, change, order):
     if is_sampled(fit):
         answers["bayes_r2"] = interval(pr.bayes_r2(fit))
     elif fit.family.is_additive:  # a robust MLE simulates only new outcomes and its scores
-        answers |= {key: Answer(answers[key].values) for key in answers.keys() - {"observation"}}
-    if fit.plausible is not None:
+        simulated = {"observation", *["original mean"] * fit.design.formula.models_noise}
+        answers |= {key: Answer(answers[key].values) for key in answers.keys() - simulated}
+    if fit.design.formula.cluster:
+        answers["loo"] = Answer(
+            np.array([pr.loo(fit).pointwise.sum() + len(order) * np.log(response.scale)])
+        )
+    elif fit.plausible is not None:
         scores = pr.loo(fit).pointwise.to_numpy()[order] + np.log(response.scale)
         table = pr.compare({"fit": fit, "rival": rival}).predictive
         gap, weights = table.loc["fit", "elpd"] - table.loc["rival", "elpd"], importance(fit)
@@ -313,8 +328,10 @@ def importance(fit):
 
 def effective_draws(fit):
     if not is_sampled(fit):
-        return np.inf if fit.family.name == "gaussian" else SIMULATED_PAIRS
-    each = np.moveaxis(parameters(fit.draws, ("beta", fit.family.parameters[0])), -1, 0)
+        is_exact = fit.family.name == "gaussian" and not fit.design.sigma
+        return np.inf if is_exact else SIMULATED_PAIRS
+    scale = SCALE if fit.design.sigma else fit.family.parameters[0]
+    each = np.moveaxis(parameters(fit.draws, ("beta", scale)), -1, 0)
     least = min(
         min(arviz_stats.ess(one, method="mean"), arviz_stats.ess(one, method="tail", prob=0.025))
         for one in each
@@ -326,7 +343,8 @@ def effective_draws(fit):
 def outcome_of(name, change, folder=None):
     recipe, table = FITS[name], change.store(change.recode(DATA), folder)
     model = pr.Model(change.formula(recipe.terms), table, **recipe.options)
-    fit = model.sample(seed=0) if recipe.method == "sample" else getattr(model, recipe.method)()
+    asked = {"seed": 0} if recipe.method == "sample" else recipe.errors or {}
+    fit = getattr(model, recipe.method)(**asked)
     fit = change.reopen(fit, folder)
     rival = pr.Model(change.formula("x + g + z"), table).mle()
     rows = np.asarray(dask.compute(table["row"])[0])

@@ -124,7 +124,9 @@ class Series:
             return f"noise has the correlation rho^k between rows k apart in the table{within}"
         is_number = self.formula.mentioned[self.given.time] == "number"
         unit = "" if is_number else f", counted in steps of {self.step_in_words}"
-        return f"noise has the correlation rho^(gap in {self.given.time}{unit}){within}"
+        flips = f"; a negative rho changes sign with each {self.step_in_words}"
+        flips *= self.signed and self.per_step != 1
+        return f"noise has the correlation rho^(gap in {self.given.time}{unit}){within}{flips}"
 
     def times(self, rows: Rows) -> np.ndarray:
         name = self.given.clock
@@ -147,7 +149,12 @@ class Series:
             with np.errstate(invalid="ignore"):
                 is_whole = (np.abs(gap - months * _MONTH) < _MONTH_SLACK) & (months > 0)
             gap = np.where(is_whole, months, gap / _MONTH)
-        return gap / self.step
+        steps = gap / self.step
+        if not self.signed:
+            return steps
+        whole = np.round(steps)  # a day is one step even when the clocks change
+        with np.errstate(invalid="ignore"):
+            return np.where((np.abs(steps - whole) < _STEP_SLACK) & (whole > 0), whole, steps)
 
     def links(self, rows: Rows, parts: np.ndarray | None = None) -> Links:
         """Among just these rows. Different `parts` of a series are taken for unrelated."""
@@ -201,7 +208,7 @@ def unlinked(rows: Rows) -> Rows:
 def learn_series(encoder: Encoder, rows: Rows) -> tuple[State, Rows]:
     """What `Series` holds, and the rows linked."""
     formula = encoder.formula
-    plain = Series(formula)
+    plain = Series(formula, signed=False)
     links = plain.links(rows)
     _require_distinct_times(plain, rows, links)
     gaps = links.gap[np.isfinite(links.gap)]
@@ -214,7 +221,8 @@ def learn_series(encoder: Encoder, rows: Rows) -> tuple[State, Rows]:
     gaps = np.round(gaps / _MONTH) if calendar else gaps
     least, usual = gaps.min(), np.quantile(gaps, 0.5, method="lower")
     # Times may have been rounded, as months are when they are written as fractions of a year.
-    base = np.median(gaps[gaps < least * (1 + 2 * _STEP_SLACK)])
+    average = np.median if formula.mentioned[plain.given.clock] == "date" else np.mean
+    base = average(gaps[gaps < least * (1 + 2 * _STEP_SLACK)])
     signed = bool(np.abs(gaps / base - np.round(gaps / base)).max() < _STEP_SLACK)
     signed &= bool(usual < (_MOST_STEPS_IN_USUAL_GAP + 0.5) * base)
     step = float(f"{base if signed else usual:.10g}")

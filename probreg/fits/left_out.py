@@ -30,7 +30,7 @@ from probreg.priors.scalar import Power
 _SETTLED_DF = 200  # past which the default prior's scores are the flat prior's
 _ROWS_PER_SLOPE = 5  # above which plain weights do as well, and cost less
 _MOST_WORK, _DRAWS = 1e11, (250, 2000)
-_LOCAL_STEPS, _KNOWN_DF, _PROBE = 20, 1e8, 1e-3
+_LOCAL_STEPS, _KNOWN_DF, _PROBE, _MOST_SHARE = 20, 1e8, 1e-3, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,10 @@ class Conjugate:
 
 
 def shape_optimism(fit: Fit, block: Block) -> np.ndarray:
-    """What each row's log density gains by its pull on an MLE's tilt and rho, to first order."""
+    """What each row's log density gains by its pull on an MLE's tilt and rho.
+
+    That is by one Newton step, with the row's own share taken out of the information.
+    """
     design = fit.design
     if not isinstance(fit, MLE) or fit.noise_root is None or design.shape is None:
         return np.zeros(len(block.y))
@@ -101,16 +104,19 @@ def shape_optimism(fit: Fit, block: Block) -> np.ndarray:
     axes = _PROBE * fit.noise_root @ Vt[d > 1e-12].T
     if not axes.size:
         return np.zeros(len(block.y))
-    count, point = 2 * axes.shape[1], fit.point
+    count, point = 2 * axes.shape[1] + 1, fit.point
     still = replace(
         point,
         beta=point.beta.repeat(count, axis=0),
         parameters={name: each.repeat(count) for name, each in point.parameters.items()},
         effects=point.effects and replace(point.effects, which=np.zeros(count, dtype=int)),
     )
-    moved = fit.with_noise_moved(still, np.hstack([axes, -axes]))
-    ahead, behind = np.split(moved.evaluate(block, fit.kept).log_density, 2, axis=1)
-    return (((ahead - behind) / (2 * _PROBE)) ** 2).sum(axis=1)
+    moved = fit.with_noise_moved(still, np.hstack([0 * axes[:, :1], axes, -axes]))
+    found = moved.evaluate(block, fit.kept).log_density
+    ahead, behind = np.split(found[:, 1:] - found[:, :1], 2, axis=1)
+    pull = (((ahead - behind) / (2 * _PROBE)) ** 2).sum(axis=1)
+    share = (-(ahead + behind).sum(axis=1) / _PROBE**2).clip(0, _MOST_SHARE)
+    return pull * (1 - share / 2) / (1 - share) ** 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -126,7 +126,8 @@ class NewRows:
         links = series.links(rows, np.isfinite(ahead).astype(int))
         is_first = np.isinf(links.gap)
         # A forecast's first step is from the last row, whose own noise is known.
-        found = links.paths(rng, rho, np.where(is_first, ahead, np.inf))
+        # The stream is its own, as the same seed may have drawn the groups' effects.
+        found = links.paths(rng.spawn(1)[0], rho, np.where(is_first, ahead, np.inf))
         return found / np.sqrt(1 - correlation(rho, ahead[:, None]) ** 2)
 
     def map(

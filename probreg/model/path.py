@@ -1,7 +1,9 @@
 """Ridge or lasso coefficients along lam, with their cross-validated error."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -9,9 +11,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from probreg.data.columns import Rows
+from probreg.design.block import Block
 from probreg.design.design import Design
 from probreg.design.held_out import By, HeldOut
 from probreg.design.scan import finish, merge_partials, reduce_rows
+from probreg.design.sources import Partitioned
 from probreg.engines.gaussian import lasso
 from probreg.engines.problem import Problem
 from probreg.formula.encoding import Encoder
@@ -21,11 +25,12 @@ from probreg.model.fitting import learned_lam
 from probreg.priors.coding import recode
 from probreg.priors.penalties import Lasso, Penalty, Ridge
 from probreg.support import arguments
-from probreg.support.errors import ProbregError
+from probreg.support.errors import ProbregError, warn
 from probreg.support.formatting import Readable, number
 from probreg.support.parallel import thread_map
 
 _POINTS = 60
+_LEAST_CORRELATION, _STANDARD_ERRORS = 0.25, 3.5  # of neighbours, past which folds are not random
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,8 +89,7 @@ def penalty_path(
         )
     if not isinstance(penalty, Penalty) or not problem.family.reduces:
         raise ProbregError("`path()` needs Gaussian noise, with prior=Ridge() or prior=Lasso().")
-    splits = _splits(design, arguments.whole_number("folds", folds, least=2), seed, by)
-    predicts = _predicted(design, by, len(splits))
+    folds = arguments.whole_number("folds", folds, least=2)
     if design.series:  # the penalised sum of squares takes no account of it
         formula = replace(design.formula, correlation=None)
         plain = replace(design, encoder=Encoder(formula, design.encoder.states), sums=None)
@@ -96,6 +100,11 @@ def penalty_path(
     lams = np.unique([arguments.positive("lams", each) for each in np.ravel(lams)])[::-1]
     if not len(lams):
         raise ProbregError("`lams` is empty. Give at least one value, or leave it out.")
+
+    time = None if by is not None else _time(design, penalty, learned)
+    splits = (
+        _splits(design, folds, seed, by) if time is None else _forward_splits(design, folds, time)
+    )
 
     def held_out_error(split: tuple[Reduction, Reduction]) -> np.ndarray:
         train, test = split[0], split[1].with_intercept_column()
@@ -116,22 +125,55 @@ def penalty_path(
         ),
         learned,
         pd.Series(problem.data.sd[:-1], design.slope_names, copy=True),
-        predicts,
+        _predicted(design, by, len(splits), time is not None),
     )
 
 
-def _predicted(design: Design, by: By | None, folds: int) -> str:
+def _time(design: Design, penalty: Penalty, lam: float) -> np.ndarray | None:
+    """Each row's time, if the model has one or the residuals follow the table's order."""
+    if design.series:
+        return design.series.times(design.rows)
+    data = design.reduction
+    (beta,) = data.coefficients(_slopes(data, design.encoder, penalty, np.array([lam]), False))
+    products, squares, rises, falls = design.reduce_blocks(partial(_lagged, beta), operator.add)
+    limit = max(_LEAST_CORRELATION, _STANDARD_ERRORS / design.n**0.5)
+    if products <= limit * squares or not (rises and falls):  # sorting by the outcome is no time
+        return None
+    found = f"Neighbouring rows' residuals are correlated, at about {products / squares:.2f}, so "
+    if isinstance(design.source, Partitioned):
+        warn(f"{found}random folds understate the error. Name a column of periods with `by`.")
+        return None
+    warn(
+        f"{found}random folds would understate the error, and the table's order is taken for "
+        "time. Say which it is: `correlation=AR1(time)` for a series, or `by` for groups."
+    )
+    return np.arange(design.n)
+
+
+def _lagged(beta: np.ndarray, block: Block) -> np.ndarray:
+    errors = (block.y - block.offset - block.X @ beta) * np.sqrt(block.weights)
+    steps = np.diff(block.y)
+    return np.array(
+        [errors[1:] @ errors[:-1], errors @ errors, (steps > 0).any(), (steps < 0).any()]
+    )
+
+
+def _predicted(design: Design, by: By | None, folds: int, is_forward: bool) -> str:
     if by is not None:
         return f"each of {folds} folds of whole groups, from the other folds"
-    if design.series:
-        return f"each of {folds} stretches of time, by the line fitted to the time before it"
+    if is_forward:
+        time = "time" if design.series else "the table"
+        return (
+            f"each of {folds} stretches of {time}, by the line fitted to all that comes before it"
+        )
     return f"each of {folds} random folds of rows, from the other folds"
 
 
-def _forward_splits(design: Design, folds: int) -> list[tuple[Reduction, Reduction]]:
+def _forward_splits(
+    design: Design, folds: int, time: np.ndarray
+) -> list[tuple[Reduction, Reduction]]:
     """The later half of the time in stretches. A random fold's neighbours would give it away."""
     rows, encoder = design.rows, design.encoder
-    time = design.series.times(rows)  # type: ignore[union-attr]
     cuts = np.unique(np.quantile(time, np.linspace(0.5, 1, folds + 1)[:-1], method="higher"))
     stretch = np.searchsorted(cuts[cuts > time.min()], time, side="right")
     parts = [reduce_rows(encoder, rows.take(stretch == at)) for at in range(stretch.max() + 1)]
@@ -144,8 +186,6 @@ def _forward_splits(design: Design, folds: int) -> list[tuple[Reduction, Reducti
 def _splits(
     design: Design, folds: int, seed: int, by: By | None
 ) -> list[tuple[Reduction, Reduction]]:
-    if design.series and by is None:
-        return _forward_splits(design, folds)
     held = None if by is None else HeldOut.of(design, by)
     count = design.n if held is None else len(held.levels)
     folds, codes = min(folds, count), held and held.codes

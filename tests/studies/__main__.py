@@ -1,15 +1,16 @@
-"""Print the studies' tables as Markdown: `python -m studies [sbc] [coverage] [alarms] [groups]`."""
+"""Print the studies' tables as Markdown: `python -m studies`, and any of the names below."""
 
 import sys
 import warnings
 
-from studies import alarms, coverage, groups, sbc
+from studies import alarms, coverage, groups, noise, sbc
 
 STUDIES = {
     "sbc": sbc.tables,
     "coverage": coverage.tables,
     "alarms": alarms.tables,
     "groups": groups.tables,
+    "noise": noise.tables,
 }
 
 warnings.simplefilter("ignore")

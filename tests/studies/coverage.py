@@ -61,7 +61,7 @@ def questions(method, repeats):
     return np.mean(hits, axis=0)
 
 
-def _percent(shares):
+def percent(shares):
     return ", ".join(f"{100 * each:.0f}" for each in shares)
 
 
@@ -78,7 +78,7 @@ def tables():
             [
                 f"{family} `{method}`",
                 n,
-                *(_percent(robust(family, method, noise, n, repeats)) for noise in NOISES),
+                *(percent(robust(family, method, noise, n, repeats)) for noise in NOISES),
             ]
             for family, method, repeats in fits
             for n in ((50, 200, 1000) if (family, method) == ("laplace", "mle") else (200,))
@@ -88,7 +88,7 @@ def tables():
     yield (
         ["Prior", *(f"{n}×{p}" for n, p in shapes)],
         (
-            [f"`{prior!r}`", *(_percent(given_penalty(prior, n, p, 40)) for n, p in shapes)]
+            [f"`{prior!r}`", *(percent(given_penalty(prior, n, p, 40)) for n, p in shapes)]
             for prior in (kind(lam=lam) for kind in (pr.Ridge, pr.Lasso) for lam in (0.1, 3, 20))
         ),
     )

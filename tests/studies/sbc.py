@@ -23,6 +23,7 @@ from probreg.families import as_family
 from probreg.fits.grouped import Sampled
 from probreg.priors import as_prior
 from probreg.priors.base import OutcomeScales
+from probreg.priors.noise import SCALE
 from probreg.priors.scalar import Given
 from probreg.program import effects_site
 from probreg.support.errors import quietly
@@ -30,6 +31,7 @@ from probreg.support.errors import quietly
 SCALES = OutcomeScales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
 KEPT = 49  # draws to rank among, thinned to be nearly independent
 LEVEL = 0.001
+_NAMED = "sd(", "cor(", "sigma:", "rho"
 
 
 class Case(NamedTuple):
@@ -42,9 +44,27 @@ class Case(NamedTuple):
     sigma_prior: Any = None
     formula: str = "y ~ ."
     scales: OutcomeScales = SCALES
+    sigma: str | None = None
+    correlation: pr.AR1 | None = None
+
+    @property
+    def terms(self):
+        """Whatever the model has beyond plain columns."""
+        formula = self.formula if "(" in self.formula else None
+        noise = self.sigma and f"sigma {self.sigma}", self.correlation and repr(self.correlation)
+        return ", ".join(filter(None, [formula, *noise]))
+
+    @property
+    def priors(self):
+        """The default for log sigma's slope would draw sigmas that differ by a factor of 1e9."""
+        found = {} if self.sigma_prior is None else {"sigma": self.sigma_prior}
+        return found | ({f"sigma:{self.sigma[2:]}": dist.Normal(0, 0.7)} if self.sigma else {})
+
+    def design(self, table):
+        return build_design(self.formula, table, None, self.sigma, self.correlation)
 
     def __str__(self):
-        terms = f"-{self.formula}" * ("(" in self.formula)
+        terms = self.terms and f"-{self.terms}"
         return f"{self.engine}-{as_prior(self.prior)!r}-{self.family}-{self.n}x{self.p}{terms}"
 
 
@@ -98,6 +118,18 @@ CASES = [
         for terms in ("(x0 | a) + (1 | b) + (1 | few)", "(1 | a / half)")
     ),
     Case("nuts", pr.Lasso(), 40, 2, "student_t", formula="y ~ x0 + x1 + (x0 | uneven)"),
+    Case("marginal", None, 40, 2, formula="y ~ x0 + x1", sigma="~ x0"),
+    Case("marginal", None, 40, 2, formula="y ~ x0 + x1", correlation=pr.AR1("day")),
+    Case(
+        "marginal",
+        None,
+        40,
+        2,
+        formula="y ~ x0 + (1 | few)",
+        sigma="~ x1",
+        correlation=pr.AR1("moment", by="few"),
+    ),
+    Case("nuts", None, 60, 2, "student_t", formula="y ~ x0 + x1", sigma="~ x0"),
 ]
 
 
@@ -111,21 +143,28 @@ def with_groups(table):
     return table.assign(few=rng.integers(4, size=n), uneven=uneven, a=a, b=b, half=half)
 
 
+def with_times(table):
+    """Whole days with gaps, and moments at uneven steps. Neither is in the table's order."""
+    rng, n = np.random.default_rng(1), len(table)
+    return table.assign(day=rng.permutation(n + n // 4)[:n], moment=rng.uniform(0, n, n))
+
+
 def study(case, repeats, seed=0):
     """The smallest Bonferroni-corrected p-value for uniformity, and how often the engine ran."""
     table, rng = simulated(case.n, case.p), np.random.default_rng(seed)
     table = with_groups(table) if "|" in case.formula else table
+    table = with_times(table) if case.correlation else table
     problem = Problem(
-        build_design(case.formula, table),
+        case.design(table),
         as_prior(case.prior),
         as_family(case.family),
-        {} if case.sigma_prior is None else {"sigma": Given(case.sigma_prior)},
+        {name: Given(each) for name, each in case.priors.items()},
         case.scales,
     )
     truths, outcomes = draw_prior(problem.program, repeats, seed)
     X, ranks, ran = problem.program.fixed.X, [], 0
     for number, y in enumerate(outcomes):
-        again = replace(problem, design=build_design(case.formula, table.assign(y=y)))
+        again = replace(problem, design=case.design(table.assign(y=y)))
         with quietly():
             run = draw(
                 again,
@@ -162,10 +201,10 @@ def _quantities(draws, X, y):
     """Three coefficients, the scales, some group effects, and two sums over the coefficients."""
     beta = draws["beta"]
     scales = [draws[name] for name in ("sigma", "tau", "df", "spread") if name in draws]
-    scales += [draws[name] for name in sorted(draws) if name.startswith(("sd(", "cor("))]
+    scales += [draws[name] for name in sorted(draws) if name.startswith(_NAMED)]
     for name in sorted(name for name in draws if name.startswith("_effects(")):
         scales += list(draws[name].reshape(len(beta), -1).T[[0, -1]])
-    misfit = np.abs(y - beta @ X.T).sum(axis=1) / draws["sigma"]
+    misfit = np.abs(y - beta @ X.T).sum(axis=1) / draws["sigma" if "sigma" in draws else SCALE]
     return np.column_stack([beta[:, [0, 1, -1]], *scales, misfit, np.abs(beta[:, 1:]).sum(axis=1)])
 
 
@@ -175,7 +214,7 @@ def tables():
             repeats = {"exact": 1000, "gibbs": 500, "marginal": 500}.get(case.engine, 200)
             p, ran = study(case, repeats, seed=1)
             shape = f"{case.n:,}×{case.p}"
-            shape += f", `{case.formula}`".replace("|", "\\|") * ("(" in case.formula)
+            shape += case.terms and f", `{case.terms}`".replace("|", "\\|")
             yield (
                 case.engine,
                 f"`{as_prior(case.prior)!r}`",

@@ -9,6 +9,7 @@ import numpy as np
 
 from probreg.engines.mixed import newton
 from probreg.engines.mixed.marginal import Factored, Marginal, in_batches
+from probreg.engines.mixed.shaped import ShapedMarginal, require_noise_everywhere
 from probreg.priors.base import JointPrior
 from probreg.priors.noise import LOG_SIGMA, SCALE, STEP_RHO, CorrelationPrior, LogSigmaPrior
 from probreg.priors.scalar import ScalarPrior
@@ -162,9 +163,14 @@ class Hyperposterior:
         shifts = np.random.default_rng(0).normal(0, 2, (_STARTS, len(self.start)))
         shifts[:, self.of_log_sigma[self.of_log_sigma > 0]] /= 4
         shifts[0], most = 0, 3 if self.marginal.cost < _CHEAP else 1
-        return newton.distinct_minima(
+        found = newton.distinct_minima(
             lambda x: -self.evaluate(x)[0], self.start + shifts, most, 1e-2
         )
+        if isinstance(marginal := self.marginal, ShapedMarginal) and marginal.tilts:
+            (x, _, root), at = found[0], self.of_log_sigma[self.of_log_sigma > 0]
+            errors = np.linalg.norm(marginal.spread @ root[at], axis=1)
+            require_noise_everywhere(marginal.design, marginal.spread @ x[at] - 2 * errors)
+        return found
 
     def sites(self, x: np.ndarray, dense: np.ndarray) -> dict[str, np.ndarray]:
         """The program's sites, but for the effects of groupings that aren't among the dense."""

@@ -162,6 +162,19 @@ class _Profile:
             return newton.minimise(loss, starts[0], within=self._within)
         return newton.minimise(loss, near.x, near.root, within=1e-4)
 
+    def centred(self, reml: bool, found: newton.Minimum) -> newton.Minimum:
+        """Without the bias of Newton's differences, which would depend on how sigma is coded."""
+        if not self.shapes or self.marginal.cost >= _CHEAP:
+            return found
+        loss, (x, value, root) = partial(self.loss, reml), found
+        found_at = [newton.derivatives(loss, x, value, k * root) for k in (1, -1, 2, -2)]
+        gradient = (8 * found_at[0][0] - found_at[2][0]) / 6
+        hessian = np.tensordot([16, 16, -1, -1], [each for _, each in found_at], 1) / 24
+        if not np.linalg.norm(gradient) + np.linalg.norm(hessian - np.eye(len(x))) < 0.1:
+            return found  # on a boundary or a flat
+        root = root @ (back := np.linalg.inv(np.linalg.cholesky(hessian))).T
+        return newton.Minimum(x - root @ back @ gradient, value, root)
+
     def settled(self, reml: bool, found: newton.Minimum) -> np.ndarray:
         """With exact zeros where the likelihood can't tell a variance from zero."""
         x = found.x
@@ -191,6 +204,7 @@ def maximum(design: Design, reml: bool) -> tuple[Maximum, Variances]:
     if not reml or marginal.cost < _CHEAP:
         by_ml, plain = profile.polished(False, plain)
     profile, found = (profile, restricted) if reml else (by_ml, plain)
+    found = profile.centred(reml, found)
     x = profile.settled(reml, found)
     points = x + newton.STEP * np.vstack([0 * x, found.root.T, -found.root.T])
     moved = [_at(profile, reml, each) for each in points]
@@ -236,10 +250,10 @@ def _require_known_shape(
 ) -> None:
     design, at = marginal.design, np.flatnonzero(~profile.of_roots)
     tilts = at[: marginal.tilts]
-    require_noise_everywhere(design, marginal.spread @ found.x[tilts])
     errors = np.linalg.norm(marginal.spread @ found.root[tilts], axis=1)
     if errors.max() > newton.WIDEST:
         raise no_noise_at(design, int(errors.argmax()))
+    require_noise_everywhere(design, marginal.spread @ found.x[tilts])
     if (series := design.series) and design.groups:
         rho = series.rho_at(found.x[-1] + np.array([0, 1e-3]))
         if np.linalg.norm(found.root[-1]) * np.diff(rho)[0] / 1e-3 > newton.WIDEST / 8:

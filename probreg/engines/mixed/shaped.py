@@ -203,6 +203,6 @@ def require_noise_everywhere(design: Design, logs: np.ndarray) -> None:
 def no_noise_at(design: Design, position: int) -> ProbregError:
     return ProbregError(
         f"sigma={design.formula.sigma.text!r} gives row {design.rows.index[position]} and any like "  # type: ignore[union-attr]
-        "it a sigma of their own, and the model fits them exactly, so nothing determines it. "
-        "Merge a level that has one row or one outcome with another, or simplify `sigma`."
+        "it a sigma of their own, and the model fits them all but exactly, so nothing determines "
+        "it. Merge a level that has one row or one outcome with another, or simplify `sigma`."
     )
