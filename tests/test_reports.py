@@ -55,6 +55,13 @@ def test_a_plot_draws_users_text_and_leaves_matplotlib_alone(name, model, fits):
         data = simulated(120, 1).rename(columns={"x0": "$a_$"})
         data["$g_$"] = ["#plain", HOSTILE, "_c", "$d_$"] * 30
         special[name] = [pr.Model("y ~ `$a_$` + (`$a_$` | `$g_$`)", data).mle()]
+    if name in ("fan", "forecast"):
+        data = simulated(120, 1).rename(columns={"x0": "$a_$"})
+        data["$g_$"] = ["#plain", HOSTILE] * 60
+        quantiles = (pr.families.Quantile(q) for q in (0.1, 0.9))
+        special["fan"] = [[pr.Model("y ~ `$a_$`", data, family=each).mle() for each in quantiles]]
+        data["$a_$"] = np.arange(120) // 2
+        special["forecast"] = [pr.Model("y ~ 1", data, correlation=pr.AR1("$a_$", "$g_$")).mle()]
     before = dict(matplotlib.rcParams)
     figure = getattr(pr.plot, name)(*special.get(name, [posterior]))
     figure.savefig(io.BytesIO(), format="png", dpi=40)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from probreg.comparison.kinds import has_sounder_twin, likelihood_of, model_of
 from probreg.comparison.names import all_quoted, quoted, with_prior
 from probreg.design.design import Design
 from probreg.design.passes import lacks_rows
@@ -20,11 +21,6 @@ from probreg.support.formatting import Readable, number
 MOST_GAP = 0.25
 MOST_WIDTH_RATIO = 1.5
 _ROW = ["change", "subgroup"]
-
-
-def model_of(fit: Fit) -> tuple:
-    """What fits share when they differ only in their prior."""
-    return fit.design.formula.text, fit.design.formula.weights, fit.family, fit.nobs
 
 
 def able_to_answer(designs: Mapping[str, Design], focus: str | None, by: str | None) -> list[str]:
@@ -43,6 +39,14 @@ def able_to_answer(designs: Mapping[str, Design], focus: str | None, by: str | N
     return able
 
 
+def able_to_lead(fits: Mapping[str, Fit], focus: str | None, by: str | None) -> list[str]:
+    """Of those able to answer, the fits of the mean or else of the most central quantile."""
+    able = able_to_answer({name: fit.design for name, fit in fits.items()}, focus, by)
+    quantiles = {name: fits[name].family.quantile for name in able}
+    chosen = min(quantiles.values(), key=lambda q: round(abs(q - 0.5), 9) if q else -1)
+    return [name for name in able if quantiles[name] == chosen]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Answers(Readable):
     """The effects that the fit named `lead` states, and the same ones in the other fits."""
@@ -55,10 +59,17 @@ class Answers(Readable):
 
     @classmethod
     def of(cls, fits: dict[str, Fit], focus: str, by: str | None, level: float = 0.95) -> "Answers":
-        """Led by the first posterior that has both columns, or else the first MLE."""
-        able = able_to_answer({name: fit.design for name, fit in fits.items()}, focus, by)
+        """Led by the first posterior that has both columns, or else the first MLE.
+
+        A mean leads before a quantile, and a sandwich before plain errors of the same model.
+        """
         lead = min(
-            able, key=lambda name: (isinstance(fits[name], Mode), not fits[name].is_posterior)
+            able_to_lead(fits, focus, by),
+            key=lambda name: (
+                isinstance(fits[name], Mode),
+                has_sounder_twin(fits[name], fits),
+                not fits[name].is_posterior,
+            ),
         )
         return cls(fits, lead, focus, by, level)
 
@@ -178,17 +189,37 @@ class Answers(Readable):
             return []
         bayesian = [name for name in self._alike if not isinstance(self.fits[name], MLE)]
         priors = "the prior" if len(bayesian) == 1 else "the priors"
+        others = [name for name in self.tables if name not in self._alike]
+        own = likelihood_of(self.fits[self.lead])
+        twins = [name for name in others if likelihood_of(self.fits[name]) == own]
         if self.mle and bayesian:
             lines = [self._compared(f"The MLE and {priors}", bayesian, self.mle)]
         elif self.mle:
-            lines = ["There is no Bayesian fit of this model to compare the MLE with."]
+            lines = ["There is no Bayesian fit of this model to compare the MLE with."] * (
+                not twins
+            )
         else:
-            lines = ["There is no MLE of this effect to compare the Bayesian estimate with."]
+            lines = ["There is no MLE of this effect to compare the Bayesian estimate with."] * (
+                not twins
+            )
             if rest := [name for name in bayesian if name != self.lead]:
                 lines.append(self._compared("The priors", rest, self.lead))
-        if others := [name for name in self.tables if name not in self._alike]:
+        if twins:
+            lines.append(self._compared("The kinds of standard error", twins, self.lead))
+        if others := [name for name in others if name not in twins]:
             lines.append(self._compared("The models", others, self.lead))
-        return [*lines, *self._absences()]
+        return [*lines, *self._other_questions(), *self._absences()]
+
+    def _asks_another(self, name: str) -> bool:
+        """Whether it states the effect on another quantile than the lead's, or on the mean."""
+        quantiles = (self.fits[each].family.quantile for each in (name, self.lead))
+        is_stated = name in self.each and self._frames[name]["estimate"].notna().any()
+        return is_stated and name not in self.tables and len({*quantiles}) > 1
+
+    def _other_questions(self) -> Iterator[str]:
+        for name in filter(self._asks_another, self.fits):
+            first = self.each[name].answer[0]
+            yield f"The fit {quoted(name)} answers another question. {first}"
 
     def disagreement(self) -> str:
         """The widest gap between fits that differ only in their prior, if they disagree."""
@@ -227,6 +258,8 @@ class Answers(Readable):
     def _absences(self) -> Iterator[str]:
         reasons: dict[str, list[str]] = {}
         for name, fit in self.fits.items():
+            if self._asks_another(name):
+                continue
             if name not in self.each:
                 reason = f"Not compared, for lack of {self.focus}"
             elif self._frames[name]["estimate"].isna().all():

@@ -6,14 +6,15 @@ from functools import cached_property
 
 import pandas as pd
 
-from probreg.comparison import gaps, ranking, variances
+from probreg.comparison import crossing, differences, gaps, ranking, variances
+from probreg.comparison.kinds import errors_of, noise_of
 from probreg.comparison.names import all_quoted, quoted
 from probreg.design.held_out import By, HeldOut
 from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
 from probreg.support import arguments
-from probreg.support.errors import ProbregError, listing
+from probreg.support.errors import ProbregError
 from probreg.support.formatting import MISSING, Readable, number
 
 SMALL_GAP = 4.0  # in elpd, whatever its standard error
@@ -47,9 +48,16 @@ class Comparison(Readable):
         """
         return gaps.gaps(self.fits)
 
+    @property
+    def by(self) -> str | None:
+        """What names the groups that are left out whole: as asked, or else any fit's clusters."""
+        clusters = (fit.design.formula.cluster for fit in self.fits.values())
+        return self.held_out.name if self.held_out else next(filter(None, clusters), None)
+
     @cached_property
     def _ranking(self) -> ranking.Ranking:
-        return ranking.rank(self.fits, self.held_out)
+        held = self.held_out or (ranking.groups_of(self.fits, self.by) if self.by else None)
+        return ranking.rank(self.fits, held)
 
     @property
     def predictive(self) -> pd.DataFrame:
@@ -85,9 +93,9 @@ class Comparison(Readable):
     @property
     def scales(self) -> list[str]:
         """The parameters shown below the coefficients: sigma, or those of the user's own family,
-        and the variance parameters of groups and smooths.
+        and the variance parameters of groups, smooths and the noise.
         """
-        families = (fit.family for fit in self.fits.values())
+        families = (fit.family for fit in self.fits.values() if not fit.design.sigma)
         own = (("sigma",) if each.is_additive else each.parameters for each in families)
         every = (*own, *map(variances.names_of, self.fits.values()))
         return list(dict.fromkeys(name for each in every for name in each))
@@ -138,59 +146,42 @@ class Comparison(Readable):
                 " there. Its posterior never is: a single point has no probability, so the mean"
                 " averages over small values on both sides."
             )
-        return lines
+        return [*lines, *differences.of_errors(self.fits)]
 
     def model_differences(self) -> list[str]:
-        """How each other formula or family differs from the first fit's."""
-        (first_name, first), lines = next(iter(self.fits.items())), []
-        seen = {(first.design.formula.text, first.family)}
-        for name, fit in self.fits.items():
-            if (fit.design.formula.text, fit.family) in seen:
-                continue
-            seen.add((fit.design.formula.text, fit.family))
-            ours, theirs = (dict.fromkeys(variances.terms_of(each.design)) for each in (fit, first))
-            changes = []
-            if (outcome := fit.design.formula.outcome.label) != first.design.formula.outcome.label:
-                changes.append(f"has the outcome {outcome}")
-            if added := [term for term in ours if term not in theirs]:
-                changes.append(f"adds {listing(added, 4)}")
-            if removed := [term for term in theirs if term not in ours]:
-                changes.append(f"leaves out {listing(removed, 4)}")
-            if fit.family != first.family:
-                noise = f"assumes {fit.family.label} noise, {fit.family.effect}"
-                own = f"has the distribution {fit.family.describe('X beta', None)}"
-                changes.append(noise if fit.family.effect else own)
-            if changes:
-                lines.append(
-                    f"Unlike {quoted(first_name)}, the fit {quoted(name)} {'; '.join(changes)}."
-                    + variances.independence(first_name, first, name, fit)
-                )
-        return lines
+        """How each other formula, family, noise or kind of errors differs from the first fit's."""
+        return list(differences.of_models(self.fits))
+
+    def crossings(self) -> list[str]:
+        """Where fits of different quantiles cross, among the data's rows."""
+        return list(crossing.describe(self.fits))
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
         parts: list[str | pd.DataFrame] = [
             "Estimates (standard error or posterior sd)",
             self.coefficient_text(),
             *self.explanations(),
-            *(
-                []
-                if len({str(variances.names_of(fit)) for fit in self.fits.values()}) < 2
-                else self.model_differences()
-            ),
+            *(self.model_differences() if len({*map(_unseen, self.fits.values())}) > 1 else []),
+            *self.crossings(),
         ]
         if sum(not isinstance(fit, Mode) for fit in self.fits.values()) > 1:
-            (table, notes), held = self.predictive_text(), self.held_out
+            table, notes = self.predictive_text()
             parts += [
                 "",
-                f"Prediction of left-out {f'levels of {held.name}' if held else 'rows'}",
+                f"Prediction of left-out {f'levels of {self.by}' if self.by else 'rows'}",
                 *([] if table is None else [table]),
                 *notes,
             ]
         return parts
 
 
+def _unseen(fit: Fit) -> tuple:
+    """What the coefficients' rows don't show of a model."""
+    return tuple(variances.names_of(fit)), noise_of(fit), errors_of(fit), fit.family.quantile
+
+
 def _scale(fit: Fit, name: str) -> str:
-    if (value := fit.estimates.get(name)) is None:
+    if (value := fit.parameters.get(name)) is None:
         return ""
     if name not in variances.names_of(fit):
         return number(value, abs(value) / (2 * fit.nobs) ** 0.5)
@@ -212,7 +203,8 @@ def compare(
     """Lay fits side by side. `fits` is a dict of them by name, or a list.
 
     With `by`, as in `loo`, they are ranked by how well they predict whole groups. One fit that has
-    the column is enough.
+    the column is enough. By default these are the clusters of the first fit that has any. A fit of
+    a quantile is ranked only against fits of the same one.
     """
     named, level = named_fits(fits), arguments.probability("level", level)
     return Comparison(named, level, None if by is None else ranking.groups_of(named, by))

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.comparison import variances
+from probreg.comparison.kinds import errors_of, noise_of
 from probreg.comparison.names import prior_name, quoted
 from probreg.engines.convergence import statistics
 from probreg.fits import MLE, Fit, Posterior
@@ -17,14 +18,18 @@ VARIANCES = "uncertain variances"
 
 
 def matching_mle(fit: Fit, fits: Mapping[str, Fit]) -> str | None:
-    """The name of the first MLE with this fit's family, columns and data."""
+    """The name of the first MLE with this fit's family, columns, noise and data.
+
+    One whose errors are the model's own comes before a sandwich.
+    """
     ours = fit.design
-    for name, other in fits.items():
+    for name, other in sorted(fits.items(), key=lambda each: bool(errors_of(each[1]))):
         theirs = other.design
         if (
             isinstance(other, MLE)
             and other.family == fit.family
             and theirs.names == ours.names
+            and noise_of(other) == noise_of(fit)
             and set(variances.names_of(other)) == set(variances.names_of(fit))
             and np.allclose(theirs.reduction.length, ours.reduction.length, rtol=1e-9, atol=0)
         ):
@@ -50,7 +55,8 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
             # Under robust noise a posterior's mean differs from its peak, whatever the prior.
             is_skew = fit.is_posterior and not (fit.prior.shrinks or fit.family.reduces)
             other = SKEW if is_skew else PRIOR
-            if fit.design.formula.is_mixed and not fit.prior.shrinks:
+            is_gls = fit.family.reduces and bool(fit.design.noise_labels)
+            if (fit.design.formula.is_mixed or is_gls) and not fit.prior.shrinks:
                 other = VARIANCES
             tables[name] = table.assign(cause=np.where(chance, CHANCE, other), mle=reference)
     if not tables:
@@ -64,17 +70,18 @@ def describe(name: str, bayesian: Fit, table: pd.DataFrame) -> str:
     real, size = table[table["cause"] != CHANCE], table["gap"].abs()
     fit, mle = f"The fit {quoted(name)}", quoted(table["mle"].iloc[0])
     if real.empty:
-        what = " in its coefficients," * bayesian.design.formula.is_mixed
+        what = " in its coefficients," * bool(variances.names_of(bayesian))
         return (
             f"{fit} matches {mle}{what} to within Monte Carlo error: the largest gap is"
             f" {size.max():.2f} standard errors."
         )
     slopes = real.drop(index="Intercept", errors="ignore")
     worst = (slopes if len(slopes) else real)["gap"].abs().idxmax()
+    held = "variances" if bayesian.design.formula.is_mixed else "noise parameters"
     cause = {
         PRIOR: f"the prior, {prior_name(bayesian)}",
         SKEW: "a skewed likelihood, whose mean isn't its peak",
-        VARIANCES: "its priors and its averaging over variances that the MLE holds fixed",
+        VARIANCES: f"its priors and its averaging over {held} that the MLE holds fixed",
     }[real.loc[worst, "cause"]]
     return (
         f"{fit} differs from {mle} in {len(real):,} of {len(table):,} coefficients because of"

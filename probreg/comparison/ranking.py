@@ -1,12 +1,13 @@
 """Rank fits by how well they predict left-out rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from probreg.comparison.kinds import question_of
 from probreg.comparison.names import all_quoted, quoted
 from probreg.comparison.same_rows import require_same_rows
 from probreg.design.held_out import By, HeldOut, holds
@@ -15,10 +16,13 @@ from probreg.fits import Fit
 from probreg.fits.uncertainty import Inputs
 from probreg.formula.expressions import Column
 from probreg.formula.outcome import outcome_slope
-from probreg.scoring.leave_one_out import loo_of_groups, quiet_loo, total
+from probreg.scoring.leave_one_out import loo_of_groups, predicted, quiet_loo, total
 from probreg.support.errors import ProbregError, listing
 
 _LEAST_ROWS = 2
+_ONE_QUANTILE = (
+    "a fit of a quantile compares only with fits of the same quantile of the same outcome"
+)
 
 
 class Ranking(NamedTuple):
@@ -50,6 +54,9 @@ def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
         notes.append(
             f"Not ranked, since a mode has no predictive distribution: {all_quoted(modes)}."
         )
+    scored, apart = _of_one_question(scored)
+    if apart:
+        notes.append(f"Not ranked, since {_ONE_QUANTILE}: {all_quoted(apart)}.")
     densities = [name for name, fit in scored.items() if not _has_atoms(fit)]
     if 0 < len(densities) < len(scored):
         scored = {name: fit for name, fit in scored.items() if name not in densities}
@@ -80,6 +87,7 @@ def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
             "Each row is predicted with the help of the rest of its group. To rank the fits for "
             f"new groups, use compare(fits, by={quoted(unshared[0])})."
         )
+    notes += _what_is_predicted(scored, held)
     if len({fit.design.formula.outcome.expression.key for fit in scored.values()}) > 1:
         for each, (name, fit) in zip(pointwise, scored.items(), strict=True):
             logs = _log_jacobian(name, fit)
@@ -115,6 +123,36 @@ def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
     table = pd.DataFrame(np.nan, names, ["elpd", "se", "elpd_diff", "diff_se", "weight"])
     table.loc[ranked] = np.column_stack([sums, stacking_weights(pointwise)])
     return Ranking(table.sort_values("elpd", ascending=False, kind="stable"), notes, left_out)
+
+
+def _of_one_question(fits: dict[str, Fit]) -> tuple[dict[str, Fit], list[str]]:
+    """The fits of the mean if there are several, or else the most that share a quantile."""
+    sets: dict[tuple, dict[str, Fit]] = {}
+    for name, fit in fits.items():
+        sets.setdefault(question_of(fit), {})[name] = fit
+    chosen = sets[()] if len(sets.get((), ())) > 1 else max(sets.values(), key=len)
+    if len(chosen) == 1 < len(sets):
+        raise ProbregError(
+            f"The fits {all_quoted(fits)} answer different questions, so they can't be ranked: "
+            f"{_ONE_QUANTILE}."
+        )
+    return chosen, [name for name in fits if name not in chosen]
+
+
+def _what_is_predicted(fits: dict[str, Fit], held: HeldOut | None) -> Iterator[str]:
+    if (family := next(iter(fits.values())).family).quantile:
+        yield f"The score is that of the {family.label}'s pinball loss."
+    serial = [name for name, fit in fits.items() if fit.design.series]
+    if held or not serial:
+        return
+    others = [name for name in fits if name not in serial]
+    said = predicted(fits[serial[0]])
+    yield f"In {all_quoted(serial)}, {said[0].lower()}{said[1:]}" if others else said
+    if others:
+        yield (
+            f"Without a correlation ({all_quoted(others)}), a row is scored with both its "
+            "neighbours still in the fit, which flatters a flexible curve or a group's own line."
+        )
 
 
 def _codes(held: HeldOut) -> np.ndarray:

@@ -1,14 +1,10 @@
-"""Why a posterior's variances of groups and smooths differ from the MLE's."""
-
-from collections.abc import Iterator
+"""Why a posterior's variances of groups, smooths and noise differ from the MLE's."""
 
 import numpy as np
 
 from probreg.comparison.names import quoted
-from probreg.design.design import Design
 from probreg.fits import Fit, Posterior
 from probreg.fits.mixed_mle import MixedMLE
-from probreg.support.errors import listing
 from probreg.support.formatting import number
 
 _LEAST_GAP = 0.25  # in posterior sds
@@ -17,36 +13,14 @@ _FEW_LEVELS, _MOST_NAMED = 30, 3
 
 
 def names_of(fit: Fit) -> list[str]:
-    """The standard deviations and correlations of its groups and smooths."""
+    """The standard deviations and correlations of its groups and smooths, and its noise's own."""
     names = fit.estimates if fit.design.formula.is_mixed else ()
-    return [name for name in names if name.startswith(("sd(", "cor("))]
-
-
-def terms_of(design: Design) -> Iterator[str]:
-    """Every term's label, with each set of correlated effects as a bar."""
-    yield from (term.label for term in design.encoder.terms)
-    for coder in design.groups:
-        for block in coder.blocks:
-            names = coder.names[block]
-            names = ["1", *names[1:]] if names[0] == "Intercept" else ["0", *names]
-            yield f"({' + '.join(names)} | {coder.label})"
-
-
-def independence(name: str, fit: Fit, other_name: str, other: Fit) -> str:
-    """A sentence to append, if only one of two fits has groups."""
-    if bool(fit.design.groups) == bool(other.design.groups):
-        return ""
-    plain, grouped = (other_name, fit) if fit.design.groups else (name, other)
-    labels = listing(each.label for each in grouped.design.groups)
-    return (
-        f" The standard errors of {quoted(plain)} take the rows as independent, which they aren't"
-        f" if those with the same {labels} share an effect."
-    )
+    return [*(name for name in names if name.startswith(("sd(", "cor("))), *fit.design.noise_labels]
 
 
 def describe(name: str, fit: Posterior, mle_name: str, mle: Fit, level: float) -> list[str]:
     """Sentences on a posterior and the MLE of the same model."""
-    if not isinstance(mle, MixedMLE):
+    if not isinstance(mle, MixedMLE) or not names_of(fit):
         return []
     ours, theirs, lines = quoted(name), quoted(mle_name), []
     draws = {each: np.sort(fit.reported[each].ravel()) for each in names_of(fit)}
@@ -65,11 +39,12 @@ def describe(name: str, fit: Posterior, mle_name: str, mle: Fit, level: float) -
             f" {_cause(each, values, fit, mle)}"
         )
     if not far:
+        kind = "variance" if fit.design.formula.is_mixed else "noise"
         lines.append(
-            f"The variance parameters of {ours} are within {_LEAST_GAP:g} posterior standard"
+            f"The {kind} parameters of {ours} are within {_LEAST_GAP:g} posterior standard"
             f" deviations of those of {theirs}."
         )
-    ratios = (fit.moments()["sd"] / mle.moments()["sd"])[: len(fit.design.fixed.names)].dropna()
+    ratios = (fit.moments()["sd"] / mle.moments()["sd"]).reindex(fit.design.fixed.names).dropna()
     if len(ratios) and ratios.max() > _LEAST_WIDENING:
         lines.append(
             f"The posterior sd of {ratios.idxmax()} in {ours} is {ratios.max():.1f} times its"
@@ -80,6 +55,8 @@ def describe(name: str, fit: Posterior, mle_name: str, mle: Fit, level: float) -
 
 def _cause(name: str, ordered: np.ndarray, fit: Posterior, mle: MixedMLE) -> str:
     estimate, mean, half = mle.estimates[name], ordered.mean(), len(ordered) // 2
+    if name in fit.design.noise_labels:
+        return "The posterior averages over the values that the data and its prior allow."
     is_sd = name.startswith("sd(")
     if estimate == 0 if is_sd else abs(estimate) > 1 - 1e-9:
         return (

@@ -22,6 +22,7 @@ from probreg.effects.averages import (
 )
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.fits import MLE, Fit
+from probreg.fits.robust_errors import SandwichMLE
 from probreg.fits.uncertainty import Draws, Inputs, bounds
 from probreg.formula.chain import Chain
 from probreg.formula.groups import GroupCoder, Groups
@@ -169,5 +170,9 @@ class ByDraws:
 
     def draws(self, rows: np.ndarray) -> np.ndarray:
         if self._mle:
-            return rows[:, :1] + self._gradient(rows) @ self._mle.standard[0].T
+            gradient = self._gradient(rows)
+            found = rows[:, :1] + gradient @ self._mle.standard[0].T
+            if isinstance(self._mle, SandwichMLE):
+                found[np.isnan(self._mle.dof_along(gradient))] = np.nan
+            return found
         return rows[:, 1:]

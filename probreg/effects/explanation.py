@@ -8,7 +8,7 @@ import pandas as pd
 
 from probreg.design.design import Design
 from probreg.design.passes import lacks_rows
-from probreg.effects import wording
+from probreg.effects import noise, wording
 from probreg.effects.agenda import Agenda, shortlist
 from probreg.effects.inputs import require_input
 from probreg.effects.measuring import Measurer
@@ -33,11 +33,14 @@ class Explanation(Readable):
         What the fit says, and how to read it.
     answer
         The first of the sentences: those about the focus.
+    noise
+        The last of the sentences: those about a formula for sigma, or a correlation.
     """
 
     sentences: tuple[str, ...]
     caveat: str
     answer: tuple[str, ...] = ()
+    noise: tuple[str, ...] = ()
     _effects: tuple[Effect, ...] = field(default=(), compare=False)
 
     def to_frame(self) -> pd.DataFrame:
@@ -103,10 +106,12 @@ def _explanation(
         parts.append((f"{untold:,} {more} left out, with smaller associations or no estimate.",))
     if not writers:
         parts.append((_average(fit, level),))
+    of_noise = () if only_focus else tuple(noise.sentences(fit, level))
     return Explanation(
-        tuple(each for part in parts for each in part),
-        _caveat(measurer, telling),
+        tuple(each for part in (*parts, of_noise) for each in part),
+        _caveat(measurer, telling) + noise.allowance(fit),
         parts[0] if focus else (),
+        of_noise,
         tuple(each for writer in writers for each in writer.effects),
     )
 
@@ -118,6 +123,9 @@ def _average(fit: Fit, level: float) -> str:
         return f"Beyond its offset, the model predicts the same {label} for every row."
     averager = averager_for(fit)
     size, interval = wording.with_interval(averager.estimate(averager.rows([{}]), level)[0], level)
+    if fit.family.quantile:
+        label = wording.quantile_of(fit.family.quantile, label)
+        return f"The estimate of {label} is {size}{interval}."
     return f"The predicted {label} averages {size}{interval}."
 
 
@@ -132,7 +140,9 @@ def _caveat(measurer: Measurer, telling: Telling) -> str:
         text += ", and averaged over its rows"
     if groups := telling.design.formula.groups:
         text += f", for a typical {' and '.join(each.label for each in groups)}"
-    if measurer.unit or (measurer.scale == "original" and not measurer.fit.chain.is_linear):
+    if measurer.fit.family.quantile:
+        text += f". They describe {measurer.outcome}, and other quantiles may behave differently"
+    elif measurer.unit or (measurer.scale == "original" and not measurer.fit.chain.is_linear):
         text += f". They are changes in the typical {measurer.outcome} (the fit transformed back)"
         text += ", not in its mean"
     return f"{text}."

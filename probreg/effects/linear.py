@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from probreg.effects.averages import Averager
 from probreg.fits import Fit
+from probreg.fits.robust_errors import SandwichMLE
 from probreg.fits.uncertainty import Inputs
 from probreg.formula.groups import Loading
 
@@ -25,7 +26,10 @@ class Linear(Averager):
 
     def draws(self, rows: np.ndarray) -> np.ndarray:
         found = self.fit.require_draws("draws").at(as_inputs(self.fit, rows))[0]
-        return np.where(identified(self.fit, rows)[:, None], found, np.nan)
+        known = identified(self.fit, rows)
+        if isinstance(self.fit, SandwichMLE):  # it can't see the error of every combination
+            known &= ~np.isnan(self.fit.dof_along(rows[:, self.fit.kept] @ self.fit.root))
+        return np.where(known[:, None], found, np.nan)
 
 
 def identified(fit: Fit, rows: np.ndarray) -> np.ndarray:
@@ -34,10 +38,10 @@ def identified(fit: Fit, rows: np.ndarray) -> np.ndarray:
     return fit.design.rank.identifies(rows[:, : len(fit.design.names)])
 
 
-def as_inputs(fit: Fit, rows: np.ndarray, weight: float = 1.0) -> Inputs:
+def as_inputs(fit: Fit, rows: np.ndarray) -> Inputs:
     """An `Averager`'s rows, as a fit predicts them."""
     groups, flat = [], rows[:, len(fit.design.names) : -1]
     for coder in fit.design.groups if flat.shape[1] else ():
         known, new, flat = np.split(flat, np.cumsum([coder.size, len(coder.names)]), axis=1)
         groups.append(Loading(csr_array(known), new, np.zeros(len(rows), np.uint64)))
-    return Inputs(rows[:, fit.kept], rows[:, -1], np.full(len(rows), weight), tuple(groups))
+    return Inputs(rows[:, fit.kept], rows[:, -1], np.ones(len(rows)), tuple(groups))

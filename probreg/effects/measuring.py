@@ -14,6 +14,7 @@ from probreg.effects.remoteness import Neighbours, partners
 from probreg.effects.scenarios import Averages, Linear, averager_for
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.effects.telling import Change, Point
+from probreg.effects.wording import quantile_of
 from probreg.fits import Fit
 from probreg.formula.chain import Chain
 from probreg.formula.outcome import as_logarithm
@@ -76,7 +77,17 @@ class Measurer:
 
     @cached_property
     def outcome(self) -> str:
-        """What changes."""
+        """What changes: the outcome, or its quantile."""
+        if not (quantile := self.fit.family.quantile):
+            return self._column
+        if self._relative:
+            increases = (self._relative.rate or 0) > 0
+        else:
+            increases = self.fit.chain_for(self.scale).increases
+        return quantile_of(quantile if increases else 1 - quantile, self._column)
+
+    @property
+    def _column(self) -> str:
         outcome = self.fit.design.formula.outcome
         if self._relative and len(outcome.columns) > 1 and as_logarithm(outcome.expression):
             return outcome.label[outcome.label.index("(") + 1 : -1].split(",")[0]
@@ -160,12 +171,14 @@ class Measurer:
         rows -= rows[0].copy()
         return np.where(self.tells(rows), rows[:, fit.kept] @ fit.beta + rows[:, -1], np.nan)
 
-    def differ(self, found: Measured) -> bool:
-        """Whether the subgroups differ by more than chance would make them."""
+    def differ(self, found: Measured) -> bool | None:
+        """Whether the subgroups differ by more than chance would make them. None if unknown."""
         rows = found.rows[np.isfinite(found.values[:, 0])]
         if len(rows) < 2 or self.fit.plausible is None:
             return False
         gap, lower, upper = found.averager.estimate(rows - rows.mean(axis=0), 0.95).T
+        if np.isnan(lower).any() and np.ptp(found.sizes):
+            return None
         # Of two subgroups, one gap is the other's negative.
         limit = special.ndtri(1 - 0.025 / (len(rows) - (len(rows) == 2))) / special.ndtri(0.975)
         size = np.abs(found.averager.estimate(rows, 0.95)[:, 0]).max()
@@ -174,6 +187,5 @@ class Measurer:
     def matters(self, found: Measured) -> bool:
         """Whether they differ, and by enough to change what a reader would conclude."""
         sizes = found.sizes
-        return (
-            len(sizes) > 1 and np.ptp(sizes) > _MATERIAL * abs(sizes).max() and self.differ(found)
-        )
+        is_material = len(sizes) > 1 and np.ptp(sizes) > _MATERIAL * abs(sizes).max()
+        return bool(is_material and self.differ(found))

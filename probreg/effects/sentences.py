@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probreg.design.passes import lacks_rows
-from probreg.effects import wording
+from probreg.effects import noise, wording
 from probreg.effects.agenda import MOST_ASKED, Agenda, Topic, extremes
 from probreg.effects.measuring import Measured
 from probreg.effects.subgroups import Subgroups
@@ -64,8 +64,13 @@ class Writer:
             with suppress(ProbregError):
                 yield from self._jumps() if telling.jumps(name) else self._turn()
 
-    def _state(self, change: Change, values: np.ndarray, subgroup: str = "") -> str:
+    def _state(
+        self, change: Change, values: np.ndarray, subgroup: str = "", is_extreme: bool = False
+    ) -> str:
         """A difference in words, noted as stated."""
+        fit = self.agenda.measurer.fit
+        why = "" if is_extreme else noise.why_no_interval(fit, values)
+        values = values * _NO_INTERVAL if is_extreme else values
         measurer, (estimate, lower, upper) = self.agenda.measurer, values
         unit, outcome = measurer.unit, measurer.outcome
         self.effects.append(
@@ -73,7 +78,10 @@ class Writer:
         )
         if np.isnan(estimate):
             return "no estimate"
-        return wording.difference(values, unit, outcome, measurer.level)
+        return (
+            wording.difference(values, unit, outcome, measurer.level, bool(fit.family.quantile))
+            + why
+        )
 
     def _measured(self) -> tuple[list[Change], list[Measured]]:
         name, changes, telling = self.topic.name, self.topic.changes, self.agenda.telling
@@ -88,7 +96,7 @@ class Writer:
     def _overall(self, changes: list[Change], found: list[Measured]) -> Iterator[str]:
         name, stated, unknown = self.topic.name, [], []
         for change, (_, (values,), (obstacle,), _) in zip(changes, found, strict=True):
-            size = self._state(change, values * (_NO_INTERVAL if self.topic.many_levels else 1))
+            size = self._state(change, values, is_extreme=self.topic.many_levels)
             if obstacle:
                 unknown.append((change.words, obstacle))
             else:
@@ -134,9 +142,9 @@ class Writer:
         present = np.flatnonzero(replace(measurer.linear, by=change.within(by)).present)
         known, values = present[np.isfinite(found.values[present, 0])], found.values
         shown = present if is_asked else known
-        if len(shown) > (MOST_ASKED if is_asked else MOST_LEVELS) and len(known):
+        most = MOST_ASKED if is_asked else MOST_LEVELS
+        if are_extremes := len(shown) > most and len(known) > 0:
             shown = np.unique(known[np.argsort(values[known, 0], kind="stable")][[0, -1]])
-            values = values * _NO_INTERVAL
             opening = f"These are the extremes among {len(known):,} values of {along}."
         elif is_asked or not measurer.matters(found):
             opening = f"By {along}:"
@@ -144,7 +152,8 @@ class Writer:
             how = "follows a curve" if along == name else f"depends on {along}"
             opening = f"The association of {name} {how}."
         cases = "; ".join(
-            f"{self._state(change, values[at], labels[at])} where {labels[at]}" for at in shown
+            f"{self._state(change, values[at], labels[at], are_extremes)} where {labels[at]}"
+            for at in shown
         )
         subject = _subject(change.words)
         if opening.endswith(":"):
@@ -161,7 +170,11 @@ class Writer:
             return f"{text} They are equal because the model doesn't let them differ."
         if len(sizes) < 2 or measurer.fit.plausible is None:
             return text
-        if measurer.differ(found):
+        if (differ := measurer.differ(found)) is None:
+            return (
+                f"{text} Without intervals, there is no telling whether chance explains the gaps."
+            )
+        if differ:
             return f"{text} These differ by more than chance would explain."
         return f"{text} Chance could explain the differences among these."
 
@@ -207,6 +220,7 @@ class Writer:
         opening = f"The curve of {name} turns. Within the data"
         if period:
             opening = f"There is a cycle of length {plain(period, 5)} in {name}. Within one"
+        interval += noise.why_no_interval(measurer.fit, values)
         way = "rises" if values[0] > 0 else "falls"
         yield (
             f"{opening}, {measurer.outcome} {way} by {size}{interval} from one extreme to the "

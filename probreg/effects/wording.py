@@ -79,11 +79,22 @@ def magnitude(values: np.ndarray, unit: str, level: float) -> tuple[str, str]:
     return size, _clause(values, level, lower, upper)
 
 
-def difference(values: np.ndarray, unit: str, outcome: str, level: float) -> str:
-    """Such as "0.61 higher kid_score (95% interval 0.49 to 0.72)"."""
+def quantile_of(quantile: float, outcome: str) -> str:
+    return f"the {quantile:g} quantile of {outcome}"
+
+
+def difference(
+    values: np.ndarray, unit: str, outcome: str, level: float, is_phrase: bool = False
+) -> str:
+    """Such as "0.61 higher kid_score (95% interval 0.49 to 0.72)".
+
+    An outcome that `is_phrase`, such as a quantile's, can't follow "higher".
+    """
     size, interval = magnitude(values, unit, level)
     if not np.nan_to_num(values).any():
         return f"no difference in {outcome}"
     if not size.strip("0.%"):
         return f"almost no difference in {outcome}{interval}"
+    if is_phrase:
+        return f"a {'rise' if values[0] > 0 else 'fall'} of {size} in {outcome}{interval}"
     return f"{size} {'higher' if values[0] > 0 else 'lower'} {outcome}{interval}"

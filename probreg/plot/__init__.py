@@ -10,7 +10,9 @@ from probreg.plot.draws import (
     trace,
 )
 from probreg.plot.effects import effect
+from probreg.plot.forecasts import forecast
 from probreg.plot.groups import group_effects, pooling
+from probreg.plot.quantiles import fan
 from probreg.plot.relationships import binned_means, line, sd_line, slope
 from probreg.plot.residual import (
     leverage,
@@ -25,6 +27,8 @@ from probreg.plot.residual import (
 __all__ = [
     "binned_means",
     "effect",
+    "fan",
+    "forecast",
     "forest",
     "group_effects",
     "leverage",

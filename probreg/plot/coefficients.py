@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from scipy import special, stats
+from scipy import stats
 
 from probreg.effects import bootstrap
-from probreg.fits import Fit, Posterior
+from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.base import named_fits, require_fit
 from probreg.formula.expressions import Variable
 from probreg.formula.formula import is_factor
@@ -92,12 +92,11 @@ def _intervals(fit: Fit, names: list[str]) -> np.ndarray:
             [fit.coef.reindex(names), np.quantile(draws.reindex(columns=names), _LEVELS, axis=0)]
         )
     table = fit.moments().reindex(names)
-    if fit.design.formula.is_mixed:  # each coefficient has its own degrees of freedom
+    if isinstance(fit, MLE):  # each coefficient has its own degrees of freedom
         half = fit.moments(0.5).reindex(names)
         ends = table["lower"], half["lower"], half["upper"], table["upper"]
         return np.vstack([table["estimate"], *ends])
-    t = np.append(0, special.stdtrit(max(fit.nobs - len(fit.kept), 1), _LEVELS))
-    return table["estimate"].to_numpy() + np.outer(t, table["sd"].fillna(0))
+    return np.tile(table["estimate"], (5, 1))
 
 
 def _by_scale(values: np.ndarray, terms: np.ndarray) -> list[np.ndarray]:
@@ -237,12 +236,13 @@ def sampling_distribution(
         "coef", coef or (largest_slopes({"": fit}, 1) or ["Intercept"])[0], design.names
     )
     model = Model.from_design(design, family=fit.family)
-    mle = model.mle()
+    mle = fit if isinstance(fit, MLE) else model.mle()
     posterior = fit if isinstance(fit, Posterior) else model.sample(seed=seed)
     centre, sd = mle.summary().loc[name, ["estimate", "sd"]]
     if not sd > 0:
         raise ProbregError(
-            f"{name!r} has no standard error: it is aliased, or the fit is exact. Choose another."
+            f"{name!r} has no standard error: it is aliased, it rests on one row or cluster, or "
+            "the fit is exact. Choose another."
         )
     figure, axes = panel(name, "density")
     samples = (
@@ -255,7 +255,8 @@ def sampling_distribution(
     edges, x = np.linspace(low, high, 36).tolist(), np.linspace(low, high, 200)
     axes.hist(samples[0], edges, density=True, color=ORANGE, alpha=0.35)
     axes.hist(samples[1], edges, density=True, color=GREEN, histtype="step", lw=1.5)
-    axes.plot(x, stats.t.pdf(x, mle.residual_df, centre, sd), color=BLUE)
+    dof = mle.by_coefficient({"df": mle.dof_along(mle.root)}).loc[name, "df"]
+    axes.plot(x, stats.t.pdf(x, dof, centre, sd), color=BLUE)
     handles = [
         Line2D([], [], color=BLUE),
         Line2D([], [], color=ORANGE, alpha=0.35, lw=7),

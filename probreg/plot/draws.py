@@ -36,6 +36,7 @@ def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray
         scales = [
             name for name in (*fit.family.parameters, *fit.prior.parameters) if name in labels
         ]
+        scales += fit.design.noise_labels[::-1][: max(MOST_PARAMETERS - 1 - len(scales), 0)]
         # One place is left for a coefficient.
         spreads = [name for name in fit.estimates if name.startswith("sd(")]
         scales += spreads[: max(MOST_PARAMETERS - 1 - len(scales), 0)]
@@ -172,9 +173,18 @@ def _predictive(simulated: np.ndarray, observed: np.ndarray, outcome: object) ->
 @styled
 def posterior_predictive(fit: Fit) -> Figure:
     """The outcome's distribution among data sets simulated from the fit. Healthy: one of them."""
-    block, rng = residuals_of(require_fit(fit)).block, np.random.default_rng(0)
-    block = block.take(rng.permutation(len(block.y))[:_PREDICTED_ROWS])
-    simulated = fit.predictive(Inputs.of(block, fit.kept)).simulate(rng, _REPLICATES)
+    require_fit(fit).family.require_outcomes("simulated data sets")
+    found, rng = residuals_of(fit), np.random.default_rng(0)
+    chosen = rng.permutation(len(found.rows))[:_PREDICTED_ROWS]
+    block = found.block.take(chosen)._replace(earlier=None)
+    rows = Inputs.of(block, fit.kept)
+    if series := fit.design.series:  # whole new paths: one step from the data would echo it
+        draws = fit.require_draws("predictive draws").thinned(_REPLICATES)
+        scores = series.links(found.rows.take(chosen)).paths(rng, np.asarray(draws.rho))
+        linear, weights = draws.at(rows, rng)
+        simulated = (linear + draws.parameters["sigma"] / np.sqrt(weights) * scores).T
+    else:
+        simulated = fit.predictive(rows).simulate(rng, _REPLICATES)
     return _predictive(simulated, block.y, fit.design.formula.outcome.label)
 
 
@@ -182,6 +192,7 @@ def posterior_predictive(fit: Fit) -> Figure:
 def prior_predictive(simulated: PriorPredictive | Model) -> Figure:
     """The outcome among data sets simulated from a prior. Healthy: wider, but not absurd."""
     if isinstance(simulated, Model):
+        simulated.family.require_outcomes("simulated data sets")
         simulated = simulated.prior_predictive(_REPLICATES, seed=0)
     if not isinstance(simulated, PriorPredictive):
         raise ProbregError("This plot needs a model, or the result of `model.prior_predictive()`.")
@@ -195,7 +206,8 @@ def prior_predictive(simulated: PriorPredictive | Model) -> Figure:
 @styled
 def loo_pit(fit: Fit) -> Figure:
     """Where rows fall in their left-out predictions, less uniform. Healthy: close to zero."""
-    pit = leave_one_out.loo_pit(require_fit(fit))
+    require_fit(fit).family.require_outcomes("left-out distributions")
+    pit = leave_one_out.loo_pit(fit)
     if np.isnan(pit).mean() > 0.1:
         raise ProbregError(
             "Too few rows can be reliably predicted from the others. Use"

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from probreg.comparison.answers import Answers
 from probreg.fits import Fit
 from probreg.fits.base import named_fits
-from probreg.plot.style import COLOURS, GREY, SIZE, Picture, legend, styled, text
+from probreg.plot.style import COLOURS, GREY, SIZE, Picture, legend, styled, text, wrapped
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
 
@@ -60,7 +60,7 @@ def draw_answers(answers: Answers, most_height: float = 12.0) -> Figure:
     drawn = np.sort(np.argsort(importance, kind="stable")[: int(room / row_height + 1e-9)])
     labels = [labels[at] for at in drawn]
     figure = Picture((SIZE[0], max(_MARGINS + len(labels) * row_height, 1.8)))
-    axes = figure.add_subplot(xlabel=text(answers.quantity))
+    axes = figure.add_subplot(xlabel=wrapped(answers.quantity, 42))
     rows, handles = np.arange(len(labels)), []
     for at, (table, colour, marker) in enumerate(
         zip(tables.values(), cycle(COLOURS), cycle("osD^v"))

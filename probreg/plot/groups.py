@@ -136,7 +136,7 @@ def pooling(fit: Fit, grouping: str | None = None) -> Figure:
     own fit has none drawn.
     """
     at = grouping_named(require_fit(fit).design, grouping)
-    if not fit.family.is_additive:
+    if not fit.family.is_additive or fit.family.quantile:
         raise ProbregError(
             f"The {fit.family.label} family has no least-squares fit of each group to set beside"
             " it. Use `plot.group_effects`."

@@ -26,7 +26,7 @@ class OwnLine(NamedTuple):
     level: int
     x: np.ndarray
     y: np.ndarray
-    weight: float
+    own: Rows
     rows: Inputs
 
 
@@ -56,12 +56,16 @@ def own_lines(
         rows, y = _averages(fit, own, var, grid), block.y
         if is_adjusted(fit, at, var):
             y = y - fit.mean_of(block) + np.interp(x, grid, fit.predictive(rows).mean())
-        yield OwnLine(level, x, y, float(np.median(block.weights)), rows)
+        yield OwnLine(level, x, y, own, rows)
+
+
+def naming(fit: Fit, at: int) -> set[str]:
+    """The columns that name this grouping's levels."""
+    return {name for each in fit.design.groups[at].grouping.variables for name in each.columns}
 
 
 def is_adjusted(fit: Fit, at: int, var: str) -> bool:
-    names = {name for each in fit.design.groups[at].grouping.variables for name in each.columns}
-    return bool(set(fit.design.formula.inputs) - {var, *names})
+    return bool(set(fit.design.formula.inputs) - {var, *naming(fit, at)})
 
 
 def _averages(fit: Fit, own: Rows, var: str, grid: np.ndarray) -> Inputs:

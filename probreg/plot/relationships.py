@@ -27,7 +27,7 @@ from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.group_tables import grouping_named
-from probreg.plot import own_lines
+from probreg.plot import bands, own_lines
 from probreg.plot.grid import grid_for
 from probreg.plot.style import (
     BLUE,
@@ -60,9 +60,11 @@ def _is_logarithmic(design: Design, name: str) -> bool:
     return not is_date and enters_as_logarithm(design, name) and high > 5 * low > 0
 
 
-def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.ndarray]:
+def on_axis(
+    axes: Axes, design: Design, name: str, may_be_log: bool = True
+) -> Callable[[np.ndarray], np.ndarray]:
     """Prepare the x axis for an input, and return what turns its values into positions."""
-    if design.formula.inputs[name] == "date":
+    if design.formula.mentioned[name] == "date":
         zone = design.stored.get(name, PLAIN).zone
         clock = pd.Timestamp(0, tz="UTC" if zone in (None, SEVERAL_ZONES) else zone).tz
         locator = AutoDateLocator(clock, minticks=2, maxticks=5)
@@ -70,8 +72,8 @@ def on_axis(axes: Axes, design: Design, name: str) -> Callable[[np.ndarray], np.
         return lambda days: (
             np.datetime64(0, "s") + (np.asarray(days) * 86400).astype("timedelta64[s]")
         )
-    low, high = design.ranges[name]
-    if _is_logarithmic(design, name):
+    if may_be_log and _is_logarithmic(design, name):
+        low, high = design.ranges[name]
         axes.set_xscale("log")
         locator = LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=6)  # type: ignore[assignment]
         axes.xaxis.set(
@@ -103,14 +105,14 @@ def sigma_reflects_lam(fit: Fit) -> bool:
     return isinstance(fit, BayesianFit) and fit.problem.sigma_reflects_lam
 
 
-def _along(fit: Fit, var: str | None) -> str:
+def along_axis(fit: Fit, var: str | None) -> str:
     var = next(iter(numeric_inputs(require_fit(fit))), None) if var is None else var
     if var is None or not is_continuous(fit.design, require_input(fit.design, var)):
         raise ProbregError("This plot needs a numeric predictor. Name one, or use `plot.forest`.")
     return var
 
 
-def _curve(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: str, alpha: float) -> Line2D:
+def curve(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: str, alpha: float) -> Line2D:
     """An estimate in its band. A line with many turns is thin, so that they stay apart."""
     turns = np.count_nonzero(np.diff(np.diff(table["estimate"].dropna()) > 0))
     width = 0.7 if turns > 30 and len(x) > 100 else 1.5
@@ -119,7 +121,7 @@ def _curve(axes: Axes, x: np.ndarray, table: pd.DataFrame, colour: str, alpha: f
     return axes.plot(x, table["estimate"], color=darker, lw=width, zorder=4)[0]
 
 
-def _frames(count: int, x: str, y: str, note: str, sharex: bool) -> tuple[Figure, list[Axes]]:
+def frames_for(count: int, x: str, y: str, note: str, sharex: bool) -> tuple[Figure, list[Axes]]:
     if count == 1:
         figure, axes = panel(x, y, note)
         return figure, [axes]
@@ -190,6 +192,11 @@ def _typical(fit: Fit) -> str:
     return "for a typical group" if fit.design.groups else ""
 
 
+def _notes(fit: Fit, *others: str) -> str:
+    quantile = f"the {fit.family.label}" if fit.family.quantile else ""
+    return wrapped("; ".join(filter(None, [quantile, *others])), 64)
+
+
 def whole_grid(fit: Fit, var: str) -> np.ndarray:
     design = fit.design
     return grid_for(fit, var, design.rows, design.ranges[var], _is_logarithmic(design, var))
@@ -204,14 +211,18 @@ def _names_groups(design: Design, name: object) -> bool:
 def _line_by_group(fit: Fit, var: str, at: int, level: float) -> Figure:
     levels, grid = own_lines.chosen_levels(fit, at, var), whole_grid(fit, var)
     figure, frames = own_lines.small_panels(fit, at, levels, var)
+    shared, shows_noise = own_lines.naming(fit, at), fit.family.describes_outcomes
+    if note := _notes(fit, bands.note(fit, [var, *shared]) * shows_noise):
+        figure.suptitle(note, fontsize=7, color=GREY, x=0.98, ha="right")
     for axes, own in zip(frames, own_lines.own_lines(fit, at, levels, var, grid), strict=True):
         shown_as = on_axis(axes, fit.design, var)
-        predictive = fit.predictive(own.rows._replace(weights=own.weight * own.rows.weights))
-        wide = predictive.interval(level, observation=True)
-        axes.fill_between(shown_as(grid), *wide, color=BLUE, alpha=0.08, lw=0)
+        predictive = fit.predictive(own.rows)
+        if shows_noise:
+            wide = bands.for_new_rows(fit, own.rows, own.own, var, grid, shared, level)
+            axes.fill_between(shown_as(grid), *wide, color=BLUE, alpha=0.08, lw=0)
         points(axes, shown_as(own.x), own.y, among=max(len(own.x), 25) * len(frames))
         mean = np.vstack([predictive.mean(), predictive.interval(level)]).T
-        _curve(axes, shown_as(grid), pd.DataFrame(mean, columns=INTERVAL), BLUE, 0.3)
+        curve(axes, shown_as(grid), pd.DataFrame(mean, columns=INTERVAL), BLUE, 0.3)
     return figure
 
 
@@ -225,10 +236,13 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     points are adjusted to match. There is no light band where three lines share a panel, or when
     sigma reflects a given lam. Your own family has neither that band nor adjustment.
 
+    Under a formula for sigma the light band follows `var` and `by`, with sigma's other inputs at
+    their median or commonest level. A quantile has only the dark band, which is its own.
+
     With group-level terms the line is a typical group's, whose effects are zero. If `by` is a
     grouping, each of up to 20 levels has a panel with its own line.
     """
-    var, level = _along(fit, var), arguments.probability("level", level)
+    var, level = along_axis(fit, var), arguments.probability("level", level)
     if _names_groups(fit.design, by):
         return _line_by_group(fit, var, grouping_named(fit.design, by), level)
     design, found = fit.design, residuals_of(fit)
@@ -241,13 +255,15 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     shown, is_log = found.rows.columns[var], _is_logarithmic(design, var)
     # On a shared axis, a group with a narrow range would be a speck.
     sharex = is_log or min(np.ptp(shown[each.inside]) for each in frames) > np.ptp(shown) / 4
-    note = "; ".join(filter(None, [_typical(fit), found.sample_note]))
-    figure, all_axes = _frames(len(frames), var, outcome, note, sharex)
+    shows_noise = fit.family.is_additive and fit.family.describes_outcomes
+    shows_noise = shows_noise and not sigma_reflects_lam(fit) and len(colours) <= 2
+    shared = by_panel, by_colour
+    held_at = bands.note(fit, [var, *shared]) * shows_noise
+    note = _notes(fit, _typical(fit), held_at, found.sample_note)
+    figure, all_axes = frames_for(len(frames), var, outcome, note, sharex)
     held = _with_rows(fit)
     groups = subgroups(held.design, [name for name in (by_panel, by_colour) if name])
     averager, lines = averager_for(held, rough=True, by=groups), {}
-    weight = float(np.median(found.block.weights))
-    shows_noise = fit.family.is_additive and not sigma_reflects_lam(fit) and len(colours) <= 2
     for axes, frame in zip(all_axes, frames, strict=True):
         shown_as = on_axis(axes, design, var)
         axes.set_title(wrapped(frame.label, 22), fontsize=9)
@@ -266,13 +282,11 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
                     + found.table["residual"].to_numpy()[inside]
                 )
             if shows_noise:
-                wide = fit.predictive(as_inputs(fit, rows, weight)).interval(
-                    level, observation=True
-                )
+                wide = bands.for_new_rows(fit, as_inputs(fit, rows), own, var, grid, shared, level)
                 wide += 0 * mean["estimate"].to_numpy()
                 axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
             points(axes, shown_as(x), y, colour, among=len(shown))
-            lines[part.label] = _curve(axes, shown_as(grid), mean, colour, 0.3)
+            lines[part.label] = curve(axes, shown_as(grid), mean, colour, 0.3)
     if by_colour:
         legend(figure, list(lines.values()), list(lines))
     return figure
@@ -284,7 +298,12 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
 
     The fit's means aren't joined, since a line through them would show a cycle as a slower one.
     """
-    var, bins = _along(fit, var), arguments.whole_number("bins", bins)
+    var, bins = along_axis(fit, var), arguments.whole_number("bins", bins)
+    if fit.family.quantile:
+        raise ProbregError(
+            f"A fit of the {fit.family.label} needn't pass through the outcome's means. Use "
+            "`plot.line`, or `plot.residuals`."
+        )
     found = residuals_of(fit)
     x, w = found.rows.columns[var], found.block.weights
     figure, axes = panel(var, f"mean {fit.design.formula.outcome.label}", found.sample_note)
@@ -313,14 +332,14 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
 @styled
 def sd_line(fit: Fit, var: str | None = None) -> Figure:
     """The SD line beside the flatter regression line on one predictor: regression to the mean."""
-    var = _along(fit, var)
+    var = along_axis(fit, var)
     if fit.design.groups:
         raise ProbregError(
             "The SD line takes no account of groups. `plot.pooling` shows how they regress to the"
             " mean."
         )
     found = residuals_of(fit)
-    x, y, w = found.rows.columns[var], found.block.y, found.block.weights
+    x, y, w = found.rows.columns[var], found.block.y, fit.design.encoder.weights(found.rows)
     figure, axes = panel(var, fit.design.formula.outcome.label, found.sample_note)
     (var_x, cross), (_, var_y) = np.cov(x, y, aweights=w)
     if not var_x * var_y:
@@ -372,11 +391,11 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
     Where `along` has levels, each level's slope is the average over its own rows. It is a typical
     group's, unless `along` names groups: then each has its own effects.
     """
-    var, level = _along(fit, var), arguments.probability("level", level)
+    var, level = along_axis(fit, var), arguments.probability("level", level)
     design = fit.design
     along = require_input(design, along or var)
     own = along in design.formula.labels
-    figure, axes = panel(along, f"slope of {var}", "" if own else _typical(fit))
+    figure, axes = panel(along, f"slope of {var}", _notes(fit, "" if own else _typical(fit)))
     if not is_continuous(design, along) or groups_of(fit, along):
         held = _with_rows(fit)
         groups = subgroups(held.design, along)
@@ -388,6 +407,6 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
     is_log = _is_logarithmic(design, along)
     grid = grid_for(fit, along, residuals_of(fit).rows, design.ranges[along], is_log)
     rows = averager_for(fit, rough=True).derivatives(var, [{along: each} for each in grid])
-    _curve(axes, shown_as(grid), estimate(fit, rows, level, quiet=True), BLUE, 0.25)
+    curve(axes, shown_as(grid), estimate(fit, rows, level, quiet=True), BLUE, 0.25)
     reference(axes)
     return figure

@@ -35,8 +35,14 @@ MOST_PANELS = 6
 _MOST_NAMED, _MOST_LEVELS = 4, 8
 
 
-def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Callable = np.asarray) -> None:
-    """A local linear smooth, with outliers pulled in."""
+def _trend(
+    axes: Axes,
+    x: np.ndarray,
+    y: np.ndarray,
+    shown_as: Callable = np.asarray,
+    quantile: float | None = None,
+) -> None:
+    """A local linear smooth, with outliers pulled in; or else a running `quantile`."""
     known = np.isfinite(x) & np.isfinite(y)
     x, y = x[known], y[known]
     if len(x) < 15 or len(np.unique(x)) < 5:
@@ -49,11 +55,11 @@ def _trend(axes: Axes, x: np.ndarray, y: np.ndarray, shown_as: Callable = np.asa
         distance = np.abs(x - at)
         reach = max(np.quantile(distance, np.clip(5 * len(x) ** -0.45, 0.15, 0.9)), np.ptp(x) / 10)
         weights = (1 - (distance / reach).clip(max=1) ** 3) ** 1.5
-        smooth.append(
-            np.linalg.lstsq(np.column_stack([weights, weights * (x - at) / reach]), weights * y)[0][
-                0
-            ]
-        )
+        if quantile:
+            smooth.append(np.quantile(y[distance <= reach], quantile))
+        else:
+            local = np.column_stack([weights, weights * (x - at) / reach])
+            smooth.append(np.linalg.lstsq(local, weights * y)[0][0])
     # Across a gap in the data there is nothing to smooth.
     near = np.abs(x - grid[:, None]).min(axis=1) < np.ptp(x) / 10
     axes.plot(
@@ -90,7 +96,13 @@ def _scatter(
 
 
 def _fitted_label(fit: Fit) -> str:
-    return f"predicted {fit.design.formula.outcome.label}"
+    quantile = f"{fit.family.label} of " if fit.family.quantile else ""
+    return f"predicted {quantile}{fit.design.formula.outcome.label}"
+
+
+def _standardised_label(fit: Fit) -> str:
+    """Under a correlation, what the row before carries into each is taken out."""
+    return f"standardised {'innovation' if fit.design.series else 'residual'}"
 
 
 def _predicted_label(fit: Fit) -> str:
@@ -99,17 +111,23 @@ def _predicted_label(fit: Fit) -> str:
 
 @styled
 def residuals(fit: Fit) -> Figure:
-    """Residuals against fitted values. Healthy: an even band around zero."""
+    """Residuals against fitted values. Healthy: an even band around zero.
+
+    For a quantile, the trend is that quantile of the residuals, and only it should keep to zero.
+    """
     found = residuals_of(require_fit(fit))
-    # Under weights, groups or the user's family, only standardised residuals have an even spread.
+    formula = fit.design.formula
+    # In these cases only standardised residuals have an even spread.
     y, label = (
-        ("standardised", "standardised residual")
-        if fit.design.formula.weights or fit.design.groups or not fit.family.is_additive
+        ("standardised", _standardised_label(fit))
+        if formula.weights or formula.groups or formula.models_noise or not fit.family.is_additive
         else ("residual",) * 2
     )
     figure, axes = _scatter(found, "predicted", y, (_predicted_label(fit), label))
     reference(axes)
-    _trend(axes, found.predicted(found.table), found.table[y].to_numpy())
+    _trend(
+        axes, found.predicted(found.table), found.table[y].to_numpy(), quantile=fit.family.quantile
+    )
     return figure
 
 
@@ -142,10 +160,10 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
         else:
             shown_as = on_axis(each, design, name)
             points(each, shown_as(x), z)
-            _trend(each, x, z, shown_as)
+            _trend(each, x, z, shown_as, fit.family.quantile)
         reference(each)
         each.set_xlabel(wrapped(name, 24))
-    figure.supylabel("standardised residual", fontsize=9)
+    figure.supylabel(_standardised_label(fit), fontsize=9)
     if found.sample_note:
         figure.suptitle(found.sample_note, fontsize=7, color=GREY, x=0.98, ha="right")
     return figure
@@ -154,7 +172,8 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
 @styled
 def qq(fit: Fit) -> Figure:
     """Sorted residuals against what the family expects, in a simultaneous 95% band."""
-    found = residuals_of(require_fit(fit))
+    require_fit(fit).family.require_outcomes("expected shape for the residuals")
+    found = residuals_of(fit)
     scores = np.sort(found.scores[~np.isnan(found.scores)])
     count, ranks = len(scores), np.arange(1, len(scores) + 1)
     figure, axes = panel(
@@ -185,7 +204,7 @@ def scale_location(fit: Fit) -> Figure:
         found,
         "predicted",
         "standardised",
-        (_predicted_label(fit), "√|standardised residual|"),
+        (_predicted_label(fit), f"√|{_standardised_label(fit)}|"),
         size,
     )
     _trend(axes, found.predicted(found.table), size(found.table["standardised"]))
@@ -198,7 +217,7 @@ def leverage(fit: Fit) -> Figure:
     """Residuals against leverage. With Gaussian noise, dashes mark the limit on Cook's distance."""
     found = residuals_of(require_fit(fit))
     figure, axes = _scatter(
-        found, "leverage", "standardised", ("leverage", "standardised residual")
+        found, "leverage", "standardised", ("leverage", _standardised_label(fit))
     )
     reference(axes)
     axes.set(xlim=(0, axes.get_xlim()[1]), ylim=axes.get_ylim())
@@ -212,15 +231,23 @@ def leverage(fit: Fit) -> Figure:
 
 @styled
 def residuals_in_order(fit: Fit) -> Figure:
-    """Residuals in the table's order. Healthy: no runs, waves or drift."""
+    """Residuals in the table's order, or by a correlation's time. Healthy: no runs or drift."""
     found = residuals_of(require_fit(fit))
-    figure, axes = panel("position in the table", "standardised residual", found.sample_note)
+    time = (series := fit.design.series) and series.given.time
+    figure, axes = panel(
+        time or "position in the table", _standardised_label(fit), found.sample_note
+    )
     position = (found.positions + 1) * fit.nobs / len(fit.design.rows)
+    shown_as: Callable = np.asarray
+    if series and time:
+        position = series.times(found.rows)
+        shown_as = on_axis(axes, fit.design, time, may_be_log=False)
+    else:
+        axes.locator_params(axis="x", nbins=5, integer=True)
     z = found.table["standardised"].to_numpy()
-    points(axes, position, z)
+    points(axes, shown_as(position), z)
     reference(axes)
-    _trend(axes, position, z)
-    axes.locator_params(axis="x", nbins=5, integer=True)
+    _trend(axes, position, z, shown_as, fit.family.quantile)
     return figure
 
 

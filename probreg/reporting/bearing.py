@@ -11,7 +11,9 @@ from probreg.checks.influence import influential, rows_in_words
 from probreg.checks.residuals import residuals_of
 from probreg.comparison.answers import Answers
 from probreg.design.design import Design
-from probreg.fits import Fit
+from probreg.fits import MLE, Fit
+from probreg.fits.mixed_mle import MixedMLE
+from probreg.fits.robust_errors import SandwichMLE
 from probreg.formula.encoding import CodedTerm
 from probreg.model.fitting import refit
 from probreg.support.errors import ProbregError
@@ -42,6 +44,8 @@ class Bearing(NamedTuple):
 def bearing(check: str, answers: Answers) -> Bearing:
     """For a check that the lead fit fails."""
     fit = answers.fits[answers.lead]
+    if check in fit.errors_allow_for:
+        return Bearing(NEITHER, "its interval allows for that")
     if check == "collinearity":
         return _of_collinearity(fit.design.fixed, answers.focus, answers.by)
     if check == "prior_conflict":
@@ -50,14 +54,17 @@ def bearing(check: str, answers: Answers) -> Bearing:
         return _of_influence(answers)
     if check not in _OF_THE_NOISE:
         return Bearing(ESTIMATE, _OF_THE_MEAN.get(check, "the model misdescribes the data"))
+    reason = _OF_THE_NOISE[check]
+    if check == "constant_variance" and fit.design.sigma:
+        reason += " in a way that the formula for sigma misses"
+    if check == "independence" and fit.design.series:
+        reason += " in a way that AR(1) misses"
     if any(answers.focus in term.inputs for term in fit.design.encoder.smooths):
-        return Bearing(
-            ESTIMATE, f"{_OF_THE_NOISE[check]}, and the curve's smoothness rests on that"
-        )
+        return Bearing(ESTIMATE, f"{reason}, and the curve's smoothness rests on that")
     # Gaussian fits estimate the mean whatever the noise. Other likelihoods needn't.
     if fit.family.reduces or check == "independence":
-        return Bearing(INTERVAL, _OF_THE_NOISE[check])
-    return Bearing(ESTIMATE, f"{_OF_THE_NOISE[check]}, and this family's estimates rest on that")
+        return Bearing(INTERVAL, reason)
+    return Bearing(ESTIMATE, f"{reason}, and this family's estimates rest on that")
 
 
 def _without(fit: Fit, named: pd.DataFrame) -> Fit | None:
@@ -77,12 +84,15 @@ def _without(fit: Fit, named: pd.DataFrame) -> Fit | None:
         return None
     try:
         found = refit(fit, np.delete(np.arange(design.n), out), draws=1000, chains=4, seed=0)
+        if isinstance(fit, SandwichMLE) and isinstance(found, MLE):
+            found = SandwichMLE.of(found, design.formula.cluster)
     except ProbregError:
         return None
     if not np.array_equal(found.design.fixed.rank.kept, design.fixed.rank.kept):
         return None
     moved = replace(found, design=design)
-    if design.formula.is_mixed:  # or its effects would be solved for again, from all the rows
+    if design.formula.is_mixed or isinstance(found, MixedMLE):
+        # Or its effects would be solved for again, from all the rows.
         vars(moved)["grouped"] = found.grouped
     return moved
 

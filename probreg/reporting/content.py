@@ -14,12 +14,15 @@ from probreg.checks import Diagnosis, diagnose
 from probreg.checks.influence import MOST_LISTED
 from probreg.checks.residuals import residuals_of
 from probreg.comparison import Comparison
-from probreg.comparison.answers import Answers, able_to_answer, model_of
+from probreg.comparison.answers import Answers, able_to_lead
 from probreg.comparison.comparison import SMALL_GAP
+from probreg.comparison.crossing import in_order
 from probreg.comparison.gaps import CHANCE
+from probreg.comparison.kinds import has_sounder_twin, likelihood_of
 from probreg.comparison.names import quoted
 from probreg.design.passes import lacks_rows
 from probreg.effects import explain
+from probreg.effects.wording import quantile_of
 from probreg.engines import convergence
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -27,8 +30,7 @@ from probreg.plot.coefficients import largest_slopes
 from probreg.plot.relationships import sigma_reflects_lam
 from probreg.reporting import figures, selection, variation
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
-from probreg.scoring import bayes_r2
-from probreg.scoring.leave_one_out import quiet_loo
+from probreg.scoring import bayes_r2, loo
 from probreg.support.errors import ProbregError, listing, quietly
 from probreg.support.formatting import number, rounded_summary
 
@@ -56,8 +58,7 @@ class Content:
         self._candidates()  # a question that no fit can answer is refused before any work
 
     def _candidates(self) -> list[str]:
-        designs = {name: fit.design for name, fit in self.fits.items()}
-        return able_to_answer(designs, self.focus, self.by)
+        return able_to_lead(self.fits, self.focus, self.by)
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -82,6 +83,7 @@ class Content:
                 isinstance(fit, Mode),
                 bool(doubted),
                 gap > SMALL_GAP,
+                has_sounder_twin(fit, self.fits),
                 isinstance(fit, MLE),
                 gap // 2,
             )
@@ -149,10 +151,14 @@ class Content:
                 f" {listing(map(_spaced, warned), 9)}.{self._gravest_bearing()}{unmade}"
             )
             return {"status": "warning", "headline": "Read with care.", "text": text}
-        if "linearity" not in made and "normality" not in made:
+        if (
+            "linearity" not in made
+            and "normality" not in made
+            and ("normality" in findings or "influence" not in made)
+        ):
             text = (
                 f"The residuals of the fit {quoted(self.lead)} couldn't be checked."
-                f" {findings['normality'].message}"
+                f" {findings.get('normality', findings['linearity']).message}"
             )
             return {"status": "skipped", "headline": "Not fully checked.", "text": text}
         text = f"The fit {quoted(self.lead)} passes all {len(made)} checks that were made.{unmade}"
@@ -176,8 +182,13 @@ class Content:
         pictures = list(figures.relationships(fit, self.focus))
         # With a focus, its own picture and table take the place of these and the coefficients.
         in_view = int(self.focus is None)
+        fans = list(figures.fan(self.fits, self.focus))
+        if fans:  # it shows the lead's line too, if that is a quantile's
+            pictures, in_view = [*fans, *pictures], 1 + in_view * (not fit.family.quantile)
+        pictures += figures.forecast(fit)
         return {
-            "sentences": sentences,
+            "sentences": [*sentences, *([] if self.focus else self._other_quantiles())],
+            "crossings": self.comparison.crossings(),
             "more_sentences": more_sentences,
             "forest": list(figures.forest(self.fits, fit)),
             "caveat": explanation.caveat,
@@ -189,6 +200,16 @@ class Content:
             "figures": pictures[:in_view],
             "more_figures": [*pictures[in_view:], *figures.regression_to_the_mean(self.fits)],
         }
+
+    def _other_quantiles(self) -> list[str]:
+        """The first finding for each quantile but the lead's."""
+        first = {self.fit.family.quantile: self.lead}
+        for name, fit in in_order(self.fits).items():
+            first.setdefault(fit.family.quantile, name)
+        return [
+            f"From the fit {quoted(name)}: {explain(self.fits[name]).sentences[0]}"
+            for name in list(first.values())[1:]
+        ]
 
     def groups(self) -> dict[str, object] | None:
         """From the lead fit, or else the first that has groups."""
@@ -212,11 +233,17 @@ class Content:
         of_lam = [name for name, fit in self.fits.items() if sigma_reflects_lam(fit)]
         opening = "Otherwise, with" if of_lam else "With"
         meanings = dict.fromkeys(
-            f"{opening} {fit.family.label} noise, sigma is {fit.family.sigma_meaning}."
+            f"For a quantile, sigma is {fit.family.sigma_meaning}."
+            if fit.family.quantile
+            else f"{opening} {fit.family.label} noise, sigma is {fit.family.sigma_meaning}."
             for name, fit in self.fits.items()
-            if name not in of_lam and fit.family.sigma_meaning
+            if name not in of_lam and fit.family.sigma_meaning and fit.design.has_scale
         )
         for name, fit in self.fits.items():
+            if fit.design.sigma and fit.design.sigma.labels:
+                meanings["The rows that begin with sigma: are coefficients of log(sigma)."] = None
+            if series := fit.design.series:
+                meanings[f"Under {series.given}, the {series.describe()}."] = None
             if not fit.family.is_additive:
                 caution = "so a slope needn't be a change in the mean"
                 meanings[f"In {quoted(name)}, {fit.assumptions[0]}, {caution}."] = None
@@ -227,13 +254,20 @@ class Content:
 
     def _strength(self) -> str:
         fit, outcome = self.fit, self.fit.design.formula.outcome.label
+        if quantile := fit.family.quantile:
+            return (
+                f"The model describes {quantile_of(quantile, outcome)}: the value that"
+                f" {100 * quantile:g}% of rows with the same inputs lie below."
+            )
         if isinstance(fit, Mode) or not (fit.design.formula.terms or fit.design.groups):
             return ""
         with quietly():
             r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
         kind = "R²" if isinstance(fit, MLE) else "Bayesian R²"
         spread = "variance" if fit.design.formula.intercept else "uncentred sum of squares"
-        left_out = np.nan if lacks_rows(fit.design) else quiet_loo(fit).r2
+        cluster = fit.design.formula.cluster
+        with quietly():
+            left_out = np.nan if lacks_rows(fit.design) else loo(fit).r2
         whole = f"of the {spread} of {outcome}"
         if pd.isna(r2) and isinstance(fit, Posterior):
             text = f"Under {fit.prior!r}, sigma reflects lam and not the noise, so there is no R²"
@@ -245,8 +279,15 @@ class Content:
         text = f"The model accounts for {_share(r2)} {whole} ({kind})"
         if fit.design.groups:
             text += ", including the groups' own effects"
-        if not pd.isna(left_out):
-            text += f", and {_share(left_out)} in rows left out of the fit"
+        if pd.isna(left_out):
+            return f"{text}."
+        text += f", and {_share(left_out)}"
+        if cluster:
+            text += f" in whole levels of {cluster} left out of the fit"
+        elif fit.design.series:
+            text += " when each row is predicted one step ahead, with the help of the row before"
+        else:
+            text += " in rows left out of the fit"
             text += " while the rest of their group stays in" * bool(fit.design.groups)
         return f"{text}."
 
@@ -281,9 +322,9 @@ class Content:
 
     def _distinct_models(self) -> dict[str, Fit]:
         """The lead fit, and one for each of a few other formulas or families."""
-        first: dict[tuple, str] = {model_of(self.fit): self.lead}
+        first: dict[tuple, str] = {likelihood_of(self.fit): self.lead}
         for name, fit in self.fits.items():
-            first.setdefault(model_of(fit), name)
+            first.setdefault(likelihood_of(fit), name)
         names = list(first.values())[: 1 + MOST_OTHER_MODELS]
         return {
             name: self.fits[name] for name in names if self.fits[name].design.source is not None
@@ -311,11 +352,9 @@ class Content:
         for name, fit in self._distinct_models().items():
             if len(rows := self.diagnoses[name].flagged[:MOST_LISTED]):
                 table = rows[["observed", "fitted", "residual"]].map(number, sd=fit.sigma)
-                last = (
-                    "weight"
-                    if fit.family.is_additive and not fit.family.reduces
-                    else "cooks_distance"
-                )
+                family = fit.family
+                discounts = family.is_additive and not (family.reduces or family.quantile)
+                last = "weight" if discounts else "cooks_distance"
                 table[last.replace("cooks_", "Cook's ")] = [
                     number(each, sd=0.1) for each in rows[last]
                 ]
@@ -366,6 +405,7 @@ class Content:
             "gaps": gaps,
             "bridges": list(bridges),
             "ranking": ranking,
+            "unit": f"each level of {by}" if (by := self.comparison.by) else "each row",
             "notes": notes,
             "figures": list(figures.path(self.fits)),
         }
@@ -400,7 +440,7 @@ class Content:
             fits.append(
                 {
                     "name": name,
-                    "formula": design.formula.text,
+                    "formula": design.formula.whole,
                     "facts": facts,
                     "lines": fit.assumptions[:40],
                 }

@@ -7,6 +7,7 @@ from probreg import plot
 from probreg.checks import Diagnosis
 from probreg.checks.residuals import residuals_of
 from probreg.comparison.answers import Answers
+from probreg.comparison.crossing import ladders
 from probreg.comparison.names import all_quoted, quoted
 from probreg.fits import Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -67,10 +68,18 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
         if fit.plausible is not None
         else ""
     )
+    if quantile := fit.family.quantile:
+        bands = f" The band is the 95% interval of the {fit.family.label}." * bool(bands)
     # The points are the line plus residuals, and the bands rest on sigma.
     if not sigma_reflects_lam(fit):
         caption = "Healthy: the line runs through the middle of its points."
-        if not fit.family.is_additive:
+        if quantile:
+            caption = (
+                f"Healthy: about {100 * quantile:g}% of the points are below the line throughout."
+            )
+        elif fit.design.series:
+            caption = "The noise persists, so points may stay on one side of the line for a while."
+        elif not fit.family.is_additive:
             caption = "The points are as observed; the line averages over any other predictors."
         caption = residuals_of(fit).obstacle or caption
         if fit.design.groups:
@@ -86,12 +95,33 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
         yield from _show(
             f"The slope of {var} as {along} changes", caption, plot.slope, fit, var, along
         )
-    if fit.nobs >= 100 and not residuals_of(fit).obstacle:
+    is_related = fit.design.series or fit.design.formula.cluster  # which the bars would ignore
+    if fit.nobs >= 100 and not (residuals_of(fit).obstacle or is_related):
         caption = (
             "The outcome's mean between quantiles, ± two standard errors. Healthy: the fitted"
             " mean crosses nearly every bar."
         )
         yield from _show(f"Means along {var}", caption, plot.binned_means, fit, var)
+
+
+def fan(fits: dict[str, Fit], focus: str | None) -> Iterator[Shown]:
+    for ladder in ladders(fits)[:1]:
+        first = next(iter(ladder.values()))
+        if inputs := numeric_inputs(first) if first.design.source is not None else []:
+            var = focus if focus in inputs else inputs[0]
+            caption = (
+                "Each with its 95% interval. Lines that spread apart mean that the outcome varies"
+                " more there. Healthy: they don't cross."
+            )
+            yield from _show(f"The quantiles along {var}", caption, plot.fan, ladder, var)
+
+
+def forecast(fit: Fit) -> Iterator[Shown]:
+    caption = (
+        "It starts from the last row and returns to the line as the noise fades. The band is the"
+        " 95% interval of a new outcome, if the model goes on holding."
+    )
+    return _show("A forecast", caption, plot.forecast, fit)
 
 
 def groups(fit: Fit, at: int) -> Iterator[Shown]:
@@ -118,6 +148,7 @@ def regression_to_the_mean(fits: dict[str, Fit]) -> Iterator[Shown]:
     for fit in fits.values():
         formula = fit.design.formula
         plain = fit.design.names == ["Intercept", *formula.inputs] and len(formula.inputs) == 1
+        plain = plain and not (formula.models_noise or fit.family.quantile)
         if plain and fit.family.is_additive and fit.design.source is not None:
             caption = (
                 "The SD line matches a step of one standard deviation in each. Healthy: the "
@@ -140,19 +171,29 @@ def forest(fits: dict[str, Fit], lead: Fit) -> Iterator[Shown]:
         "none. A coefficient of an interaction, a curve or a level isn't its input's whole effect. "
         "Healthy: fits of one formula overlap, unless a prior is meant to shrink."
     )
+    if len({fit.family.quantile for fit in alike.values()}) > 1:
+        caption += " Those of different quantiles, or of a quantile and the mean, needn't."
     if others := [name for name in fits if name not in alike]:
         caption += f" Left out, being on another scale: {all_quoted(others)}."
     return _show("The slopes, side by side", caption, plot.forest, alike)
 
 
+def _predictions_vary(fit: Fit) -> bool:
+    """Not with a group for each row and no terms: leaving a row out alone would make a trend."""
+    groups = fit.design.groups
+    is_meta_analysis = bool(groups) and all(len(each.levels) == fit.nobs for each in groups)
+    return bool(fit.design.formula.terms) or not is_meta_analysis
+
+
 def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
-    yield from _show(
-        f"Residuals of {quoted(name)}",
-        "Healthy: an even band around zero, and a level orange trend.",
-        plot.residuals,
-        fit,
-        check="linearity",
-    )
+    caption = "Healthy: an even band around zero, and a level orange trend."
+    if fit.family.quantile:
+        caption = f"Healthy: the orange trend, which is their {fit.family.label}, stays near zero."
+    elif fit.design.series:
+        caption = f"An innovation is the part that the row before doesn't predict. {caption}"
+    if _predictions_vary(fit):
+        title = f"Residuals of {quoted(name)}"
+        yield from _show(title, caption, plot.residuals, fit, check="linearity")
     caption = (
         f"Healthy: if the noise is {fit.family.label}, all the points stay in the grey band 95"
         " times in 100."
@@ -162,13 +203,14 @@ def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
 
 def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
     fit, warned = diagnosis.fit, diagnosis.warnings
-    yield from _show(
-        "Size of the residuals",
-        "Healthy: a level trend. A slope means uneven noise.",
-        plot.scale_location,
-        fit,
-        check="constant_variance",
-    )
+    if fit.family.describes_outcomes and _predictions_vary(fit):
+        yield from _show(
+            "Size of the residuals",
+            "Healthy: a level trend. A slope means uneven noise.",
+            plot.scale_location,
+            fit,
+            check="constant_variance",
+        )
     edge = "outside any dashed lines" if fit.family.reduces else "far to the right"
     yield from _show(
         "Leverage",
@@ -187,7 +229,7 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
         )
     if "independence" in warned:
         yield from _show(
-            "Residuals in the table's order",
+            "Residuals in order" if fit.design.series else "Residuals in the table's order",
             "Healthy: no runs, waves or drift.",
             plot.residuals_in_order,
             fit,

@@ -86,7 +86,7 @@ def report(
 
     def render() -> str:
         with quietly(), one_blas_thread():  # whatever would be warned of is in the report
-            heading = title or content.fit.design.formula.text
+            heading = title or content.fit.design.formula.whole
             return _TEMPLATES.get_template("report.html").render(
                 content=content, title=heading, description=description
             )

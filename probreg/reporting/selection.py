@@ -34,8 +34,12 @@ def of_the_answer(sentences: Sequence[str], by: str | None) -> Parted:
 
 
 def of_the_rest(explanation: Explanation, focus: str | None) -> Parted:
-    """The first sentences about each of the first inputs, so that none crowds out the others."""
-    sentences = explanation.sentences[len(explanation.answer) :]
+    """The first sentences about each of the first inputs, so that none crowds out the others.
+
+    Those about the noise are always in view.
+    """
+    end = len(explanation.sentences) - len(explanation.noise)
+    sentences = explanation.sentences[len(explanation.answer) : end]
     frame = explanation.to_frame()
     starts: list[int] = []
     for name, changes in frame[frame["variable"] != focus].groupby("variable", sort=False)[
@@ -47,4 +51,5 @@ def of_the_rest(explanation: Explanation, focus: str | None) -> Parted:
         starts += [at for at in later if re.match(opening, sentences[at])][:1]
     edges = [0, *starts[1:], len(sentences)][: INPUTS_IN_VIEW + 1]
     shown = (range(*pair)[:SENTENCES_PER_INPUT] for pair in pairwise(edges))
-    return _parted(sentences, {at for each in shown for at in each})
+    in_view, folded = _parted(sentences, {at for each in shown for at in each})
+    return [*in_view, *explanation.noise], folded

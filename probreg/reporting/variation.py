@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.checks.finding import in_words
+from probreg.comparison.kinds import likelihood_of
 from probreg.comparison.names import quoted
 from probreg.fits import Fit, Posterior
 from probreg.fits.mixed_mle import MixedMLE
@@ -57,7 +58,7 @@ def _of_grouping(fit: Fit, coder: GroupCoder) -> Iterator[str]:
 def of_groups(fit: Fit) -> Iterator[str]:
     for coder in fit.design.groups:
         yield from _of_grouping(fit, coder)
-    if not fit.family.is_additive:
+    if not (fit.family.is_additive and fit.family.describes_outcomes):
         return
     parts = [
         f"{_percent(share)}"
@@ -66,9 +67,10 @@ def of_groups(fit: Fit) -> Iterator[str]:
         for name, (share, lower, upper) in fit.variance_shares()[:-1].iterrows()
     ]
     averaged = ", on average over the rows" if fit.design.formula.varying else ""
+    noise = "noise" if fit.design.series else "noise from row to row"
     yield (
         f"Of the variance of {fit.design.formula.outcome.label} that the other terms"
-        f" leave{averaged}, {in_words(parts)}. The rest is noise from row to row."
+        f" leave{averaged}, {in_words(parts)}. The rest is {noise}."
     )
 
 
@@ -78,7 +80,7 @@ def boundaries(fits: dict[str, Fit]) -> Iterator[str]:
             sampled = (
                 other
                 for other, each in fits.items()
-                if each.is_posterior and each.design.formula.text == fit.design.formula.text
+                if each.is_posterior and likelihood_of(each) == likelihood_of(fit)
             )
             other = next(sampled, None)
             posterior = "A posterior" if other is None else f"The fit {quoted(other)}"
