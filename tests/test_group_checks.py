@@ -50,7 +50,7 @@ def test_residual_measures_match_dense_algebra(design):
 ADVICE = {
     "0.3 x² left out": "adding `I(x^2)`, or a smooth, `s(x)`",
     "Slopes with sd 0.6": "`(x | g)`",
-    "Spread ∝ exp(0.35 x)": "`weights`",
+    "Spread ∝ exp(0.35 x)": '`sigma="~ x"`',
     "AR(1) noise, 0.5": "time order",
     "Between slope 2 more": "each group's mean of `x`",
 }

@@ -20,6 +20,7 @@ from probreg.design.scan import Scan, finish
 from probreg.design.series import SERIES, learn_series
 from probreg.design.sigma_learning import learn_sigma
 from probreg.design.sources import AtHand, InMemory, NoUsableRows, Partitioned, Source, is_dask
+from probreg.design.trials import require_two_levels, with_trials
 from probreg.formula.correlation import AR1, POSITION
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
@@ -43,6 +44,7 @@ class _Written(NamedTuple):
     weights: str | None
     sigma: str | None
     correlation: AR1 | None
+    is_binary: bool
 
 
 def build_design(
@@ -51,8 +53,12 @@ def build_design(
     weights: ArrayLike | None = None,
     sigma: str | None = None,
     correlation: AR1 | None = None,
+    is_binary: bool = False,
 ) -> Design:
-    """Apply the formula. `weights` names a column, or holds one number per row."""
+    """Apply the formula. `weights` names a column, or holds one number per row.
+
+    If the outcome `is_binary`, it may be two labels.
+    """
     frame = table if is_dask(table) else columns.as_frame(table)
     if weights is not None and not isinstance(weights, str):
         frame, weights = _with_weights(frame, weights), _WEIGHTS
@@ -63,7 +69,7 @@ def build_design(
         )
     if not isinstance(correlation, AR1 | None):
         raise ProbregError(f'`correlation` must be like AR1("year"); got {correlation!r}.')
-    written = _Written(formula, weights, sigma and sigma.strip(), correlation)
+    written = _Written(formula, weights, sigma and sigma.strip(), correlation, is_binary)
     source: Source
     at_hand = AtHand()
     if is_dask(frame):
@@ -79,10 +85,12 @@ def build_design(
     else:
         at_hand = AtHand(frame.copy(deep=False))
         parsed, stored = _parse_in_memory(written, Columns(frame := _timed(frame, correlation)))
-        source = InMemory(columns.screen(frame, parsed.used, weights, stored, copy=True))
+        screened = columns.screen(frame, parsed.used, weights, stored, copy=True)
+        source = InMemory(with_trials(parsed, screened) if parsed.counts else screened)
 
     try:
         states = learn_states(parsed, source)
+        require_two_levels(parsed, states)
         states |= learn_groups(parsed, states, source)
         if parsed.sigma:
             states[SIGMA] = learn_sigma(Encoder(parsed.sigma, states), source)
@@ -125,7 +133,9 @@ def _parse(
         return kind_of(table[name])
 
     def read(grammar: Grammar) -> Formula:
-        formula = parse(written.formula, table, kind, written.weights, grammar)
+        formula = parse(
+            written.formula, table, kind, written.weights, grammar, None, written.is_binary
+        )
         return with_noise(formula, written.sigma, written.correlation, table, kind, grammar)
 
     parsed = read(Grammar())

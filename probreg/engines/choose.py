@@ -9,6 +9,7 @@ import numpy as np
 
 from probreg.engines import convergence
 from probreg.engines.gaussian import exact, gibbs
+from probreg.engines.linked import sampler as linked
 from probreg.engines.mixed import collapsed, sampler
 from probreg.engines.mixed.posterior import Hyperposterior
 from probreg.engines.mixed.shaped import ShapedMarginal
@@ -109,6 +110,8 @@ def _gibbs(problem: Problem, request: Request) -> Run:
 def _independence_unsuited(problem: Problem) -> str | None:
     if problem.design.formula.is_mixed:
         return "it takes no groups or smooths"
+    if problem.linked_surface:  # its own weights show whether it is sound
+        return None
     if not problem.joint.slopes.near_normal:
         return "its prior isn't nearly normal"
     if (leverage := problem.likelihood.leverage) > MOST_LEVERAGE:
@@ -136,11 +139,14 @@ def _jumps(problem: Problem) -> list:
 
 
 def _independence(problem: Problem, request: Request) -> Run:
-    from probreg.engines import independence
-
-    if _jumps(problem):
+    if surface := problem.linked_surface:
+        run = linked.sample(surface, problem.likelihood.to_beta, request)  # type: ignore[attr-defined]
+    elif _jumps(problem):
         raise Unsuited("its posterior has several modes")
-    run = independence.sample(problem.fastest_program, problem.start, request)
+    else:
+        from probreg.engines import independence
+
+        run = independence.sample(problem.fastest_program, problem.start, request)
     return _judged(problem, run, 'Ask for more `draws`, or use method="nuts".')
 
 
@@ -170,6 +176,7 @@ ENGINES = (
 
 
 def draw(problem: Problem, method: str, request: Request) -> Run:
+    problem.require_proper()
     run = _draw(problem, method, request)
     return adjusted(problem, run) if problem.family.quantile else run
 

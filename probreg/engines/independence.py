@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln, logsumexp
 
-from probreg.engines.metropolis import walk
+from probreg.engines.metropolis import MOST_WEIGHT, walk
 from probreg.engines.run import Request, Run, Unsuited
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.engines.whiten import Whitened
@@ -22,7 +22,6 @@ from probreg.support.parallel import one_blas_thread
 from probreg.support.progress import progress_bar
 
 LEAST_ACCEPTANCE = 0.4
-MOST_WEIGHT = 25.0  # times the mean: a larger weight shows mass that the proposal seldom reaches
 
 _BATCH_CELLS = 2**21  # rows × proposals in memory at once
 _WARMUP = 25

@@ -65,6 +65,12 @@ class Likelihood(ABC):
         """By row, less the offset: what a Gaussian pilot for group effects is fitted to."""
         return self.block.y - self.block.offset
 
+    def as_least_squares(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where the working response is crude: R and beta, such that the log likelihood is about
+        that of the rows R, with unit noise and this least-squares fit.
+        """
+        return None
+
     def scales(self, working: Reduction) -> OutcomeScales:
         return OutcomeScales.of(working)
 

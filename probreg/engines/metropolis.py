@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MOST_WEIGHT = 25.0  # times the mean: a larger weight shows mass that the proposal seldom reaches
+
 
 def walk(log_weight: np.ndarray, chains: int, rng: np.random.Generator) -> np.ndarray:
     """The proposal at which each chain stands after each step."""

@@ -17,19 +17,25 @@ from probreg.design.sources import InMemory
 from probreg.engines.gaussian.hidden_effects import global_modes
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.likelihood import LeastSquares, Likelihood
+from probreg.engines.linked import laplace
+from probreg.engines.linked.likelihood import LinkedLikelihood
+from probreg.engines.linked.newton import Surface
+from probreg.engines.linked.sampler import improper
+from probreg.engines.linked.separation import separation_error
 from probreg.engines.mixed.marginal import Marginal
-from probreg.engines.mixed.posterior import Hyperposterior, prior_rows
+from probreg.engines.mixed.posterior import Hyperposterior, prior_rows, rows_on
 from probreg.engines.mixed.shaped import ShapedMarginal
 from probreg.engines.robust import tilted
 from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute
 from probreg.families import Family, Gaussian, Laplace, Quantile, StudentT
+from probreg.families.linked import LOG_NORMAL
 from probreg.formula.encoding import Encoder
 from probreg.formula.expressions import Column, Variable
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
 from probreg.priors.mixture import Shrinkage
 from probreg.priors.noise import CorrelationPrior, LogSigmaPrior
-from probreg.priors.scalar import Exponential, Given, ScalarPrior
+from probreg.priors.scalar import Exponential, Given, LogNormal, ScalarPrior
 from probreg.priors.variances import Spread, blocks_of
 from probreg.program import (
     Constant,
@@ -43,6 +49,7 @@ from probreg.program import (
     Term,
     Varying,
 )
+from probreg.support import limits
 from probreg.support.errors import ProbregError
 
 if TYPE_CHECKING:
@@ -71,6 +78,8 @@ class Problem:
     def likelihood(self) -> Likelihood:
         if type(self.family) in _SOLVERS:
             return _SOLVERS[type(self.family)](self.design.fixed, self.family)  # type: ignore[index,abstract]
+        if self.family.is_linked:
+            return LinkedLikelihood(self.design.fixed, self.family)
         from probreg.engines.general import General
 
         return General(self.design.fixed, self.family)
@@ -92,7 +101,7 @@ class Problem:
     def data(self) -> Reduction:
         """The reduction of the kept slopes and the working response."""
         design, first = self.design.fixed, int(self.design.formula.intercept)
-        if design.reduction.constant[-1]:
+        if design.reduction.constant[-1] and not self.family.is_linked:
             raise ProbregError(
                 f"The outcome {design.formula.outcome.label!r} is {design.reduction.mean[-1]:g} in "
                 f"all {design.n:,} rows, so there is no noise to estimate. Check the data."
@@ -174,6 +183,8 @@ class Problem:
         """Of one of the family's parameters."""
         if name in self.parameter_priors:
             return self.parameter_priors[name]
+        if self.family.is_linked:
+            return LogNormal(*LOG_NORMAL)
         default = self.family.default_prior(name)
         return self.joint.sigma if default is None else Given(default)
 
@@ -214,7 +225,8 @@ class Problem:
         X = block.X if len(self.kept) == block.X.shape[1] else block.X[:, self.kept]
         offset = block.offset if formula.offsets else 0.0
         weights = block.weights if formula.is_weighted else 1.0
-        program = self._program(X, block.y, offset, weights, *self._penalised(rows))
+        y = self.family.counted(block.y, block.weights)
+        program = self._program(X, y, offset, weights, *self._penalised(rows))
         predictors, design = list(program.predictors), self.design
         if design.sigma and self.log_sigma_prior:
             term = LogLinear(design.sigma.values(rows), self.log_sigma_prior)
@@ -266,9 +278,57 @@ class Problem:
         from probreg.engines.whiten import Whitened
 
         if not self.design.formula.has_variances:
-            return Whitened.of(program, self.data.rough_sigma)
+            return Whitened.of(program, self.data.rough_sigma, self._seeing)
         groups, seeing, _ = self._group_pilot
         return Whitened.of(program, self.noise or groups.noise, seeing, groups)
+
+    @cached_property
+    def _seeing(self) -> JointPrior | None:
+        """The prior, with the likelihood's own curvature for its whitening to see."""
+        found = self.likelihood.as_least_squares()
+        if found is None or len(found[1]) != len(self.kept) or self.noise is None:
+            return None
+        from probreg.engines.mixed.whitening import seeing
+
+        return seeing(self.joint, found[0] * self.noise, found[1], self.noise)
+
+    @cached_property
+    def linked_surface(self) -> Surface | None:
+        """The posterior in NumPy, for a family with a link whose priors are normal or flat."""
+        likelihood, slopes = self.likelihood, self.joint.slopes
+        if not isinstance(likelihood, LinkedLikelihood) or slopes.variances != "fixed":
+            return None
+        if not slopes.is_normal or len(self.kept) != len(likelihood.to_beta):
+            return None
+        rows = rows_on(self.joint, np.pad(likelihood.to_beta, ((0, 0), (0, 1))))
+        own = next(map(self.prior_of, self.family.parameters), None)
+        return replace(likelihood.surface, prior=rows, size_prior=own)
+
+    def require_proper(self) -> None:
+        """Refuse flat priors on coefficients that separate the outcome."""
+        likelihood, joint = self.likelihood, self.joint
+        if not isinstance(likelihood, LinkedLikelihood) or joint.is_proper:
+            return
+        X, flat = likelihood.block.X[:, self.kept], np.isinf(joint.slopes.stand_in()[1])
+        first = int(joint.intercept is not None)
+        columns = X[:, first:] @ joint.slopes.coding.matrix[:, flat]
+        if joint.intercept is not None and joint.intercept.scale is None:
+            columns = np.column_stack([X[:, 0], columns])
+        if not columns.size:
+            return
+        surface = replace(likelihood.surface, basis=np.linalg.qr(columns).Q * len(X) ** 0.5)
+        if (escape := surface.climb().escape) is not None:
+            raise improper(separation_error(self.design.fixed, surface, likelihood.block.X, escape))
+
+    @cached_property
+    def _linked_pilot(self) -> laplace.Found | None:
+        if not isinstance(likelihood := self.likelihood, LinkedLikelihood):
+            return None
+        surface, start = likelihood.steadied
+        approximation = laplace.Approximation(self.design, surface, steadies=True)
+        if approximation.layout.work > limits.LAPLACE_CELLS:
+            return None
+        return approximation.minimum(start)[1]
 
     @cached_property
     def _group_pilot(self) -> tuple[GroupWhitening, JointPrior, dict[str, float]]:
@@ -278,7 +338,12 @@ class Problem:
         marginal, data = self.shaped, self.data
         if design.sigma and not self.family.reduces:  # or outliers would set the pilot's tilt
             marginal = ShapedMarginal(_with_outcome(design, self._tamed), self.kept)
-        if not self.family.is_additive:
+        weights = None
+        if found := self._linked_pilot:
+            weights, offset = found.curvature.clip(1e-12), self.likelihood.block.offset
+            working = found.linear - offset + found.score / weights
+            marginal = Marginal(design, self.kept, laplace.working_sums(design, found, False))
+        elif not self.family.is_additive:
             frame = design.group_sums.frame
             frame = frame._replace(origin=0 * frame.origin)
             block = design.block(design.rows)
@@ -291,14 +356,14 @@ class Problem:
             * np.hypot(data.sd[-1], data.mean[-1] * (not self.family.is_additive))
             * data.weight**0.5
         )
-        sigma = Exponential(data.noise_scale)
+        sigma = LogNormal(0.0, 1e-3 * design.n**-0.5) if found else Exponential(data.noise_scale)
         log_sigma = design.sigma and LogSigmaPrior.of(design.sigma, self.parameter_priors, sigma)
         posterior = Hyperposterior(
             marginal, sigma, self.spreads, vague, log_sigma, self.correlation_prior
         )
         groups, seeing, start = pilot(posterior, program, working)
         return (
-            groups,
+            replace(groups, weights=weights),
             seeing,
             {
                 name: each

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probreg.families.distributions import show
+from probreg.families import distributions
 from probreg.families.links import LINKS
+from probreg.support.quantiles import bounds
 
 if TYPE_CHECKING:
     from jax import Array
@@ -30,6 +31,10 @@ class Family(ABC):
     mle_title = "Maximum likelihood"
     #: The outcome is the linear predictor plus sigma / √weight times noise with a mean of zero.
     is_additive = False
+    #: It is one of the built-in families with a link, whose `outcomes` also give their slopes.
+    is_linked = False
+    #: What its mean is of: a "probability", a "count", or just a "mean".
+    predicts = "mean"
     #: The rows matter only through their QR reduction.
     reduces = False
     #: The MLE passes exactly through as many rows as it has coefficients.
@@ -48,6 +53,19 @@ class Family(ABC):
     def fixed(self) -> dict[str, float]:
         """The values of those that are given."""
         return {}
+
+    @property
+    def is_exact_in_scale(self) -> bool:
+        """Whether no scale is estimated, so that its tests are normal and not Student's."""
+        return self.predicts != "mean" or not self.parameters
+
+    def counted(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Outcomes as the NumPyro distribution has them, where a mean is of a share."""
+        return y
+
+    def moved(self, name: str, value: float, steps: np.ndarray) -> np.ndarray:
+        """A parameter's value after each of these steps along its unconstrained scale."""
+        return distributions.moved(self.default_prior(name), value, steps)
 
     @abstractmethod
     def default_prior(self, name: str) -> Distribution | None:
@@ -71,7 +89,7 @@ class Family(ABC):
         """Refuse `what` unless it `describes_outcomes`."""
 
     def describe_prior(self, name: str) -> str:
-        return show(self.default_prior(name))
+        return distributions.show(self.default_prior(name))
 
     def outcomes(self, parameters: Parameters) -> Outcomes:
         """The distribution in NumPy, at these draws. A family may override it, for speed."""
@@ -116,6 +134,17 @@ class Outcomes(ABC):
     def standardised(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Residuals `z` that have one distribution in all rows if the family is right."""
 
+    def interval(self, linear: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
+        """(2, rows): the bounds of a new outcome. It may overwrite `linear`."""
+        values = self.spread(linear, weights)
+        are_counts = (values[:, :64] % 1 == 0).all(axis=1)
+        found = bounds(values, level)
+        return np.where(are_counts, found.round(), found)
+
+    def sd(self, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(rows,): that of a new outcome."""
+        return self.spread(linear, weights).std(axis=1)
+
     def is_atom(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Whether `y` has a probability of its own, which `log_density` then gives."""
         return np.zeros(linear.shape, bool)
@@ -131,6 +160,18 @@ class Outcomes(ABC):
     def pull(self, z: np.ndarray) -> np.ndarray:
         """The row's pull on the coefficients, scaled to have variance 1."""
         return z
+
+
+def within_step(
+    y: np.ndarray, linear: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    """A random point of each row's step in the cdf, whatever the rows' order."""
+    key = linear[:, 0].astype(np.float32)
+    # Each block of rows has its own shuffle, or all would favour the same ranks.
+    seed = round(float(np.abs(np.nan_to_num(linear[:, 0])).clip(max=100).sum() * 7.3 + 0.137))
+    share = np.empty(len(y))
+    share[np.lexsort([key, y[:, 0]])] = np.random.default_rng(seed).permutation(len(y)) + 0.5
+    return before + share[:, None] / len(y) * (after - before)
 
 
 def strata(count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from jax import Array
 from numpyro.distributions import Distribution
 from scipy import special
 
-from probreg.families.base import Family, Outcomes, Parameters, strata
+from probreg.families.base import Family, Outcomes, Parameters, strata, within_step
 from probreg.families.distributions import is_valid
 from probreg.support.errors import ProbregError, warn
 
@@ -146,11 +146,7 @@ class ThroughJax(Outcomes):
         return np.diff(self._step(y, linear, weights), axis=0)[0] > 1e-4
 
     def place(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        before, after = self._step(y, linear, weights)
-        # Dealt in an order of the rows' own, so that the table's order doesn't matter.
-        share = np.empty(len(y))
-        share[np.lexsort([linear[:, 0].astype(np.float32), y[:, 0]])] = strata(len(y))
-        return before + share[:, None] * (after - before)
+        return within_step(y, linear, *self._step(y, linear, weights))
 
     def simulate(
         self, rng: np.random.Generator, linear: np.ndarray, weights: np.ndarray

@@ -15,10 +15,11 @@ from probreg.design.design import Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned, is_dask
 from probreg.families import Family
+from probreg.families.on_link import OnLink
 from probreg.fits import group_tables, original_scale
 from probreg.fits.grouped import Grouped
 from probreg.fits.new_rows import NewRows
-from probreg.fits.predictive import ClosedForm, Predictive, WithEffects
+from probreg.fits.predictive import ClosedForm, Predictive, ThroughLink, WithEffects
 from probreg.fits.smearing import Smearing
 from probreg.fits.uncertainty import Draws, Elliptical, Inputs, bounds
 from probreg.formula.chain import Chain, NotInvertible, chain_of, column_in
@@ -133,6 +134,8 @@ class Fit(Readable, ABC):
 
     def predictive(self, rows: Inputs) -> Predictive:
         """What the fit says about the outcomes of these encoded rows."""
+        if self.family.is_linked:
+            return ThroughLink(self, rows)
         if self.design.formula.is_mixed or self.method in ("reml", "ml"):
             normal = self.grouped.normal if rows.groups or not self.is_posterior else None
             return Predictive(self, rows) if normal is None else WithEffects(self, rows, normal)
@@ -206,7 +209,8 @@ class Fit(Readable, ABC):
         if self.family.is_additive:
             return float(self.design.reduction.length[-1]) ** 2
         y = self.on_rows.fitted + self.on_rows.residuals
-        return float(np.sum((y - y.mean()) ** 2))
+        weights = self.on_rows.weights
+        return float(weights @ (y - np.average(y, weights=weights)) ** 2)
 
     @cached_property
     def on_rows(self) -> RowFit:
@@ -234,6 +238,16 @@ class Fit(Readable, ABC):
             )
         self.design.require_every_row(f"`{name}`")
         return pd.Series(getattr(self.on_rows, name), self.design.rows.index, name=name, copy=True)
+
+    @cached_property
+    def on_link(self) -> "Fit":
+        """This fit, as one whose predictions are the linear predictor."""
+        if self.family.is_additive:
+            return self
+        found = replace(self, family=OnLink(self.family))
+        if self.design.groups:
+            vars(found)["grouped"] = self.grouped
+        return found
 
     def portable(self) -> "Fit":
         """This fit without its rows, to send to Dask's workers."""
@@ -276,12 +290,12 @@ class Fit(Readable, ABC):
 
     def chain_for(self, scale: str) -> Chain:
         """What stands between the model's scale and `scale`."""
-        original = arguments.one_of("scale", scale, ("model", "original")) == "original"
+        original = arguments.one_of("scale", scale, ("model", "original", "link")) == "original"
         outcome = self.design.formula.outcome
         if original and not self.family.is_additive:
             raise ProbregError(
-                f'scale="original" is for the built-in families. This one predicts the mean of '
-                f"{outcome.label!r} as it stands: transform `predictive_draws`, or use a link."
+                f'scale="original" undoes a transformed outcome, and the {self.family.label} '
+                f"family predicts the mean of {outcome.label!r} as it stands. Leave it out."
             )
         return self.chain if original else Chain()
 
@@ -301,6 +315,11 @@ class Fit(Readable, ABC):
                 "Pass the rows that you want as `new`."
             )
         return NewRows.of(self.design, self.kept, new, with_noise, groups=groups, **options)
+
+    @property
+    def _counts_successes(self) -> bool:
+        """Whether a new outcome is a count out of the row's weight, though its mean is a share."""
+        return self.family.predicts == "probability"
 
     def _is_observation(self, kind: str) -> bool:
         if arguments.one_of("kind", kind, ("mean", "observation")) == "mean":
@@ -323,7 +342,8 @@ class Fit(Readable, ABC):
         new
             A table with the predictors; by default the rows used. A Dask frame stays lazy.
         kind
-            "mean" for the mean outcome of such rows, "observation" for one new outcome. With a
+            "mean" for the mean outcome of such rows, "observation" for one new outcome, which for
+            the binomial is a count of successes out of the row's trials. With a
             `correlation`, an observation after its series' end is a forecast from its last row.
         level
             The intervals' probability.
@@ -331,12 +351,15 @@ class Fit(Readable, ABC):
             "original" undoes an invertible function of one column, such as `log(y + 1)`.
             `estimate` is then the column's mean, by Duan's smearing. `median`, `median_lower` and
             `median_upper` are added: the model's prediction and its interval, transformed back.
+            "link" gives the linear predictor of a family with a link.
         groups
             "known" gives each row its level's own effect; an unseen level is a new group. "new"
             puts every row in a new group: the estimate is averaged over groups, and the interval
             holds their spread. "typical" sets the effects to zero. The last two need no grouping
             column.
         """
+        if scale == "link":
+            return self.on_link.predict(new, kind, level, "model", groups)
         with_noise = self._is_observation(kind)
         level, chain = arguments.probability("level", level), self.chain_for(scale)
         columns = original_scale.COLUMNS if scale == "original" else INTERVAL
@@ -357,6 +380,8 @@ class Fit(Readable, ABC):
         def predict_block(block: Inputs) -> np.ndarray:
             predictive = self.predictive(block)
             location, ends = predictive.mean(), predictive.interval(level, with_noise)
+            if with_noise and self._counts_successes:
+                location, ends = location * block.weights, np.round(ends * block.weights)
             if scale == "model":
                 return np.vstack([location, ends])
             inner = predictive.interval(level) if with_noise else ends
@@ -414,6 +439,8 @@ class Fit(Readable, ABC):
         With ``kind="mean"`` they are draws of each row's mean outcome, without the noise.
         `groups` is as in `predict`.
         """
+        if scale == "link":
+            return self.on_link.predictive_draws(new, "model", seed, kind, groups)
         with_noise = self._is_observation(kind)
         count, chain = len(self.require_draws("predictive draws")), self.chain_for(scale)
         is_exact = chain.is_linear or bool(self.family.quantile)
@@ -431,7 +458,9 @@ class Fit(Readable, ABC):
                 own, scores = np.split(scores, [len(block.X)])
                 return chain.undo(self.predictive(block).from_scores(own, rng))
             if with_noise:
-                return chain.undo(self.predictive(block).simulate(rng))
+                return chain.undo(
+                    self.family.counted(self.predictive(block).simulate(rng), block.weights)
+                )
             means = self.predictive(block).mean_draws(rng)
             if smearer is not None and self.design.formula.models_noise:
                 return smearer.by_draws(self.require_draws("means"), block, self.sigma, means.T).T
@@ -451,7 +480,7 @@ class Fit(Readable, ABC):
     ) -> pd.Series:
         """For each row, the probability that a new outcome exceeds `threshold`."""
         self.require_draws("probabilities")
-        self.family.require_outcomes("probabilities")
+        (self.on_link if scale == "link" else self).family.require_outcomes("probabilities")
         threshold = arguments.finite("threshold", threshold)
         chain, rows = self.chain_for(scale), self._rows(new, True, groups, forecast=True)
         low, high = np.sort(chain.undo([-np.inf, np.inf]))
@@ -459,7 +488,8 @@ class Fit(Readable, ABC):
         def above(block: Inputs) -> np.ndarray:
             if not low <= threshold < high:
                 return np.full(len(block.X), float(threshold < low))
-            tail = self.predictive(block).above(float(chain.apply(threshold)))
+            per = block.weights if self._counts_successes else 1
+            tail = self.predictive(block).above(float(chain.apply(threshold)) / per)
             return tail if chain.increases else 1 - tail
 
         found = rows.map(lambda block: above(block)[None], 1)[0]

@@ -199,13 +199,16 @@ class Estimated(Grouped):
     sigma: float
     standard: np.ndarray
     stretch: np.ndarray
+    widening: np.ndarray | None = None
 
     @cached_property
     def _solved(self) -> tuple[np.ndarray, np.ndarray | sparse.csr_array]:
         marginal, factored = self.marginal, self.marginal.factor(self.roots)
-        return marginal.scaled(self.roots, factored.solve()).T, self.sigma * marginal.root(
-            self.roots, factored
-        )
+        root = self.sigma * marginal.root(self.roots, factored)
+        if self.widening is not None:
+            others = sparse.eye_array(marginal.random)
+            root = root @ sparse.csr_array(sparse.block_diag([others, self.widening]))
+        return marginal.scaled(self.roots, factored.solve()).T, root
 
     def _effects(self, dense: np.ndarray, stretch: np.ndarray) -> list[np.ndarray | OnDemand]:
         marginal, count = self.marginal, len(stretch)

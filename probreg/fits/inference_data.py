@@ -63,13 +63,15 @@ def inference_data(fit: Posterior) -> xr.DataTree:
         shaped = values.reshape(*fit.run.draws["beta"].shape[:2], -1)
         return as_dataset({name: shaped}).rename({f"{name}_dim_0": "row"}).assign_coords(row)
 
+    simulated = fit.family.counted(simulated, block.weights)
+    observed = fit.family.counted(block.y, block.weights)
     if "mu" not in groups["posterior"]:
         groups["posterior"] = groups["posterior"].merge(by_row("mu", block.y - errors.T))
     groups["log_likelihood"] = by_row("y", log_density.T)
     # ArviZ knows counts by their type.
-    kind = int if not fit.family.is_additive and _are_counts(block.y, simulated) else float
+    kind = int if not fit.family.is_additive and _are_counts(observed, simulated) else float
     groups["posterior_predictive"] = by_row("y", simulated.astype(kind, copy=False))
-    groups["observed_data"] = xr.Dataset({"y": ("row", block.y.astype(kind))}, row)
+    groups["observed_data"] = xr.Dataset({"y": ("row", observed.astype(kind))}, row)
     inputs = {
         name.replace("/", "_") + "_" * (name == "row"): ("row", np.array(design.rows.columns[name]))
         for name in design.formula.inputs

@@ -47,7 +47,7 @@ class Conjugate:
 
     @classmethod
     def of(cls, fit: Fit) -> "Conjugate | None":
-        if isinstance(fit, MixedMLE):
+        if isinstance(fit, MixedMLE) and fit.family.reduces:
             if not fit.design.has_scale:
                 return cls(fit, _KNOWN_DF, _KNOWN_DF)
             df = fit.residual_df if fit.variances.reml else fit.nobs

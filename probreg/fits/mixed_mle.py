@@ -91,7 +91,7 @@ class MixedMLE(MLE):
         found_dof = _satterthwaite(variance, moves)
         # A small variance is poorly known for its size, which would leave almost no degrees of
         # freedom. The groups support as many as the least well known coefficient has.
-        is_new = variance > known + observation * self.sigma**2 / rows.weights
+        is_new = variance > known + observation * self.working_sigma**2 / rows.weights
         return np.where(is_new, np.maximum(found_dof, self._dof), found_dof)
 
     @cached_property
@@ -111,13 +111,14 @@ class MixedMLE(MLE):
         low, share = at.astype(int), at[:, None] % 1
         stretch = np.exp((1 - share) * table[low] + share * table[low + 1]).T
         t = stretch * np.random.default_rng(0).standard_normal(stretch.shape) @ axes.T
-        df = 2 / max(np.sum((self.variances.of_noise / self.sigma**2) ** 2), 1e-14)
+        df = 2 / max(np.sum((self.variances.of_noise / self.working_sigma**2) ** 2), 1e-14)
         return np.vstack([t, -t]), np.tile(np.sqrt(df / special.chdtri(df, shares)), 2)
 
     @cached_property
     def grouped(self) -> Estimated:
         marginal = Marginal(self.design.without_rows(), self.fixed)
-        return Estimated(marginal, self.variances.roots, self.sigma, *self.standard)
+        own = self.variances
+        return Estimated(marginal, own.roots, self.working_sigma, *self.standard, own.widening)
 
     @cached_property
     def plausible(self) -> Draws:
@@ -154,7 +155,8 @@ class MixedMLE(MLE):
         plain = self.parameters.drop(self.design.noise_labels)
         lines = [", ".join(f"{name} {number(value)}" for name, value in plain.items())]
         lines = [*filter(None, lines), *self.noise_lines()]
-        if self.design.groups and (self.design.source or not self.design.sigma):
+        has_shares = self.family.is_additive and (self.design.source or not self.design.sigma)
+        if self.design.groups and has_shares:
             shares = self.variance_shares()["estimate"]
             shown = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
             lines.append(f"shares of the variance left by the fixed terms: {shown}")
@@ -175,8 +177,8 @@ class MixedMLE(MLE):
             )
         fixed = self.design.fixed
         lines += [f"aliased: {each}" for each in fixed.rank.aliases(fixed.slope_names)[:8]]
-        table = formatting.rounded_summary(self.summary()[: len(fixed.names)])
-        return [self.heading(), *self.assumptions[1:], table, *lines]
+        table = formatting.rounded_summary(self.shown(self.summary())[: len(fixed.names)])
+        return [self.heading(), *self.assumptions[int(self.family.is_additive) :], table, *lines]
 
 
 def _satterthwaite(variance: np.ndarray, moves: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from scipy import special
 
 from probreg.design.passes import lacks_rows
 from probreg.design.sources import Partitioned
-from probreg.families import distributions
 from probreg.fits.base import Fit
 from probreg.fits.uncertainty import Draws, Elliptical
 from probreg.support import arguments, formatting
@@ -80,6 +79,11 @@ class MLE(Fit):
         return self._dof
 
     @property
+    def working_sigma(self) -> float:
+        """What the variances of groups and smooths are relative to."""
+        return self.sigma
+
+    @property
     def sigma_mle(self) -> float:
         """`sigma` at the likelihood's maximum, which divides by n."""
         return self.sigma * (self.residual_df / self.nobs) ** (0.5 * self.family.reduces)
@@ -91,7 +95,7 @@ class MLE(Fit):
     @property
     def _dof(self) -> float:
         """Of its t statistics. With no scale to estimate, they are as good as normal."""
-        return self.residual_df if self.family.parameters else 1e12
+        return 1e12 if self.family.is_exact_in_scale else self.residual_df
 
     @property
     def sse(self) -> float:
@@ -99,7 +103,7 @@ class MLE(Fit):
         if self.family.reduces:
             return self.sigma**2 * self.residual_df
         if not self.family.is_additive:
-            return float(self.on_rows.residuals @ self.on_rows.residuals)
+            return float(self.on_rows.weights @ self.on_rows.residuals**2)
         data = self.design.rank.independent.with_intercept_column()
         return data.sse(self.beta)
 
@@ -179,8 +183,7 @@ class MLE(Fit):
             parameters["sigma"] *= stretch
         else:
             for name, root in zip(self.family.parameters, self.parameter_root, strict=True):
-                prior = self.family.default_prior(name)
-                parameters[name] = distributions.moved(prior, self.estimates[name], t @ root)
+                parameters[name] = self.family.moved(name, self.estimates[name], t @ root)
         return Draws(self.beta + t @ self.root.T, parameters, self.family)
 
     def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
@@ -203,7 +206,7 @@ class MLE(Fit):
     @property
     def beyond_least_squares(self) -> str:
         formula = self.design.formula
-        if not self.family.reduces:
+        if not (self.family.reduces or (self.family.is_linked and formula.is_mixed)):
             return f"the {self.family.label} family"
         return "groups or smooths" if formula.is_mixed else "`sigma` or `correlation`"
 
@@ -233,11 +236,18 @@ class MLE(Fit):
     def _parameter_interval(self, name: str, root: np.ndarray) -> str:
         steps = special.stdtrit(self.residual_df, [0.025, 0.975]) * np.linalg.norm(root)
         try:
-            prior = self.family.default_prior(name)
+            low, high = np.sort(self.family.moved(name, self.estimates[name], steps))
         except ProbregError:  # a saved fit may lack its family
             return ""
-        low, high = np.sort(distributions.moved(prior, self.estimates[name], steps))
+        if name == "theta" and self.family.is_linked and not root.any():
+            return ", which stands for infinity: the counts vary no more than a Poisson's"
         return f" (95% interval {number(low, digits=3)} to {number(high, digits=3)})"
+
+    def shown(self, summary: pd.DataFrame) -> pd.DataFrame:
+        """With no scale to estimate, `t` is a z, and has no degrees of freedom."""
+        if self.family.is_exact_in_scale and np.all(np.greater(self.dof_along(self.root), 1e9)):
+            return summary.drop(columns="df", errors="ignore").rename(columns={"t": "z"})
+        return summary
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
         lines = [f"sigma {number(self.sigma)} on {self.residual_df:,} degrees of freedom"]
@@ -276,7 +286,7 @@ class MLE(Fit):
         return [
             self.heading(),
             *self.assumptions[int(family.is_additive) :],
-            formatting.rounded_summary(self.summary()),
+            formatting.rounded_summary(self.shown(self.summary())),
             *lines,
         ]
 

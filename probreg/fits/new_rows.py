@@ -80,6 +80,8 @@ class NewRows:
                     f"The new rows have no {design.formula.weights!r} column, so each is taken to "
                     "have weight 1. Add that column if they don't."
                 )
+        if with_noise and design.formula.counts:
+            kinds |= _inputs_of_trials(design, frame)
         if with_noise and design.formula.sigma:
             kinds |= _inputs_of_sigma(design.formula.sigma, frame)
         series = design.series if forecast and design.series and design.series.given.time else None
@@ -177,6 +179,28 @@ def _inputs_of_sigma(sigma: Formula, frame: pd.DataFrame) -> dict[str, Kind]:
             f"sigma={sigma.text!r}. Add it; only the mean on the model's scale can do without."
         )
     return sigma.inputs
+
+
+def _inputs_of_trials(design: Design, frame: pd.DataFrame) -> dict[str, Kind]:
+    """The fewest of the outcome's columns that give the number of trials."""
+    outcome = design.formula.outcome
+    names = [name for name in outcome.columns if name in Columns(frame)]
+
+    def suffice(names: list[str]) -> bool:
+        trial = {name: np.full(1, 7.0 + at) for at, name in enumerate(names)}
+        return design.encoder.trials(Rows(trial, pd.RangeIndex(1))) is not None
+
+    if not suffice(names):
+        lacking = [each for each in outcome.columns if each not in names]
+        raise ProbregError(
+            f"A new outcome of {outcome.label} is a count out of the row's trials, and the new "
+            f"rows don't give those. Add {listing(lacking)}; "
+            'only the total counts. Or use kind="mean" for the probability.'
+        )
+    for name in list(names):
+        if suffice(fewer := [each for each in names if each != name]):
+            names = fewer
+    return {name: design.formula.mentioned[name] for name in names}
 
 
 def _inputs_of_series(series: Series, frame: pd.DataFrame, is_needed: bool) -> dict[str, Kind]:

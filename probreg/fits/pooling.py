@@ -110,6 +110,8 @@ def redundancy(parts: list[Part], left: np.ndarray) -> float:
 
 
 def _noise(fit: Fit) -> float:
+    if isinstance(fit, MixedMLE):
+        return fit.working_sigma
     if fit.family.reduces or fit.design.source is None:
         return fit.sigma
     rows = fit.design.rows

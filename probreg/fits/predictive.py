@@ -14,11 +14,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probreg.families.links import LINKS, averaged
 from probreg.fits.grouped import Normal
 from probreg.fits.uncertainty import Draws, Elliptical, Inputs, bounds, row_norms
 
 if TYPE_CHECKING:
     from probreg.fits.base import Fit
+
+_MANY_ROWS, _NARROW = 2000, 0.02
 
 Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of linear predictors and weights
 
@@ -52,12 +55,17 @@ class Predictive:
         """(2, rows): the bounds of the mean, or of one new outcome. NaN for a mode."""
         if (draws := self.fit.plausible) is None:
             return np.full((2, len(self.rows.X)), np.nan)
-        values = draws.outcomes.spread if observation else draws.outcomes.mean
-        return self._each(draws, lambda *at: bounds(values(*at), level))
+        if observation:
+            return self._each(draws, lambda *at: draws.outcomes.interval(*at, level))
+        return self._each(draws, lambda *at: bounds(draws.outcomes.mean(*at), level))
 
-    def above(self, threshold: float) -> np.ndarray:
-        draws, y = self.fit.require_draws("probabilities"), np.full((1, 1), threshold)
-        return self._each(draws, lambda *at: draws.outcomes.above(y, *at).mean(axis=1))
+    def above(self, threshold: np.ndarray | float) -> np.ndarray:
+        draws, y = self.fit.require_draws("probabilities"), threshold + np.zeros(len(self.rows.X))
+        parts = (
+            draws.outcomes.above(y[at, None], *draws.at(self.rows.take(at))).mean(axis=1)
+            for at in draws.blocks(len(y)) or [slice(0)]
+        )
+        return np.concatenate(list(parts))
 
     def simulate(self, rng: np.random.Generator, most: int | None = None) -> np.ndarray:
         """(draws, rows): a new outcome for each draw, or for about `most` of them."""
@@ -80,7 +88,7 @@ class Predictive:
         """Of one new outcome."""
         draws = self.fit.require_draws("standard deviations")
         if not self.fit.family.is_additive:
-            return self._each(draws, lambda *at: draws.outcomes.spread(*at).std(axis=1))
+            return self._each(draws, draws.outcomes.sd)
         noise = draws.outcomes.variance()  # type: ignore[attr-defined]
         if self.rows.spread is None and self.rows.before is None:
             return np.sqrt(self.variance() + np.mean(noise) / self.rows.weights)
@@ -91,6 +99,38 @@ class Predictive:
         if not self.rows.groups:
             return row_norms(self.rows.X, self.fit.root) ** 2  # type: ignore[attr-defined]
         return self._each(self.fit.require_draws("variances"), lambda linear, _: linear.var(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class ThroughLink(Predictive):
+    """Where the mean is an increasing function of the linear predictor alone."""
+
+    @property
+    def _linear(self) -> Predictive:
+        return self.fit.on_link.predictive(self.rows)
+
+    def mean(self) -> np.ndarray:
+        """A new group's is averaged over groups."""
+        fit, rows = self.fit, self.rows
+        among = fit.grouped.new_variance(rows) if rows.groups else np.zeros(len(rows.X))
+        if not fit.is_posterior:
+            return averaged(fit.family.link, self._linear.mean(), among)
+        found, wide = np.empty(len(among)), np.arange(len(among))
+        if not rows.groups and fit.nobs > _MANY_ROWS:  # two moments do for a narrow posterior
+            own = self._linear.variance()
+            found = averaged(fit.family.link, self._linear.mean(), own.clip(max=_NARROW))
+            wide = np.flatnonzero(own > _NARROW)
+        known = rows._replace(groups=tuple(each._replace(new=0 * each.new) for each in rows.groups))
+        draws = fit.require_draws("means")
+        for at in (wide[each] for each in draws.blocks(len(wide))):
+            linear = draws.at(known.take(at))[0]
+            found[at] = averaged(fit.family.link, linear, among[at, None]).mean(axis=1)
+        return found
+
+    def interval(self, level: float, observation: bool = False) -> np.ndarray:
+        if observation:
+            return super().interval(level, observation)
+        return LINKS[self.fit.family.link].mean(self._linear.interval(level))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +152,7 @@ class ClosedForm(Predictive):
         half = _quantile(dof, (1 + level) / 2) * scale
         return self.mean() + np.outer([-1, 1], half)
 
-    def above(self, threshold: float) -> np.ndarray:
+    def above(self, threshold: np.ndarray | float) -> np.ndarray:
         if not self.fit.family.reduces:
             return super().above(threshold)
         scale, dof = self._student(observation=True)

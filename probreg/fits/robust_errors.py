@@ -13,6 +13,7 @@ from probreg.fits import sandwich
 from probreg.fits.mle import MLE
 from probreg.fits.sandwich import Sandwich
 from probreg.fits.uncertainty import Inputs, times
+from probreg.linalg.reduction import triangle
 from probreg.support.errors import ProbregError
 
 
@@ -34,8 +35,13 @@ class SandwichMLE(MLE):
         what = 'cov="HC3"' if cluster is None else "`cluster`"
         require_sandwich(fit, what)
         fit.design.require_every_row(what)
-        inverse = fit.design.rank.inverse_with_intercept
-        scores = partial(_scores, fit.portable(), inverse)
+        inverse, sent = fit.design.rank.inverse_with_intercept, fit.portable()
+        if fit.family.is_linked:  # orthonormal under the working weights
+            parts = fit.design.reduce(
+                lambda rows: [triangle(_scores(sent, inverse, rows)[0])], list.__add__, len(inverse)
+            )
+            inverse = inverse @ np.linalg.inv(triangle(np.vstack(parts)))
+        scores = partial(_scores, sent, inverse)
         own = {each.name: getattr(fit, each.name) for each in fields(MLE) if each.init}
         design = clustered(fit.design, cluster)
         if (name := design.formula.cluster) is None:
@@ -43,12 +49,13 @@ class SandwichMLE(MLE):
         else:
             held = HeldOut.of(design, name)
             found, count = sandwich.by_cluster(held, scores), len(held.levels)
-        own |= {"design": design, "root": inverse @ found.meat}
+        spare = fit.root.shape[1] - len(inverse)  # the columns of the family's own parameter
+        own |= {"design": design, "root": np.pad(inverse @ found.meat, ((0, 0), (0, spare)))}
         return cls(**own, sandwich=found, clusters=count)
 
     @property
     def errors_allow_for(self) -> tuple[str, ...]:
-        return ("constant_variance", *["grouping"] * bool(self.clusters))
+        return ("constant_variance", "dispersion", *["grouping"] * bool(self.clusters))
 
     @property
     def title(self) -> str:
@@ -56,7 +63,7 @@ class SandwichMLE(MLE):
         return f"{super().title}, {kind if self.clusters else 'HC3 errors'}"
 
     def dof_along(self, errors: np.ndarray) -> np.ndarray:
-        return self.sandwich.dof_along(errors)
+        return self.sandwich.dof_along(errors[:, : len(self.beta)])
 
     def dof_of(self, rows: Inputs, known: np.ndarray, observation: bool) -> np.ndarray:
         found = self.dof_along(rows.X @ self.root)
@@ -108,16 +115,21 @@ class SandwichMLE(MLE):
 
 
 def require_sandwich(fit: MLE, what: str) -> None:
-    if not fit.is_least_squares:
+    if not (fit.is_least_squares or (fit.family.is_linked and not fit.design.formula.is_mixed)):
         raise ProbregError(
-            f"{what} is for least squares, and this fit has {fit.beyond_least_squares}. Leave out "
-            "one or the other."
+            f"{what} is for least squares and the built-in families with a link, and this fit has "
+            f"{fit.beyond_least_squares}. Leave out one or the other."
         )
 
 
 def _scores(fit: MLE, inverse: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     block = fit.design.block(rows)
     root = np.sqrt(block.weights)
+    if fit.family.is_linked:
+        linear = block.X[:, fit.kept] @ fit.beta + block.offset
+        score, _, information = fit.point.outcomes.slopes(block.y, linear)  # type: ignore[attr-defined]
+        own = np.sqrt(information.clip(1e-300))
+        return times(block.X[:, fit.kept], inverse) * (root * own)[:, None], score * root / own
     return times(block.X[:, fit.kept], inverse) * root[:, None], (
         block.y - fit.mean_of(block)
     ) * root

@@ -14,6 +14,7 @@ from probreg.families.base import Family, Outcomes, Parameters
 from probreg.fits.group_draws import GroupDraws
 from probreg.formula.groups import Loading
 from probreg.linalg.reduction import row_blocks
+from probreg.support.quantiles import bounds as bounds
 
 _CACHED_CELLS = 2**17
 _SPARSE_COLUMNS, _SPARSE_SHARE = 100, 0.05
@@ -35,22 +36,6 @@ def row_norms(X: np.ndarray, root: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", product, product))
 
 
-def bounds(values: np.ndarray, level: float) -> np.ndarray:
-    """Each row's equal-tailed interval, as `np.quantile` gives it. Reorders the rows' values."""
-    count = values.shape[1]
-    rank, share = divmod((count - 1) * (1 - level) / 2, 1)
-    inner = int(rank) + 1
-    if 2 * inner + 1 >= count:
-        return np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=1)
-    # Two selections of one rank each use NumPy's vectorised code; one of four ranks doesn't.
-    values.partition(count - 1 - inner, axis=1)
-    outer = values[:, count - inner :].min(axis=1)
-    upper = (1 - share) * outer + share * values[:, count - 1 - inner]
-    values[:, : count - inner].partition(inner, axis=1)
-    lower = (1 - share) * values[:, :inner].max(axis=1) + share * values[:, inner]
-    return np.array([lower, upper])
-
-
 class Inputs(NamedTuple):
     """Some rows' estimated columns, offsets and weights. No `groups` means typical ones.
 
@@ -70,7 +55,7 @@ class Inputs(NamedTuple):
         before = block.earlier and Before.of(block.earlier, kept)
         return cls(X, block.offset, block.weights, block.groups, block.spread, before)
 
-    def take(self, which: slice) -> "Inputs":
+    def take(self, which: slice | np.ndarray) -> "Inputs":
         return Inputs(
             *(each[which] for each in self[:3]),  # type: ignore[arg-type]
             tuple(each.take(which) for each in self.groups),
@@ -105,7 +90,7 @@ class Before(NamedTuple):
     def of(cls, earlier: Earlier, kept: np.ndarray) -> "Before":
         return cls(Inputs.of(earlier.block, kept), earlier.block.y, *earlier[1:])
 
-    def take(self, which: slice) -> "Before":
+    def take(self, which: slice | np.ndarray) -> "Before":
         return Before(self.rows.take(which), *(each[which] for each in self[1:]))  # type: ignore[arg-type]
 
 

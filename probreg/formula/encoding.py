@@ -129,10 +129,31 @@ class Encoder:
     def weights(self, rows: Rows) -> np.ndarray:
         """The precision weights, with any offset of log sigma; 1 where these rows have none."""
         given = rows.columns.get(self.formula.weights or "", np.ones(len(rows)))
+        if self.formula.counts:
+            trials = self.trials(rows)
+            return given if trials is None else trials
         if (sigma := self.of_sigma(rows)) and sigma.formula.offsets:
             with np.errstate(over="ignore"):
                 return given * np.exp(-2 * sigma.offset(rows))
         return given
+
+    def trials(self, rows: Rows) -> np.ndarray | None:
+        """Of ``cbind()``; None if they depend on a column that these rows lack."""
+        outcome = self.formula.outcome
+        missing, found = [name for name in outcome.columns if name not in rows.columns], []
+        for start in (1, 4)[: 1 + bool(missing)]:  # in cbind(k, n - k), any k will do
+            trial = {
+                name: np.full(len(rows), (start + at) ** 2.0) for at, name in enumerate(missing)
+            }
+            own = Rows(rows.columns | trial, rows.index)
+            found.append(sum(outcome.evaluate(at, own, self.states) for at in self.formula.counts))
+        return found[0] + np.zeros(len(rows)) if np.array_equal(found[0], found[-1]) else None
+
+    @property
+    def success(self) -> str | None:
+        """The level of a two-level outcome that counts as 1."""
+        factor = self.formula.outcome_factor
+        return factor and self.states[factor.key]["levels"][1]
 
     @cached_property
     def sigma(self) -> "Encoder | None":

@@ -19,6 +19,7 @@ from probreg.support.errors import ProbregError, listing
 _Given = str | float  # a level, as a formula writes it
 _NUMBER_AS_TEXT = re.compile(r"\s*[-+−]?[$€£]?\s?\d*[\d.,][\d.,' ]*([eE][-+]?\d+)?\s?[%€]?\s*")
 _DATE_AS_TEXT = re.compile(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+_CAPPED_COUNT = re.compile(r"\d+(\+| or more)?")  # as in 0, 1, 2, 3+, which are categories
 _MOST_CODES = 20
 _FLAGS = {"0": "False", "1": "True", "false": "False", "true": "True"}
 
@@ -155,13 +156,15 @@ def _refuse_disguised_numbers(counts: Counter[str]) -> None:
     words = [level for level in counts if not _NUMBER_AS_TEXT.fullmatch(level)]
     if 2 * len(words) >= len(counts):
         return
+    is_few = len(counts) <= min(_MOST_CODES, counts.total() / 2)
+    if is_few and len(words) == 1 and all(map(_CAPPED_COUNT.fullmatch, counts)):
+        return
     if words:
         raise ProbregError(
             f"it holds numbers, but also {listing(map(repr, words), 4)}. "
             f"Correct those or mark them as missing, {as_factor}"
         )
-    repeated_codes = len(counts) <= min(_MOST_CODES, counts.total() / 2)
-    if not (repeated_codes and all(map(str.isdigit, counts))):
+    if not (is_few and all(map(str.isdigit, counts))):
         raise ProbregError(
             f"it holds numbers as text, such as {next(iter(counts))!r}. "
             f"Remove any row of units or notes, write as.numeric(...) for one slope, {as_factor}"

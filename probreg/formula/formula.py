@@ -7,6 +7,8 @@ from typing import NamedTuple
 from probreg.data.columns import Kind
 from probreg.formula.correlation import AR1
 from probreg.formula.expressions import (
+    Call,
+    Expression,
     Variable,
     is_call,
 )
@@ -78,7 +80,19 @@ class Formula:
 
     @property
     def is_weighted(self) -> bool:
-        return bool(self.weights or (self.sigma and self.sigma.offsets))
+        return bool(self.weights or self.counts or (self.sigma and self.sigma.offsets))
+
+    @property
+    def counts(self) -> tuple[Expression, ...]:
+        """The successes and failures of ``cbind()``. The outcome is then the successes' share."""
+        outcome = self.outcome.expression
+        return outcome.arguments if is_call(outcome, "cbind") else ()
+
+    @property
+    def outcome_factor(self) -> Call | None:
+        """Set if the outcome has two levels, and stands for whether a row has the second."""
+        outcome = self.outcome.expression
+        return outcome.arguments[0] if is_call(outcome, "second level") else None  # type: ignore[return-value]
 
     @property
     def whole(self) -> str:

@@ -232,6 +232,8 @@ OPERATORS: dict[str, Function] = {
     "|": _logic(decisive=True),
     "!": Function(lambda x: np.where(np.isnan(x), np.nan, x == 0), returns="logical"),
     "%in%": Function(_is_in, returns="logical", takes_text=True),
+    "cbind": Function(lambda successes, failures: successes / (successes + failures)),
+    "second level": Function(lambda factor: 1.0 * (factor.codes == 1), takes_text=True),
     "level number": Function(lambda factor: factor.codes + 1.0, takes_text=True),
 }
 CALLABLE = FUNCTIONS | OPERATORS

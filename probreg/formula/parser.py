@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from probreg.data.columns import LABELLED, Kind, NotNumbers, no_such_column
 from probreg.formula.algebra import distinct
 from probreg.formula.calls import CallReader
 from probreg.formula.correlation import AR1
 from probreg.formula.expressions import (
+    Call,
     Column,
     Constant,
     Variable,
@@ -15,6 +17,7 @@ from probreg.formula.expressions import (
     column_of,
     inside_factors,
     is_call,
+    walk,
 )
 from probreg.formula.formula import Formula, Grouping, Part, Term
 from probreg.formula.functions import BASES
@@ -32,10 +35,12 @@ def parse(
     weights: str | None,
     grammar: Grammar,
     outcome: Variable | None = None,
+    is_binary: bool = False,
 ) -> Formula:
     """Parse `text` against a table's columns. `kind_of` sees only those that it mentions.
 
     Given an `outcome`, the text is a formula for its log sigma, and starts with the ~.
+    If the outcome `is_binary`, it may be labels.
     """
     tokens = tokenise(text)
     tildes = [position for position, token in enumerate(tokens) if token.text == "~"]
@@ -47,7 +52,7 @@ def parse(
             f'A formula has an outcome, one ~ and predictors, as in "y ~ x"; got {text!r}.'
         )
     reader = _Reader(text, columns, kind_of, grammar)
-    outcome = outcome or _numeric(reader.variable(tokens[: tildes[0]]), "outcome")
+    outcome = outcome or _outcome(reader.variable(tokens[: tildes[0]]), is_binary)
     if weights is not None and reader.column(weights).kind not in ("number", "logical"):
         raise NotNumbers(f"The weights {weights!r} must be numbers. Convert that column.", weights)
     algebra = list(reader.algebra(tokens[tildes[0] + 1 :]))
@@ -90,6 +95,12 @@ def parse(
         raise ProbregError(f"The outcome {outcome.label!r} is also a predictor. Remove it there.")
     if not terms and not intercept and not (is_sigma and offsets):
         raise ProbregError(f"{text!r} has no coefficients. Add a predictor or an intercept.")
+    parts = (part for each in (*chain(*terms), *offsets) for part in walk(each.expression))
+    inner = list(walk(outcome.expression))[:-1]
+    if any(is_call(each, "cbind") for each in (*parts, *inner)):
+        raise ProbregError(
+            f"cbind(successes, failures) can only be the whole outcome, in {text!r}."
+        )
     mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
     return Formula(
         text,
@@ -283,12 +294,21 @@ def _bar_in(tokens: list[Token], depths: list[int], opening: int) -> int | None:
     return next(bars, None)
 
 
+def _outcome(variable: Variable, is_binary: bool) -> Variable:
+    found = variable.expression
+    if not is_binary or found.kind not in LABELLED:
+        return _numeric(variable, "outcome")
+    factor = found if is_call(found, "factor") else as_factor(found, explicit=True)
+    return Variable(variable.label, Call("second level", (factor,), "number", {}))
+
+
 def _numeric(variable: Variable, role: str) -> Variable:
     if variable.expression.kind in LABELLED or is_call(variable.expression, *BASES):
+        advice = ', or use family="bernoulli"' * (role == "outcome")
         raise NotNumbers(
             f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
             f"as.numeric({variable.label}) converts it or names the value that isn't a number."
-            f' For 0 or 1, write I({variable.label} == "level").',
+            f' For 0 or 1, write I({variable.label} == "level"){advice}.',
             column_of(variable.expression),
         )
     return variable

@@ -15,7 +15,7 @@ def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
     factors = {column_of(x) for call in calls if call.function == "factor" for x in call.arguments}
     tested = {column_of(x) for call in calls if call.kind == "logical" for x in call.arguments}
     # These are read as numbers without going through the formula's expressions.
-    factors -= {formula.weights, *formula.outcome.columns}
+    factors -= {formula.weights, *(() if formula.outcome_factor else formula.outcome.columns)}
     factors |= {column_of(x.expression) for each in formula.groups for x in each.variables} & {
         *formula.labels
     }

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from probreg.design.design import Design
 from probreg.design.sources import Partitioned
 from probreg.engines.problem import Problem
-from probreg.families import Family, distributions
+from probreg.families import Binomial, Family, distributions
+from probreg.families.linked import Linked
 from probreg.priors.base import Prior
 from probreg.priors.function import FunctionPrior
 from probreg.priors.independent import Flat
@@ -119,7 +120,14 @@ def require_sound(problem: Problem) -> Problem:
             f"{prior!r} penalises the sum of squared errors, so it needs the Gaussian family. "
             f"With {family.label} noise, use Ridge() or Lasso(), which learn the penalty."
         )
-    if design.formula.weights and not family.is_additive:
+    if design.formula.counts and family.name != Binomial.name:
+        raise ProbregError(
+            f"{design.formula.outcome.label} counts successes and failures, which needs "
+            'family="binomial".'
+        )
+    if isinstance(family, Linked):
+        _require_possible(design, family)
+    elif design.formula.weights and not family.is_additive:
         raise ProbregError(
             f"`weights` divide the variance of the noise, and the {family.label} family has no "
             "sigma to scale. Leave them out, or use a built-in family."
@@ -136,6 +144,29 @@ def require_sound(problem: Problem) -> Problem:
     _require_sound_noise(problem)
     prior.check(design.fixed.names, design.formula.intercept)
     return problem
+
+
+def _require_possible(design: Design, family: Linked) -> None:
+    formula = design.formula
+    if formula.weights and family.without_weights:
+        raise ProbregError(
+            f"The {family.label} family takes no `weights`. {family.without_weights}"
+        )
+    design.require_in_memory(f"The {family.label} family")
+    rows = design.rows
+    y = design.encoder.outcome(rows)
+    for bad, needs in family.impossible(y, design.encoder.weights(rows)):
+        if bad.any():
+            raise ProbregError(
+                f"The outcome {formula.outcome.label!r} has the value {y[bad.argmax()]:.10g} in "
+                f"row {rows.index[bad.argmax()]}, which is impossible under the {family.label} "
+                f"family. {needs}"
+            )
+    if y.min() == y.max() and (y[0] in family.edges or family.predicts == "mean"):
+        raise ProbregError(
+            f"The outcome {formula.outcome.label!r} is {y[0]:g} in all {design.n:,} rows, so they "
+            "show nothing of what changes it. Check the data."
+        )
 
 
 def _require_sound_noise(problem: Problem) -> None:
@@ -156,7 +187,8 @@ def _require_sound_noise(problem: Problem) -> None:
 
 def _require_sound_groups(problem: Problem) -> None:
     has_noise = problem.family.is_additive and problem.design.has_scale
-    for coder in problem.design.groups if has_noise else ():
+    is_binary = problem.family.predicts == "probability" and not problem.design.formula.is_weighted
+    for coder in problem.design.groups if has_noise or is_binary else ():
         if len(coder.levels) == problem.design.n:
             raise ProbregError(
                 f"{coder.label} has a different value in every row, so its effects can't be told "
@@ -167,10 +199,11 @@ def _require_sound_groups(problem: Problem) -> None:
 def require_mle(problem: Problem, method: str) -> None:
     if problem.design.formula.models_noise and method == "numpyro":
         raise ProbregError("With `sigma` or `correlation`, `mle()` has only its default method.")
-    if problem.design.formula.is_mixed and (not problem.family.reduces or method == "numpyro"):
+    has_mle = problem.family.reduces or problem.family.is_linked
+    if problem.design.formula.is_mixed and (not has_mle or method == "numpyro"):
         raise ProbregError(
             "With groups or smooths, `mle()` integrates the effects out, which needs the Gaussian "
-            "family and the default method. Use `sample()`."
+            "family or a built-in one with a link, and the default method. Use `sample()`."
         )
 
 

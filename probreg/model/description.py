@@ -19,7 +19,9 @@ def likelihood_line(problem: Problem) -> str:
     linear = " + ".join(
         ["X beta", *(offset.label for offset in formula.offsets), *smooths, *groups]
     )
-    return f"{formula.outcome.label} ~ {problem.family.describe(linear, formula.weights)}"
+    success = problem.design.encoder.success
+    outcome = formula.outcome.label + (f" is {success!r}" if success else "")
+    return f"{outcome} ~ {problem.family.describe(linear, formula.weights)}"
 
 
 def noise_lines(design: Design) -> list[str]:
@@ -57,7 +59,8 @@ def assumptions(problem: Problem, with_parameters: bool = True) -> tuple[str, ..
         if name == "sigma" and problem.log_sigma_prior:
             lines += problem.log_sigma_prior.describe()
             continue
-        is_familys = name not in problem.parameter_priors and family.default_prior(name) is not None
+        is_familys = not (name in problem.parameter_priors or family.is_linked)
+        is_familys = is_familys and family.default_prior(name) is not None
         own = f"{name} ~ {family.describe_prior(name)}" if is_familys else None
         lines.append(own or problem.prior_of(name).describe(name))
     lines += problem.correlation_prior.describe() if problem.correlation_prior else []

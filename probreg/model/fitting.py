@@ -12,6 +12,8 @@ from probreg.engines.gaussian.exact import log_sigma_range
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.gaussian.quadrature import LogDensity, maximise
 from probreg.engines.likelihood import Maximum
+from probreg.engines.linked import laplace
+from probreg.engines.linked.likelihood import LinkedLikelihood
 from probreg.engines.mixed import reml as restricted
 from probreg.engines.mixed.shaped import require_noise_everywhere
 from probreg.engines.problem import Problem, require_residual_df
@@ -19,6 +21,7 @@ from probreg.engines.robust import tilted
 from probreg.engines.run import Request
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
+from probreg.fits.laplace_mle import LaplaceMLE
 from probreg.fits.mixed_mle import MixedMLE
 from probreg.fits.posterior import coefficient_draws, shape_draws
 from probreg.formula.noise import Shape
@@ -41,6 +44,9 @@ def maximum_likelihood(problem: Problem, method: str = "auto", reml: bool = True
     make: Callable[..., MLE] = MLE
     if design.sigma and not problem.family.reduces:
         found = tilted.maximum(problem.likelihood)[0]
+    elif design.formula.is_mixed and isinstance(problem.likelihood, LinkedLikelihood):
+        found, variances, sums = laplace.maximum(design, problem.likelihood)
+        design, make = replace(design, sums=sums), partial(LaplaceMLE, variances=variances)
     elif design.formula.has_variances:
         found, variances = restricted.maximum(design, bool(reml))
         make = partial(MixedMLE, variances=variances)
@@ -101,6 +107,7 @@ def posterior_mode(problem: Problem) -> Mode:
     if reason := why_no_mode(problem):
         raise ProbregError(f"`map()` has no answer here: {reason}. Use `sample()`.")
     prior, family, lam = problem.prior, problem.family, None
+    problem.require_proper()
     has_own = any(isinstance(each, Given) for each in problem.parameter_priors.values())
     if isinstance(prior, Flat) and not family.reduces and (family.interpolates or not has_own):
         mle, n = maximum_likelihood(problem), problem.design.n

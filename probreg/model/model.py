@@ -55,10 +55,12 @@ class Model(Readable):
         Distributions in the data's units, by the labels of `fit.parameters`; ``*`` is a wildcard.
         A ``cor(...)`` takes an LKJ concentration.
     family
-        "gaussian", "laplace", "student_t", ``families.StudentT(df=4)``,
-        ``families.Quantile(0.9)``, or your own `families.Custom`.
+        "gaussian", "laplace", "student_t", "bernoulli", "binomial", "poisson", "negative_binomial"
+        or "gamma"; a class such as ``families.Bernoulli(link="probit")`` or
+        ``families.Quantile(0.9)``; or your own `families.Custom`.
     weights
         A column of precision weights: a row's noise has the scale ``sigma / sqrt(weight)``.
+        For the binomial they are the trials.
     sigma
         A formula for log sigma, such as ``"~ x"``. With ``"~ 0 + offset(log(se))"`` each row's is
         known, as in a meta-analysis.
@@ -80,7 +82,9 @@ class Model(Readable):
         correlation: AR1 | None = None,
     ) -> None:
         chosen = as_prior(prior), as_family(family)  # refused before the table is read
-        design = build_design(formula, data, weights, sigma, correlation)
+        design = build_design(
+            formula, data, weights, sigma, correlation, chosen[1].predicts == "probability"
+        )
         self._problem = _problem(design, *chosen, parameter_priors, sigma_prior)
 
     @classmethod

@@ -33,7 +33,7 @@ def simulate(
     design, family = problem.design, problem.family
     beta, check = (
         _coefficients(coef, design.names),
-        arguments.positive if family.is_additive else arguments.finite,
+        arguments.positive if family.is_additive or family.is_linked else arguments.finite,
     )
     known = [*family.parameters, *(name for block in blocks_of(design) for name in block.labels)]
     known += design.noise_labels
@@ -55,7 +55,7 @@ def simulate(
         rho = np.sign(noise[-1:]) * np.abs(noise[-1:]) ** series.per_step
         y = linear + given["sigma"] / np.sqrt(weights) * Links.of(design.rows).paths(rng, rho)  # type: ignore[operator]
     else:
-        y = outcomes.simulate(rng, linear, weights)
+        y = family.counted(outcomes.simulate(rng, linear, weights), weights)
     return pd.Series(y[:, 0], design.rows.index, name=design.formula.outcome.label)
 
 
@@ -158,5 +158,10 @@ def prior_predictive(problem: Problem, count: int, seed: int) -> PriorPredictive
     return PriorPredictive(
         as_dataset({name: each[None] for name, each in draws.items()}, problem.kept_names),
         pd.DataFrame(y.T, rows.index, pd.RangeIndex(count, name="draw")),
-        pd.Series(block.y, rows.index, name=design.formula.outcome.label, copy=True),
+        pd.Series(
+            problem.family.counted(block.y, block.weights),
+            rows.index,
+            name=design.formula.outcome.label,
+            copy=True,
+        ),
     )

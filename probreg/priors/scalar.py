@@ -125,6 +125,24 @@ class Exponential(ScalarPrior):
 
 
 @dataclass(frozen=True)
+class LogNormal(ScalarPrior):
+    loc: float
+    scale: float
+
+    def distribution(self) -> Distribution:
+        return dist.LogNormal(self.loc, self.scale)
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return -(((np.log(value) - self.loc) / self.scale) ** 2) / 2 - np.log(value)
+
+    def describe(self, name: str) -> str:
+        return f"{name} ~ LogNormal({self.loc:g}, {self.scale:g})"
+
+    def free(self, value: float) -> float:
+        return float(np.clip(np.log(value), self.loc - 3 * self.scale, self.loc + 3 * self.scale))
+
+
+@dataclass(frozen=True)
 class Uniform(ScalarPrior):
     low: float
     high: float

@@ -161,6 +161,7 @@ def quiet_loo(fit: Fit) -> Loo:
     scorer = scorer_for(sent)
     refits = not isinstance(scorer, ClosedForm)
     every_row = refits and isinstance(fit, MLE) and fit.nobs <= _REFIT_EVERY_ROW
+    every_row &= not design.formula.is_mixed
     work = partial(_score, sent.design, scorer.score, every_row)
     blocks = collect(design, "Leave-one-out", work, len(design.names))
     elpd = np.concatenate([each.elpd for each in blocks])

@@ -9,6 +9,7 @@ from probreg.engines.run import Run, Trouble
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.inference_data import SLASH
+from probreg.fits.laplace_mle import LaplaceMLE
 from probreg.fits.mixed_mle import MixedMLE
 from probreg.fits.robust_errors import SandwichMLE
 from probreg.fits.sandwich import Sandwich
@@ -20,6 +21,7 @@ _ROOTS = ("parameter_root", "noise_root")
 _LISTS = ("roots", "of_groups")
 _KINDS: dict[str, type[Fit]] = {
     "sandwich": SandwichMLE,
+    "laplace": LaplaceMLE,
     "mixed": MixedMLE,
     "mle": MLE,
     "mode": Mode,
@@ -50,6 +52,7 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
         own = fit.variances
         record["variances"] = {"reml": own.reml, "sigma_ml": own.sigma_ml}
         arrays |= {"of_coefficients": own.of_coefficients, "of_noise": own.of_noise}
+        arrays |= {} if own.widening is None else {"widening": own.widening}
         arrays |= {
             f"{name}_{at}": each for name in _LISTS for at, each in enumerate(getattr(own, name))
         }
@@ -80,7 +83,10 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
                 arrays[f"{name}_{at}"] for at in range(len(arrays)) if f"{name}_{at}" in arrays
             ]
         fields["variances"] = Variances(
-            **own, of_coefficients=arrays["of_coefficients"], of_noise=arrays["of_noise"]
+            **own,
+            of_coefficients=arrays["of_coefficients"],
+            of_noise=arrays["of_noise"],
+            widening=arrays.get("widening"),
         )
     if "priors" in record:
         fields["prior"], fields["parameter_priors"] = priors.from_record(record["priors"])

@@ -89,6 +89,7 @@ def rounded_summary(summary: pd.DataFrame) -> pd.DataFrame:
     """A table with `estimate` and `sd` columns, as text."""
     fixed = {
         "t": "{:.2f}",
+        "z": "{:.2f}",
         "df": "{:,.1f}",
         "r_hat": "{:.3f}",
         "ess_bulk": "{:,.0f}",

@@ -39,6 +39,11 @@ def prior_rows(joint: JointPrior, marginal: Marginal) -> np.ndarray:
     origin, basis = marginal.sums.frame
     # Beta as a function of (b, -1).
     beta = np.column_stack([basis[np.ix_(marginal.fixed, marginal.fixed)], -origin[marginal.fixed]])
+    return rows_on(joint, beta)
+
+
+def rows_on(joint: JointPrior, beta: np.ndarray) -> np.ndarray:
+    """The same, for any b of which the coefficients are ``beta @ (b, -1)``."""
     centre, (loc, scale) = joint.intercept, joint.slopes.stand_in()
     rows = joint.slopes.coding.to_theta(beta[centre is not None :].T)[0].T
     if centre is not None and centre.scale is not None:

@@ -33,6 +33,8 @@ class Variances(NamedTuple):
         Of the coefficients' covariance, in coordinates in which that is the identity.
     of_groups, of_noise
         Of each grouping's covariance, and of σ².
+    widening
+        Multiplies the root of the unpenalised coefficients' covariance, given the variances.
     """
 
     roots: list[np.ndarray]
@@ -41,6 +43,7 @@ class Variances(NamedTuple):
     of_noise: np.ndarray
     reml: bool
     sigma_ml: float
+    widening: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,6 +78,7 @@ class GroupWhitening:
     """`evidence` is by site. `working` is the response less its offset; `noise` is its sigma.
 
     `log_sigma` is the rough mean and root of the site of that name, if the program has it.
+    `weights` are the working response's, if they aren't the program's.
     """
 
     evidence: dict[str, Evidence]
@@ -85,6 +86,7 @@ class GroupWhitening:
     working: np.ndarray
     noise: float
     log_sigma: tuple[np.ndarray, np.ndarray] | None = None
+    weights: np.ndarray | None = None
 
     def affine(
         self, program: Program, term: Varying | Smooth, root: Array, sigma: Array, seen: dict
@@ -94,7 +96,8 @@ class GroupWhitening:
             score = found.score - jnp.dot(found.slope, beta - self.centre)  # type: ignore[arg-type]
         elif isinstance(term, Varying):
             earlier = (each.at(seen[each.site]["value"]) for each in program.penalised[:-1])
-            left = program.weights * (self.working - program.fixed.X @ beta - sum(earlier))
+            weights = program.weights if self.weights is None else self.weights
+            left = weights * (self.working - program.fixed.X @ beta - sum(earlier))
             score = (
                 jnp.zeros((term.levels, len(root))).at[term.codes].add(left[:, None] * term.Z)
                 @ found.basis
@@ -155,7 +158,8 @@ def pilot(
     if (first := marginal.first) is not None:
         own = marginal.levels.R[marginal.levels.kind]
         found = Evidence(own.transpose(0, 2, 1) @ own, design.groups[first].basis)
-        if point.shapes is not None:  # the rows' score would need whitening too
+        # From the rows, the score would cost more, and would need the noise's shape too.
+        if point.shapes is not None or not marginal.places:
             at, sums = design.group_rows[first], marginal.sums
             ZW = sums.ZW[at][:, np.append(marginal.columns, -1)]
             Z = sparse.hstack([sums.ZZ[at][:, marginal.other_rows], ZW[:, :-1]], "csr")
@@ -167,11 +171,11 @@ def pilot(
         if each.ndim == 1
     }
     noise = program.fixed.noise
-    seeing = _seeing(program.fixed.prior, R * (noise / sigma if noise else 1), centre, sigma)
-    return GroupWhitening(evidence, centre, working, sigma, log_sigma), seeing, start
+    seen = seeing(program.fixed.prior, R * (noise / sigma if noise else 1), centre, sigma)
+    return GroupWhitening(evidence, centre, working, sigma, log_sigma), seen, start
 
 
-def _seeing(joint: JointPrior, R: np.ndarray, centre: np.ndarray, sigma: float) -> JointPrior:
+def seeing(joint: JointPrior, R: np.ndarray, centre: np.ndarray, sigma: float) -> JointPrior:
     """The prior, as if the data were the rows R, whose least-squares fit is `centre`."""
     slopes, intercept, y = joint.slopes, joint.intercept, R @ centre
     if intercept is not None:

@@ -1,0 +1,1 @@
+"""Engines for the built-in families with a link, in NumPy."""

@@ -1,0 +1,153 @@
+"""Newton's method for the coefficients of a family with a link, with its own parameter in turn."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from probreg.engines.mixed import newton
+from probreg.engines.robust.lad import weighted_gram
+from probreg.families.linked import Linked, Slopes
+from probreg.families.links import LINKS
+from probreg.linalg.reduction import row_blocks
+from probreg.priors.scalar import ScalarPrior
+
+_MOST_STEPS, _MOST_ROUNDS, _CACHED_CELLS = 200, 50, 2**15
+_FAR = 1e-2  # a step in some row's linear predictor, when the likelihood has stopped rising
+#: Past this times the outcome's mean, a negative binomial is a Poisson.
+LARGEST_SIZE = 1e7
+
+
+class Peak(NamedTuple):
+    """`logs` are of the family's parameters. `escape` is set if there is no peak: it says which
+    rows' linear predictors can run off to infinity.
+    """
+
+    b: np.ndarray
+    logs: np.ndarray
+    escape: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The log density of b and `logs`, where the linear predictor is ``basis @ b + offset``.
+
+    `prior` has rows [A, m] such that A b ~ Normal(m, 1).
+    """
+
+    family: Linked
+    basis: np.ndarray
+    offset: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    prior: np.ndarray | None = None
+    size_prior: ScalarPrior | None = None
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.zeros((0, self.basis.shape[1] + 1)) if self.prior is None else self.prior
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The outcomes and weights on which the parameter's part of the constant depends."""
+        y = self.y if self.family.predicts != "mean" else np.ones_like(self.y)
+        pairs, counts = np.unique(y + 1j * self.weights, return_counts=True)
+        return np.array([pairs.real, pairs.imag])[..., None], counts
+
+    def sizes(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a stack of unconstrained values: the parameters' logs, and their prior density."""
+        if self.size_prior is None or not free.size:
+            largest = (
+                LARGEST_SIZE * max(self.y.mean(), 1) if self.family.predicts == "count" else 1e24
+            )
+            return free.clip(-30, np.log(largest)), np.zeros(len(free))
+        values, density = self.size_prior.at(free[:, 0])
+        return np.log(values)[:, None], density
+
+    def log_density(self, b: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """For stacks of values, up to a constant. `b` may be one value for all of `free`."""
+        logs, found = self.sizes(free)
+        outcomes, columns = self.family.at_log_size(logs), np.ascontiguousarray(b.T)
+        has_offset = self.offset.any()
+        for at in row_blocks(len(self.y), len(free), _CACHED_CELLS):
+            linear = self.basis[at] @ columns
+            if has_offset:
+                linear += self.offset[at, None]
+            found = found + self.weights[at] @ outcomes.kernel(self.y[at, None], linear)
+        if self.family.size:
+            pairs, counts = self._distinct
+            for at in row_blocks(len(counts), len(free), _CACHED_CELLS):
+                found += counts[at] @ outcomes.constant(*pairs[:, at])
+        return found - ((self._rows[:, :-1] @ columns - self._rows[:, -1:]) ** 2).sum(axis=0) / 2
+
+    def slopes(self, linear: np.ndarray, free: np.ndarray) -> Slopes:
+        """Of each row's log density."""
+        outcomes = self.family.at_log_size(self.sizes(free[None])[0])
+        return Slopes(*(self.weights * each for each in outcomes.slopes(self.y, linear)))
+
+    def linear(self, b: np.ndarray) -> np.ndarray:
+        return self.basis @ b + self.offset
+
+    def precision(self, curvature: np.ndarray) -> np.ndarray:
+        return weighted_gram(self.basis, curvature) + self._rows[:, :-1].T @ self._rows[:, :-1]
+
+    def start(self) -> Peak:
+        """A weighted least-squares fit to outcomes that are drawn in from their edges."""
+        y, w, free = self.y, self.weights, np.zeros(len(self.family.parameters))
+        inside = {"probability": (w * y + 0.5) / (w + 1), "count": y + 0.1}
+        linear = LINKS[self.family.link].apply(inside.get(self.family.predicts, y))
+        information, rows = self.slopes(linear, free).information, self._rows
+        pull = (information * (linear - self.offset)) @ self.basis + rows[:, -1] @ rows[:, :-1]
+        return Peak(_solve(self.precision(information), pull), free)
+
+    def climb(self, start: Peak | None = None) -> Peak:
+        found = start or self.start()
+        for _ in range(_MOST_ROUNDS):
+            found = self._coefficients(found)
+            if found.escape is not None or not len(found.logs):
+                break
+            before, found = found.logs, found._replace(logs=self.best_size(found).x)
+            if np.abs(np.subtract(*self.sizes(np.array([before, found.logs]))[0])).max() < 1e-7:
+                break
+        return found
+
+    def best_size(self, at: Peak) -> newton.Minimum:
+        still = replace(self, basis=self.basis[:, :0], offset=self.linear(at.b), prior=None)
+        vars(still)["_distinct"] = self._distinct
+        return newton.minimise(lambda x: -still.log_density(np.empty((1, 0)), x), at.logs)
+
+    def _coefficients(self, start: Peak) -> Peak:
+        b, free, rows = start.b, start.logs, self._rows
+        height = self.log_density(b[None], free[None])[0]
+        for _ in range(_MOST_STEPS):
+            score, curvature, _ = self.slopes(self.linear(b), free)
+            gradient = score @ self.basis - (rows[:, :-1] @ b - rows[:, -1]) @ rows[:, :-1]
+            step = _solve(self.precision(curvature), gradient)
+            gain, moves = step @ gradient, self.basis @ step
+            reach = np.abs(moves).max(initial=0)
+            if gain < 1e-7 and reach > _FAR and (escape := self._escape(moves, step)) is not None:
+                return Peak(b, free, escape)
+            if gain < 1e-11 and (reach < 1e-5 or gain < 1e-22):
+                return Peak(b + step, free)
+            for share in 0.5 ** np.arange(40) * min(1, 50 / reach):
+                there = self.log_density((b + share * step)[None], free[None])[0]
+                if there >= height - 1e-12 * (1 + abs(height)):
+                    break
+            b, height = b + share * step, there
+            if reach < 1e-12:  # as close as rounding allows
+                break
+        return Peak(b, free)
+
+    def _escape(self, moves: np.ndarray, step: np.ndarray) -> np.ndarray | None:
+        """The rows that move, if all move towards their own outcome, and no prior resists."""
+        moves, (low, high) = moves / np.abs(moves).max(), self.family.edges
+        moving = np.abs(moves) > 1e-6
+        outward = np.where(moves > 0, self.y == high, self.y == low)
+        is_free = np.abs(self._rows[:, :-1] @ step).max(initial=0) < 1e-7
+        return moving if outward[moving].all() and is_free else None
+
+
+def _solve(precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(precision)
+    return vectors @ (pull @ vectors / values.clip(1e-17 * values.max(initial=0) + 1e-300))
