@@ -18,7 +18,7 @@ from support import assert_rate, simulated
 
 import probreg as pr
 from probreg.cli import main
-from probreg.families import FAMILIES, Custom, StudentT
+from probreg.families import Custom, Gaussian, Laplace, StudentT
 from probreg.families.through_jax import ThroughJax
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +27,7 @@ PROPORTION = "I(stack.loss / 1000) ~ Air.Flow + Water.Temp"
 GUMBEL = Custom(dist.Gumbel, scale=dist.HalfNormal(5))
 
 
-@pytest.mark.parametrize("family", [*(kind() for kind in FAMILIES.values()), StudentT(3)], ids=repr)
+@pytest.mark.parametrize("family", [Gaussian(), Laplace(), StudentT(), StudentT(3)], ids=repr)
 def test_each_shortcut_is_the_numpyro_distribution(family):
     rng, count = np.random.default_rng(0), 500
     draws = {name: rng.uniform(2.5, 6, count) for name in family.parameters}

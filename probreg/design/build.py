@@ -129,12 +129,14 @@ def _timed(frame: pd.DataFrame, correlation: AR1 | None) -> pd.DataFrame:
 def _parse(
     written: _Written, table: Columns, kind_of: Callable[[pd.Series], columns.Kind]
 ) -> Parsed:
+    aside = (POSITION, *written.correlation.by) if written.correlation else ()
+
     def kind(name: str) -> columns.Kind:
         return kind_of(table[name])
 
     def read(grammar: Grammar) -> Formula:
         formula = parse(
-            written.formula, table, kind, written.weights, grammar, None, written.is_binary
+            written.formula, table, kind, written.weights, grammar, None, written.is_binary, aside
         )
         return with_noise(formula, written.sigma, written.correlation, table, kind, grammar)
 

@@ -86,10 +86,10 @@ class Binomial(Linked):
     def distribution(
         self, location: Array, weights: ArrayLike, **parameters: ArrayLike
     ) -> Distribution:
-        return dist.Binomial(weights, location)
+        return dist.Binomial(jnp.round(weights).astype(int), location)
 
     def at(self, linear: Array, weights: ArrayLike, **parameters: ArrayLike) -> Distribution:
-        return dist.Binomial(weights, logits=self._log_odds(linear))
+        return dist.Binomial(jnp.round(weights).astype(int), logits=self._log_odds(linear))
 
     def _log_odds(self, linear: Array) -> Array:
         """A probability near 1 would lose its digits."""

@@ -131,7 +131,7 @@ class Counted(LinkedOutcomes):
         """Stride out from the guess until the answer is bracketed, and then bisect."""
         low, high = np.full(len(guess), -1.0), np.full(len(guess), np.inf)
         trial, stride = np.round(np.nan_to_num(guess).clip(0, 1e17)), 1.0
-        while len(at := np.flatnonzero((high - low > 1 + 1e-12 * low) & (low < 1e18))):
+        while len(at := np.flatnonzero((high - low > 1.5 + 1e-12 * low) & (low < 1e18))):
             reached = self.at_most(trial[at, None], linear[at], weights[at]) @ shares >= tail
             high[at[reached]], low[at[~reached]] = trial[at[reached]], trial[at[~reached]]
             middle = np.floor((low + high) / 2)

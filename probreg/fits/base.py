@@ -1,5 +1,6 @@
 """What every kind of fit holds and can do."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -544,7 +545,7 @@ def named_fits(fits: object) -> dict[str, Fit]:
         named = {str(name): require_fit(fit) for name, fit in fits.items()}
     else:
         listed = [require_fit(fit) for fit in (fits if isinstance(fits, list | tuple) else [fits])]
-        kinds = [type(fit).__name__.removeprefix("Mixed") for fit in listed]
+        kinds = [re.sub(".*MLE", "MLE", type(fit).__name__) for fit in listed]
         named = {
             kind + (f" {at + 1}" if kinds.count(kind) > 1 else ""): fit
             for at, (kind, fit) in enumerate(zip(kinds, listed, strict=True))

@@ -7,7 +7,7 @@ from itertools import chain
 from probreg.data.columns import LABELLED, Kind, NotNumbers, no_such_column
 from probreg.formula.algebra import distinct
 from probreg.formula.calls import CallReader
-from probreg.formula.correlation import AR1
+from probreg.formula.correlation import AR1, POSITION
 from probreg.formula.expressions import (
     Call,
     Column,
@@ -36,11 +36,12 @@ def parse(
     grammar: Grammar,
     outcome: Variable | None = None,
     is_binary: bool = False,
+    aside: Collection[str] = (),
 ) -> Formula:
     """Parse `text` against a table's columns. `kind_of` sees only those that it mentions.
 
     Given an `outcome`, the text is a formula for its log sigma, and starts with the ~.
-    If the outcome `is_binary`, it may be labels.
+    If the outcome `is_binary`, it may be labels. A dot leaves out the columns set `aside`.
     """
     tokens = tokenise(text)
     tildes = [position for position, token in enumerate(tokens) if token.text == "~"]
@@ -59,7 +60,7 @@ def parse(
 
     others = []
     if any(token.text == "." for token in algebra):
-        excluded = {weights, *outcome.columns}
+        excluded = {weights, *outcome.columns, *aside}
         excluded.update(name for each in reader.offsets.values() for name in each.columns)
         bars = (each for found in reader.bars.values() for each, _ in found)
         excluded.update(name for group in bars for each in group for name in each.columns)
@@ -125,7 +126,9 @@ def with_noise(
     """The formula, with one for log sigma and a correlation."""
     mentioned, own = dict(formula.mentioned), None
     if sigma is not None:
-        own = parse(sigma, columns, kind_of, formula.weights, grammar, formula.outcome)
+        own = parse(
+            sigma, columns, kind_of, formula.weights, grammar, formula.outcome, aside=[POSITION]
+        )
         if own.is_mixed:
             raise ProbregError(
                 f"sigma={sigma!r} can't hold groups or smooths. Use a factor, or ns(x, 3)."

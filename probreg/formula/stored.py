@@ -1,10 +1,12 @@
 """What a fit must remember of how each column was stored, to read new values the same way."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from probreg.data.columns import LABELLED, Columns, Stored, is_single, kind_of
 from probreg.data.times import zone_of
-from probreg.formula.expressions import Call, column_of, walk
+from probreg.formula.expressions import Call, column_of, is_call, walk
 from probreg.formula.formula import Formula
 
 
@@ -19,6 +21,12 @@ def how_stored(formula: Formula, table: Columns) -> dict[str, Stored]:
     factors |= {column_of(x.expression) for each in formula.groups for x in each.variables} & {
         *formula.labels
     }
+    # A factor in the formula for sigma mustn't change how the mean reads that column.
+    in_mean = (
+        part for each in replace(formula, sigma=None).variables for part in walk(each.expression)
+    )
+    own = {column_of(call.arguments[0]) for call in in_mean if is_call(call, "factor")}
+    factors -= formula.inputs.keys() - own - {*formula.labels}
     if formula.correlation:
         read = {name for each in formula.variables for name in each.columns}
         factors |= {*formula.correlation.by} - read - {formula.weights, formula.correlation.time}
