@@ -14,7 +14,7 @@ def is_quick(case):
     if case.engine == "gibbs":
         return case.prior == pr.Lasso() and case.n > case.p
     if case.engine == "marginal":
-        return "(x0 | uneven)" in case.formula or bool(case.sigma and case.correlation)
+        return "(x0 | uneven)" in case.formula
     return case.engine == "exact" or case.family == "laplace"
 
 
@@ -23,6 +23,12 @@ def test_ranks_are_uniform(case):
     p, ran = sbc.study(case, {"exact": 100, "gibbs": 40, "marginal": 40}.get(case.engine, 20))
     assert p > sbc.LEVEL
     assert ran >= 0.8
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", [c for c in sbc.CASES if c.sigma or c.correlation], ids=str)
+def test_ranks_are_uniform_with_modelled_noise(case):
+    assert sbc.study(case, 100)[0] > sbc.LEVEL
 
 
 @pytest.mark.long

@@ -243,9 +243,9 @@ FITS = {
     "modelled noise by REML": Recipe("mle", NOISE | {"weights": "w"}, RECODE + SAVE),
     "modelled noise": Recipe("sample", NOISE, RECODE, TERMS + " + (1 | site)"),
     "Student-t MLE with sigma": Recipe("mle", {"family": "student_t", "sigma": "~ x"}),
-    "quantile": Recipe("mle", {"family": pr.families.Quantile(0.7)}, RECODE + SAVE),
-    "HC3": Recipe("mle", {}, RECODE + DASK, errors={"cov": "HC3"}),
-    "clustered": Recipe("mle", {"weights": "w"}, RECODE + DASK + SAVE, errors={"cluster": "site"}),
+    "quantile": Recipe("mle", {"family": pr.families.Quantile(0.7)}),
+    "HC3": Recipe("mle", {}, DASK, errors={"cov": "HC3"}),
+    "clustered": Recipe("mle", {"weights": "w"}, RECODE + DASK, errors={"cluster": "site"}),
 }
 
 

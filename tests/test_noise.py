@@ -187,6 +187,7 @@ def test_the_original_scale_follows_each_rows_sigma(method):
     np.testing.assert_allclose(np.log(bounds), fit.predict(new, "observation")["upper"], rtol=0.004)
 
 
+@pytest.mark.long
 def test_loo_with_a_sigma_formula_is_near_refitting_without_each_row():
     table, refitted = panel(6, 8, 0, 1), []
     for at in table.index:

@@ -10,7 +10,7 @@ _MAD_TO_SD = 1.4826
 _BANDWIDTH_FACTOR = 0.4
 _SAMPLE = 5000  # rows from which a median is estimated
 _PERTURBATION = 1e-6  # breaks ties: far above the simplex's tolerance, far below a row's score
-_MOST_REPEATS = 4
+_MOST_REPEATS, _LEAST_DF = 4, 3
 
 
 def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -133,9 +133,7 @@ def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray, q: float)
     # The fit must pass through k rows, which say nothing about the noise's density.
     forced = exact * k / max(exact.sum(), k)
     # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.
-    z = special.ndtri(q)
-    share = 0.9716 * (np.exp(-z * z) / (2 * z * z + 1) / (n - k)) ** (1 / 3)
-    share = min(share, 0.9 * min(q, 1 - q))
+    share = _bandwidth(q, n - k)
     width = spread * (special.ndtri(q + share) - special.ndtri(q - share)) / 2
     if q != 0.5:  # in a tail, the rows' own spacing says more than a normal's does
         width = np.ptp(np.quantile(residuals[~exact], [q - share, q + share])) / 2 or width
@@ -145,4 +143,13 @@ def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray, q: float)
     # Their residuals would be small even if they were left out, so they get half weight overall.
     correction = density @ (1 - forced / 2) / (n - k) / typical
     density = correction * (density + forced * (typical - density))
-    return (q * (1 - q)) ** 0.5 * np.linalg.inv(weighted_gram(Q, density))
+    # In a tail the density rests on fewer rows than at the median, so it is less well known.
+    rows = 2 * np.pi**0.5 * _BANDWIDTH_FACTOR * (n - k) * np.array([share, _bandwidth(0.5, n - k)])
+    own, at_median = special.stdtrit(np.maximum(rows / 2, _LEAST_DF), 0.975)
+    return own / at_median * (q * (1 - q)) ** 0.5 * np.linalg.inv(weighted_gram(Q, density))
+
+
+def _bandwidth(q: float, df: int) -> float:
+    """Hall and Sheather's, as a share of the rows on each side."""
+    z = special.ndtri(q)
+    return min(0.9716 * (np.exp(-z * z) / (2 * z * z + 1) / df) ** (1 / 3), 0.9 * min(q, 1 - q))
