@@ -346,7 +346,8 @@ def outcome_of(name, change, folder=None):
     asked = {"seed": 0} if recipe.method == "sample" else recipe.errors or {}
     fit = getattr(model, recipe.method)(**asked)
     fit = change.reopen(fit, folder)
-    rival = pr.Model(change.formula("x + g + z"), table).mle()
+    family = fit.family if fit.family.quantile else "gaussian"
+    rival = pr.Model(change.formula("x + g + z"), table, family=family).mle()
     rows = np.asarray(dask.compute(table["row"])[0])
     order = np.argsort(rows[DATA["z"].notna().to_numpy()[rows]])
     return *ask(fit, rival, change, order), effective_draws(fit)
