@@ -22,6 +22,7 @@ from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
 
 MOST_LEVERAGE = 0.05
+_WARMUP_AFTER_LAPLACE = 250  # whose whitening leaves NUTS little to learn
 _MOST_DENSE_EFFECTS, _MOST_SHAPED_COST = 60, 1.5e6
 
 
@@ -153,6 +154,8 @@ def _independence(problem: Problem, request: Request) -> Run:
 def _nuts(problem: Problem, request: Request) -> Run:
     from probreg.engines import nuts
 
+    if request.warmup is None and problem.family.is_linked and problem.joint.slopes.is_normal:
+        request = replace(request, warmup=_WARMUP_AFTER_LAPLACE)
     run = nuts.sample(problem.fastest_program, problem.start, request, _jumps(problem))
     return _judged(problem, run, "Ask for more `draws` and a longer `warmup`.")
 

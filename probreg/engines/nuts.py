@@ -1,7 +1,7 @@
 """NumPyro's NUTS, with one thread per chain and one compilation per shape."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
+from numpyro.infer.util import ParamInfo
 
 from probreg.engines.robust.mode_jumps import Jumps
 from probreg.engines.run import Request, Run, Trouble
@@ -26,6 +27,7 @@ Mover = Jumps | ScaleLeaps
 _WARMUP = 500
 _TARGET_ACCEPT, _CAUTIOUS_ACCEPT = 0.9, 0.99
 _MOST_STEPS_PER_CALL = 100
+_UNKNOWN_ENERGY = 1e300
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
 
 
@@ -33,8 +35,9 @@ def _kernel(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> 
     program_form, warmup = form
     target = Target(program_form, numbers)
     initialise, step = hmc(potential_fn=target.energy)
+    # A start that any first step improves on spares compiling the gradient a second time.
     state = initialise(
-        z,
+        ParamInfo(z, jnp.asarray(_UNKNOWN_ENERGY), jnp.zeros_like(z)),
         warmup,
         step_size=0.1,
         dense_mass=len(z) <= _MOST_DENSE,
@@ -105,12 +108,8 @@ def _sample(
         keys = new_keys(rng, request.chains)
         initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)
         states = [initialise(numbers, z, key, accept) for z, key in zip(starts, keys, strict=True)]
-        if not all(np.isfinite(state.potential_energy) for state in states):
-            raise ProbregError(
-                "The model's density isn't finite where NUTS starts. Check that the priors' "
-                "parameters are valid, and that a prior function returns finite slopes."
-            )
         advance = compiled(_advance, form, numbers, states[0], np.int64(1), accept)
+        states = [_started(partial(advance, numbers), each, accept) for each in states]
 
     # The mass matrix must describe one mode, not the gaps between them: no jumps while it adapts.
     windows = build_adaptation_schedule(warmup)
@@ -143,6 +142,21 @@ def _sample(
     draws, statistics = jax.tree.map(lambda *each: np.stack(each), *chains)
     troubles = _divergences(statistics["diverging"], target_accept)
     return Run("nuts", draws, statistics, warmup, troubles=troubles)
+
+
+def _started(advance: Callable, state: HMCState, accept: np.float64) -> HMCState:
+    """With its energy and gradient, from one transition that has no momentum and stays put."""
+    tuning = state.adapt_state
+    massless = np.zeros(tuning.mass_matrix_sqrt.shape)
+    tuning = tuning._replace(step_size=np.float64(1e-300), mass_matrix_sqrt=massless)
+    still = state._replace(adapt_state=tuning)
+    found = advance(still, np.int64(1), accept)[0]
+    if not found.potential_energy < _UNKNOWN_ENERGY:
+        raise ProbregError(
+            "The model's density isn't finite where NUTS starts. Check that the priors' "
+            "parameters are valid, and that a prior function returns finite slopes."
+        )
+    return state._replace(potential_energy=found.potential_energy, z_grad=found.z_grad)
 
 
 def _divergences(diverging: np.ndarray, target_accept: float) -> tuple[Trouble, ...]:

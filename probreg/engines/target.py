@@ -93,7 +93,9 @@ def compiled(function: Any, form: Hashable, *arguments: Any) -> Callable:
     """A jitted `function(form, ...)`, ready to be called from any thread without `form`."""
     with TRACING:
         lowered = function.lower(form, *arguments)
-    return lowered.compile()
+    # JAX 0.10 still has XLA's older code generator, which takes half as long for code as fast.
+    is_offered = jax.__version_info__ < (0, 11)
+    return lowered.compile({"xla_cpu_use_fusion_emitters": False} if is_offered else None)
 
 
 def new_keys(rng: np.random.Generator, count: int) -> Array:
