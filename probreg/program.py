@@ -103,7 +103,7 @@ class LogLinear(Term):
 
     def sample(self, earlier: dict[str, ArrayLike]) -> Array:
         earlier[SCALE], tilt = self.prior.sample()
-        return earlier[SCALE] * jnp.exp(jnp.dot(self.spread, tilt))
+        return jnp.exp(jnp.dot(self.spread, tilt)) * earlier[SCALE]
 
 
 @dataclass(frozen=True, eq=False)

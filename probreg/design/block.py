@@ -27,7 +27,11 @@ class Block(NamedTuple):
 
     def take(self, which: slice | np.ndarray) -> "Block":
         return Block(
-            *(each[which] for each in self[:5]),  # type: ignore[arg-type]
+            self.X[which],
+            self.y[which],
+            self.offset[which],
+            self.weights[which],
+            self.labels[which],
             tuple(each.take(which) for each in self.groups),
             None if self.spread is None else self.spread[which],
             self.earlier and self.earlier.take(which),

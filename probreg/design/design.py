@@ -89,7 +89,7 @@ class Design:
 
     @cached_property
     def sigma(self) -> SigmaCoder | None:
-        return self.encoder.sigma and SigmaCoder(self.encoder.sigma)
+        return SigmaCoder(self.encoder.sigma) if self.encoder.sigma else None
 
     @property
     def has_scale(self) -> bool:

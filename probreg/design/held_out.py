@@ -105,21 +105,18 @@ class HeldOut:
 def clustered(design: Design, by: By | None) -> Design:
     """The design with these clusters as one of its columns, so that a saved fit has them."""
     formula, source = design.formula, design.source
-    name, kinds = None, {}
-    if by is not None:
-        held = HeldOut.of(design, by)
-        name = held.name.replace("`by`", "cluster")
-    if by is not None and not holds(design, by):
-        name, kinds, source = f"{name}" + "_" * (name in formula.used), {}, held.design.source
-        kinds[name] = "text"
-    formula = replace(formula, cluster=name, mentioned=formula.mentioned | kinds)  # type: ignore[arg-type]
-    for name in kinds:
-        if isinstance(source, Partitioned):
-            frame = source.frame.assign(**{name: source.frame[_GIVEN]})
-            source = replace(source, frame=frame, formula=formula, extra={})
-        elif isinstance(source, InMemory) and isinstance(own := design.source, InMemory):
-            rows = Rows(own.rows.columns | {name: source.rows.columns[_GIVEN]}, own.rows.index)
-            source = InMemory(replace(own.screened, rows=rows))
+    name = None if by is None else (held := HeldOut.of(design, by)).name.replace("`by`", "cluster")
+    if by is None or name is None or holds(design, by):
+        formula = replace(formula, cluster=name)
+    else:
+        name, given = name + "_" * (name in formula.used), held.design.source
+        formula = replace(formula, cluster=name, mentioned=formula.mentioned | {name: "text"})
+        if isinstance(given, Partitioned):
+            frame = given.frame.assign(**{name: given.frame[_GIVEN]})
+            source = replace(given, frame=frame, formula=formula, extra={})
+        elif isinstance(source, InMemory):
+            columns = source.rows.columns | {name: held.design.rows.columns[_GIVEN]}
+            source = InMemory(replace(source.screened, rows=Rows(columns, source.rows.index)))
     return replace(design, encoder=Encoder(formula, design.encoder.states), source=source)
 
 

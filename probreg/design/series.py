@@ -84,7 +84,9 @@ class Series:
 
     @classmethod
     def of(cls, encoder: Encoder) -> "Series | None":
-        return encoder.formula.correlation and cls(encoder.formula, **encoder.states[SERIES])
+        return (
+            cls(encoder.formula, **encoder.states[SERIES]) if encoder.formula.correlation else None
+        )
 
     @property
     def given(self) -> AR1:

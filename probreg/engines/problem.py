@@ -57,8 +57,12 @@ if TYPE_CHECKING:
     from probreg.engines.whiten import Whitened
 
 _VAGUE = 10
-_SOLVERS = {Gaussian: LeastSquares, Laplace: LeastAbsolute, StudentT: HeavyTailed}
-_SOLVERS[Quantile] = LeastAbsolute
+_SOLVERS: dict[type[Family], type[Likelihood]] = {
+    Gaussian: LeastSquares,
+    Laplace: LeastAbsolute,
+    StudentT: HeavyTailed,
+    Quantile: LeastAbsolute,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +81,7 @@ class Problem:
     @cached_property
     def likelihood(self) -> Likelihood:
         if type(self.family) in _SOLVERS:
-            return _SOLVERS[type(self.family)](self.design.fixed, self.family)  # type: ignore[index,abstract]
+            return _SOLVERS[type(self.family)](self.design.fixed, self.family)
         if self.family.is_linked:
             return LinkedLikelihood(self.design.fixed, self.family)
         from probreg.engines.general import General
@@ -148,11 +152,12 @@ class Problem:
     @cached_property
     def log_sigma_prior(self) -> LogSigmaPrior | None:
         coder = self.design.sigma
-        return coder and LogSigmaPrior.of(coder, self.parameter_priors, self.joint.sigma)
+        return LogSigmaPrior.of(coder, self.parameter_priors, self.joint.sigma) if coder else None
 
     @cached_property
     def correlation_prior(self) -> CorrelationPrior | None:
-        return self.design.series and CorrelationPrior.of(self.design.series, self.parameter_priors)
+        series = self.design.series
+        return CorrelationPrior.of(series, self.parameter_priors) if series else None
 
     @cached_property
     def bound(self) -> JointPrior:
@@ -233,7 +238,7 @@ class Problem:
             predictors[0] = Predictor("sigma", (term,))
         if self.correlation_prior:
             predictors.insert(-1, Predictor("rho", (Correlation(self.correlation_prior),)))
-        links = design.series and design.series.links(rows)
+        links = design.series.links(rows) if design.series else None
         return replace(program, predictors=tuple(predictors), links=links)
 
     def _penalised(self, rows: Rows) -> Iterator[Term]:
@@ -357,7 +362,9 @@ class Problem:
             * data.weight**0.5
         )
         sigma = LogNormal(0.0, 1e-3 * design.n**-0.5) if found else Exponential(data.noise_scale)
-        log_sigma = design.sigma and LogSigmaPrior.of(design.sigma, self.parameter_priors, sigma)
+        log_sigma = (
+            LogSigmaPrior.of(design.sigma, self.parameter_priors, sigma) if design.sigma else None
+        )
         posterior = Hyperposterior(
             marginal, sigma, self.spreads, vague, log_sigma, self.correlation_prior
         )

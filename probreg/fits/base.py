@@ -449,7 +449,8 @@ class Fit(Readable, ABC):
         limits.require(
             len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
         )
-        rng = np.random.default_rng(arguments.seed_or_fresh(seed))
+        # A stream of its own, since the same seed may have drawn the group effects.
+        rng = np.random.default_rng(arguments.seed_or_fresh(seed)).spawn(1)[0]
         smearer = None if with_noise or is_exact else self._smearer(0.95)
         scores = rows.paths(self.require_draws("draws").rho, rng) if with_noise else None
 

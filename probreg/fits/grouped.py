@@ -138,7 +138,7 @@ class Sampled(Grouped):
         if any(each is None for each in known):
             marginal, sigma = (
                 Marginal(self.design, self.fixed),
-                self.sites.get(SCALE, self.sites.get("sigma")),
+                self.sites[SCALE if self.design.sigma else "sigma"],
             )
             dense = [
                 *(np.concatenate(known[at]) for at in marginal.others),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,7 +56,7 @@ class Predictive:
         if (draws := self.fit.plausible) is None:
             return np.full((2, len(self.rows.X)), np.nan)
         if observation:
-            return self._each(draws, lambda *at: draws.outcomes.interval(*at, level))
+            return self._each(draws, partial(draws.outcomes.interval, level=level))
         return self._each(draws, lambda *at: bounds(draws.outcomes.mean(*at), level))
 
     def above(self, threshold: np.ndarray | float) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from probreg.data.columns import Rows
 from probreg.design.held_out import By, HeldOut, clustered
 from probreg.fits import sandwich
+from probreg.fits.base import Fit
 from probreg.fits.mle import MLE
 from probreg.fits.sandwich import Sandwich
 from probreg.fits.uncertainty import Inputs, times
@@ -122,7 +123,7 @@ def require_sandwich(fit: MLE, what: str) -> None:
         )
 
 
-def _scores(fit: MLE, inverse: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _scores(fit: Fit, inverse: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     block = fit.design.block(rows)
     root = np.sqrt(block.weights)
     if fit.family.is_linked:

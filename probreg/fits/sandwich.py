@@ -114,7 +114,7 @@ def _by_size(codes: np.ndarray, A: np.ndarray) -> list[tuple[np.ndarray, np.ndar
 def _shortened(codes: np.ndarray, A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each cluster's rows, or their QR triangle where that is shorter."""
     stacks = [
-        (clusters, np.linalg.qr(each, "r") if each.shape[1] > A.shape[1] else each)
+        (clusters, np.asarray(np.linalg.qr(each, "r")) if each.shape[1] > A.shape[1] else each)
         for clusters, each in _by_size(codes, A)
     ]
     return (

@@ -57,7 +57,9 @@ class Inputs(NamedTuple):
 
     def take(self, which: slice | np.ndarray) -> "Inputs":
         return Inputs(
-            *(each[which] for each in self[:3]),  # type: ignore[arg-type]
+            self.X[which],
+            self.offset[which],
+            self.weights[which],
             tuple(each.take(which) for each in self.groups),
             None if self.spread is None else self.spread[which],
             self.before and self.before.take(which),

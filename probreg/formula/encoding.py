@@ -153,11 +153,11 @@ class Encoder:
     def success(self) -> str | None:
         """The level of a two-level outcome that counts as 1."""
         factor = self.formula.outcome_factor
-        return factor and self.states[factor.key]["levels"][1]
+        return self.states[factor.key]["levels"][1] if factor else None
 
     @cached_property
     def sigma(self) -> "Encoder | None":
-        return self.formula.sigma and Encoder(self.formula.sigma, self.states)
+        return Encoder(self.formula.sigma, self.states) if self.formula.sigma else None
 
     def of_sigma(self, rows: Rows) -> "Encoder | None":
         """`sigma`, if these rows have its inputs."""

@@ -43,7 +43,7 @@ def sample(surface: Surface, to_beta: np.ndarray, request: Request) -> Run:
             for each in thread_map(of_batch, batches):
                 found.append(each)
                 bar.update()
-        return np.where(np.isfinite(found := np.concatenate(found)), found, -np.inf)
+        return np.where(np.isfinite(every := np.concatenate(found)), every, -np.inf)
 
     wide = np.array([1, 1.2])[:, None, None] * np.eye(size)
     mixture = Mixture(np.array([0.94, 0.06]), np.zeros((2, size)), wide, np.array([1e6, 4]))

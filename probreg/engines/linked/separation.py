@@ -12,7 +12,7 @@ from probreg.formula.encoding import CodedTerm
 from probreg.support.errors import ProbregError, listing
 
 _MOST_WORK = 3e9  # terms × rows × columns², up to which the fewest terms are sought
-_FEW_VALUES = 8
+_MOST_TERMS, _FEW_VALUES = 200, 8
 
 
 def separation_error(
@@ -28,8 +28,8 @@ def separation_error(
         basis = U[:, d > 1e-9] * len(U) ** 0.5
         return replace(surface, basis=basis, prior=None).climb().escape
 
-    alone = {term.label: (term, separated_by([term])) for term in terms[:200]}
-    if found := [each for each in alone.values() if each[1] is not None]:
+    alone = ((term, separated_by([term])) for term in terms[:_MOST_TERMS])
+    if found := [(term, rows) for term, rows in alone if rows is not None]:
         terms, escape = [each[0] for each in found], np.any([each[1] for each in found], axis=0)
     elif len(terms) * X.size * X.shape[1] < _MOST_WORK:
         for term in terms[::-1]:

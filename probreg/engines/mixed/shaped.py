@@ -71,7 +71,7 @@ class ShapedMarginal(Marginal):
 
     @cached_property
     def _links(self) -> Links | None:
-        return self.design.series and Links.of(self.design.rows)
+        return Links.of(self.design.rows) if self.design.series else None
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -106,7 +106,7 @@ class ShapedMarginal(Marginal):
         return np.concatenate(list(self.design.map_blocks(of_block, self.size)))
 
     @cached_property
-    def _cells(self) -> tuple[np.ndarray, np.ndarray]:
+    def _cells(self) -> tuple[np.ndarray, ...]:
         """The entries of the lower triangle that aren't always zero."""
         if not self.effects:
             return np.tril_indices(self.size + 1)

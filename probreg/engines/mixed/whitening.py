@@ -160,9 +160,9 @@ def pilot(
         found = Evidence(own.transpose(0, 2, 1) @ own, design.groups[first].basis)
         # From the rows, the score would cost more, and would need the noise's shape too.
         if point.shapes is not None or not marginal.places:
-            at, sums = design.group_rows[first], marginal.sums
-            ZW = sums.ZW[at][:, np.append(marginal.columns, -1)]
-            Z = sparse.hstack([sums.ZZ[at][:, marginal.other_rows], ZW[:, :-1]], "csr")
+            rows, sums = design.group_rows[first], marginal.sums
+            ZW = sums.ZW[rows][:, np.append(marginal.columns, -1)]
+            Z = sparse.hstack([sums.ZZ[rows][:, marginal.other_rows], ZW[:, :-1]], "csr")
             found = replace(found, score=ZW[:, -1] - Z @ dense, slope=Z @ follows)
         evidence[sites[names[first]]] = found
     start = {

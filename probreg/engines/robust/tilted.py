@@ -53,7 +53,7 @@ def maximum(even: Likelihood) -> tuple[Maximum, Likelihood]:
         parameters=found.parameters | {"sigma": sigma} | design.noise_parameters(sigma, shape),
         loglik=design.reduction.log_weight / 2 - value,
         shape=shape,
-        noise_root=np.pad(root, ((1 - first, 1), (0, 0))),
+        noise_root=np.pad(np.asarray(root), ((1 - first, 1), (0, 0))),
     ), likelihood
 
 
