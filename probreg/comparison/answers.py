@@ -13,6 +13,7 @@ from probreg.design.design import Design
 from probreg.design.passes import lacks_rows
 from probreg.effects.explanation import Explanation, answer, require_question
 from probreg.effects.inputs import has_slope
+from probreg.effects.wording import POINTS
 from probreg.fits import MLE, Fit, Mode
 from probreg.support.errors import ProbregError, quietly
 from probreg.support.formatting import Readable, number
@@ -112,6 +113,8 @@ class Answers(Readable):
     def quantity(self) -> str:
         """What the estimates measure."""
         outcome = next(iter(self._frames[self.lead]["outcome"]), "")
+        if self.unit == POINTS:
+            return f"difference in {outcome}, in {POINTS}"
         return f"{self.unit} difference in {outcome}".strip()
 
     @property
@@ -146,12 +149,13 @@ class Answers(Readable):
         change = f" for {self.heading}" if self.heading else ""
         gaps = any(each["estimate"].isna().any() for each in self.tables.values())
         dashes = " (a dash where a fit states none)" if gaps else ""
+        change = "," * bool(change and self.unit == POINTS) + change
         return f"The {self.quantity}{change}, with {100 * self.level:g}% intervals{dashes}"
 
     def cell(self, table: pd.DataFrame, row: int) -> str:
         widths = pd.Series([self._width(name).iloc[row] for name in self.tables])
         estimate, lower, upper = (
-            number(each, widths.min() / 4) + self.unit * bool(np.isfinite(each))
+            number(each, widths.min() / 4) + "%" * bool(self.unit == "%" and np.isfinite(each))
             for each in table.iloc[row]
         )
         return (

@@ -1,13 +1,13 @@
 """The `compare` function and its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
 from probreg.comparison import crossing, differences, gaps, ranking, variances
-from probreg.comparison.kinds import errors_of, noise_of
+from probreg.comparison.kinds import errors_of, mixed_links, noise_of
 from probreg.comparison.names import all_quoted, quoted
 from probreg.design.held_out import By, HeldOut
 from probreg.fits import Fit, Mode, Posterior
@@ -100,10 +100,15 @@ class Comparison(Readable):
         every = (*own, *map(variances.names_of, self.fits.values()))
         return list(dict.fromkeys(name for each in every for name in each))
 
-    def coefficient_text(self) -> pd.DataFrame:
-        """Each estimate with its standard error or posterior sd in brackets, then `scales`."""
+    def coefficient_text(self, only: Collection[str] | None = None) -> pd.DataFrame:
+        """Each estimate with its standard error or posterior sd in brackets, then `scales`.
+
+        Each link has its own rows, since its coefficients are on its own scale.
+        """
+        if mixed_links(self.fits):
+            return self._text_by_link(only)
         table, shown = self.coefficients, {}
-        scales = self.scales
+        table, scales = table if only is None else table[table.index.isin(only)], self.scales
         finest = table.xs("sd", axis=1, level=1).min(axis=1)
         for name, fit in self.fits.items():
             present = set(fit.design.names)
@@ -111,6 +116,16 @@ class Comparison(Readable):
             shown[name] = [_cell(*numbers) if row in present else "" for row, *numbers in rows]
             shown[name] += [_scale(fit, each) for each in scales]
         return pd.DataFrame(shown, [*table.index, *scales])
+
+    def _text_by_link(self, only: Collection[str] | None) -> pd.DataFrame:
+        alike: dict[str, dict[str, Fit]] = {}
+        for name, fit in self.fits.items():
+            alike.setdefault(fit.family.link, {})[name] = fit
+        tables = (
+            Comparison(fits, self.level).coefficient_text(only).add_suffix(f" [{link}]", axis=0)
+            for link, fits in alike.items()
+        )
+        return pd.concat(tables).fillna("")[list(self.fits)]
 
     def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
         """The ranking as text, if there is one, and what it says."""
@@ -145,6 +160,11 @@ class Comparison(Readable):
                 "The lasso's mode can be exactly zero, because the Laplace prior peaks in a corner"
                 " there. Its posterior never is: a single point has no probability, so the mean"
                 " averages over small values on both sides."
+            )
+        if mixed_links(self.fits):
+            lines.append(
+                "The fits have different links, named in square brackets, so their coefficients are"
+                " on different scales. Compare their effects, with `slope` or `plot.effect`."
             )
         return [*lines, *differences.of_errors(self.fits)]
 

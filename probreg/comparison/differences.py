@@ -63,6 +63,8 @@ def _of_the_noise(fit: Fit, first: Fit) -> Iterator[str]:
         yield f"is of the {own} and not the {other}, so it answers another question"
     elif family != first.family and family.effect:
         yield f"assumes {family.label} noise, {family.effect}"
+    elif family != first.family and family.is_additive and first.family.is_linked:
+        yield f"assumes {family.label} noise"
     elif family != first.family:
         yield f"has the distribution {family.describe('X beta', None)}"
     sigmas = (({*labels} - {"rho"}, offsets) for labels, offsets, _ in map(noise_of, (fit, first)))

@@ -80,7 +80,8 @@ def describe(name: str, bayesian: Fit, table: pd.DataFrame) -> str:
     held = "variances" if bayesian.design.formula.is_mixed else "noise parameters"
     cause = {
         PRIOR: f"the prior, {prior_name(bayesian)}",
-        SKEW: "a skewed likelihood, whose mean isn't its peak",
+        SKEW: "its weak priors and " * bayesian.family.is_linked
+        + "a skewed likelihood, whose mean isn't its peak",
         VARIANCES: f"its priors and its averaging over {held} that the MLE holds fixed",
     }[real.loc[worst, "cause"]]
     return (

@@ -12,6 +12,12 @@ def question_of(fit: Fit) -> tuple:
     return (quantile, fit.design.formula.outcome.expression.key) if quantile else ()
 
 
+def mixed_links(fits: Mapping[str, Fit]) -> bool:
+    """Whether a link puts some fits' coefficients on another scale than the others'."""
+    families = [fit.family for fit in fits.values()]
+    return any(each.is_linked for each in families) and len({each.link for each in families}) > 1
+
+
 def noise_of(fit: Fit) -> tuple:
     """The formula for sigma, however it is spelt, and the correlation."""
     formula = fit.design.formula

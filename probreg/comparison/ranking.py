@@ -9,7 +9,7 @@ import pandas as pd
 
 from probreg.comparison.kinds import question_of
 from probreg.comparison.names import all_quoted, quoted
-from probreg.comparison.same_rows import require_same_rows
+from probreg.comparison.same_rows import require_same_counts, require_same_rows
 from probreg.design.held_out import By, HeldOut, holds
 from probreg.design.passes import collect
 from probreg.fits import Fit
@@ -48,7 +48,12 @@ def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
         )
     # A mode may be the one fit that has the groups.
     lenders = {name: fit for name, fit in fits.items() if held and holds(fit.design, held.name)}
-    require_same_rows(scored | lenders, "Ranking")
+    counted = {name: fit for name, fit in (scored | lenders).items() if _is_counted(fit)}
+    if counted:
+        require_same_counts(counted)
+    if not counted or len(counted) < len(scored | lenders):
+        rest = {name: fit for name, fit in (scored | lenders).items() if name not in [*counted][1:]}
+        require_same_rows(rest, "Ranking")
     notes = []
     if modes := [name for name in fits if name not in scored]:
         notes.append(
@@ -88,7 +93,8 @@ def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
             f"new groups, use compare(fits, by={quoted(unshared[0])})."
         )
     notes += _what_is_predicted(scored, held)
-    if len({fit.design.formula.outcome.expression.key for fit in scored.values()}) > 1:
+    outcomes = {fit.design.formula.outcome.expression.key for fit in scored.values()}
+    if len(outcomes) > 1 and not all(map(_is_counted, scored.values())):
         for each, (name, fit) in zip(pointwise, scored.items(), strict=True):
             logs = _log_jacobian(name, fit)
             each += np.bincount(_codes(held), logs) if held and np.ndim(logs) else logs
@@ -159,9 +165,13 @@ def _codes(held: HeldOut) -> np.ndarray:
     return np.concatenate(collect(held.design, "Ranking", held.codes))
 
 
+def _is_counted(fit: Fit) -> bool:
+    return fit.family.is_linked and fit.family.predicts != "mean"
+
+
 def _has_atoms(fit: Fit) -> bool:
-    if fit.family.is_additive:
-        return False
+    if fit.family.is_additive or fit.family.is_linked:
+        return _is_counted(fit)
     block, point = fit.design.dense("Ranking"), fit.point
     return bool(
         point.outcomes.is_atom(block.y[:, None], *point.at(Inputs.of(block, fit.kept))).any()
@@ -172,7 +182,11 @@ def _log_jacobian(name: str, fit: Fit) -> np.ndarray | float:
     design, outcome = fit.design, fit.design.formula.outcome
     if isinstance(outcome.expression, Column):
         return 0.0
-    if len(outcome.columns) == 1 and design.formula.used[outcome.columns[0]] == "number":
+    if (
+        not _is_counted(fit)
+        and len(outcome.columns) == 1
+        and design.formula.used[outcome.columns[0]] == "number"
+    ):
         spread = float(np.ptp(design.rows.columns[outcome.columns[0]])) or 1.0
         work = partial(outcome_slope, design.encoder, spread)
         slope = np.concatenate(collect(design, "Ranking", work))

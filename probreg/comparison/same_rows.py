@@ -39,6 +39,30 @@ def require_same_rows(fits: Mapping[str, Fit], purpose: str) -> None:
             )
 
 
+def require_same_counts(fits: Mapping[str, Fit]) -> None:
+    """Probabilities compare if they are of the same events, however those are written."""
+    (first_name, first), *others = fits.items()
+    ours = _counts(first)
+    for name, fit in others:
+        theirs = _counts(fit)
+        if first.nobs != fit.nobs or not first.design.rows.index.equals(fit.design.rows.index):
+            require_same_rows({first_name: first, name: fit}, "Ranking")
+        if not any(np.array_equal(a, b) for a in ours for b in theirs):
+            a, b = (each.design.formula.outcome.label for each in (first, fit))
+            raise ProbregError(
+                f"The fits {quoted(first_name)} and {quoted(name)} give probabilities of different "
+                f"events ({a!r} and {b!r}), so they can't be ranked. Compare models of one outcome "
+                "in one table."
+            )
+
+
+def _counts(fit: Fit) -> list[np.ndarray]:
+    """The counts and, out of some trials, the failures that say as much."""
+    block = fit.design.dense("Ranking")
+    counts = np.round(block.y * block.weights)
+    return [counts, np.round(block.weights) - counts][: 1 + (fit.family.predicts == "probability")]
+
+
 def _same_rows(a: Fit, b: Fit) -> bool:
     # On Dask, a row's label often depends on the partitions.
     on_dask = any(isinstance(fit.design.source, Partitioned) for fit in (a, b))

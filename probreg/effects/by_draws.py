@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from probreg.data.columns import Rows
 from probreg.design.design import Design
@@ -29,6 +29,8 @@ from probreg.formula.groups import GroupCoder, Groups
 
 _MOST_CELLS, _LEAST_DRAWS = 8_000_000, 400
 _PROBE = 1e-2  # standard errors
+
+Summing = np.ndarray | sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,13 @@ class ByDraws:
     def _coders(self) -> tuple[GroupCoder, ...]:
         return () if self.groups == "typical" else self.design.groups
 
-    def _predict(self, encoded: np.ndarray, rows: Rows) -> np.ndarray:
+    @property
+    def _width(self) -> int:
+        """The numbers that a pass holds for each row."""
+        return len(self.design.names) + 8 * sum(map(len, self._draws))
+
+    def _inputs(self, encoded: np.ndarray, rows: Rows) -> tuple[Inputs, np.ndarray]:
+        """And whether the fit identifies each row."""
         fit, widths = (
             self.fit,
             [len(self.design.names), *(len(each.names) for each in self._coders)],
@@ -88,11 +96,16 @@ class ByDraws:
             for coder, each in zip(self._coders, varying, strict=True)
         )
         inputs = Inputs(X[:, fit.kept], offset[:, 0], np.ones(len(X)), tuple(groups))
+        if len(fit.kept) == X.shape[1]:
+            return inputs, np.ones(len(X), bool)
+        return inputs, fit.design.rank.identifies(X)
+
+    def _totals(self, inputs: Inputs, is_known: np.ndarray, summing: Summing) -> np.ndarray:
+        fit = self.fit
         found = [self.chain.undo(each.outcomes.mean(*each.at(inputs))) for each in self._draws]
         if (fit.is_posterior and not fit.family.is_additive) or self.groups == "new":
             found[0] = found[1].mean(axis=1, keepdims=True)
-        is_known = len(fit.kept) == X.shape[1] or fit.design.rank.identifies(X)[:, None]
-        return np.where(is_known, np.hstack(found), np.nan)
+        return summing @ np.where(is_known[:, None], np.hstack(found), np.nan)
 
     def _sums(
         self, settings: Sequence[Setting], slope: tuple[Slope, float] | None, data: Rows
@@ -105,14 +118,16 @@ class ByDraws:
             rows = with_setting(data, free, setting)
             here = self._encode(rows)
             if slope is None:
-                values = self._predict(here, rows)
+                values = self._totals(*self._inputs(here, rows), summing)
             else:
                 along, step = slope
                 change = step * differentiate(along, self._encode, rows)
-                values = (
-                    self._predict(here + change, rows) - self._predict(here - change, rows)
-                ) / (2 * step)
-            found.append(summing @ np.column_stack([np.ones(len(rows)), values]))
+                ahead, behind = (
+                    self._totals(*self._inputs(here + each, rows), summing)
+                    for each in (change, -change)
+                )
+                values = (ahead - behind) / (2 * step)
+            found.append(np.column_stack([summing @ np.ones(len(rows)), values]))
         return np.array(found)
 
     def _average(
@@ -124,9 +139,8 @@ class ByDraws:
         else:
             sent = replace(self, fit=self.fit.portable())
             vars(sent)["_draws"] = self._draws
-            width = len(self.design.names) + 8 * sum(map(len, self._draws))
             work = partial(sent._sums, settings, slope)
-            sums = reduce_over(self.design, "An average", work, np.add, width)
+            sums = reduce_over(self.design, "An average", work, np.add, self._width)
         with np.errstate(invalid="ignore"):  # an empty subgroup
             return np.concatenate(sums[..., 1:] / sums[..., :1])
 

@@ -13,6 +13,7 @@ from probreg.effects import scenarios
 from probreg.effects.averages import MOST_OVERSHOOT, Averager, Moved, Pair
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, levels_of, require_input
+from probreg.effects.ratios import Ratios, from_logs, ratio_name
 from probreg.effects.relative import Relative
 from probreg.effects.remoteness import warn_if_remote
 from probreg.effects.scenarios import Averages, Setting, averager_for, converted
@@ -56,11 +57,13 @@ def slope(
         number, or a percentage such as ``"10%"``.
     scale
         "original" gives changes in a transformed outcome's own column, as `predict`'s `median`.
+        "link" gives changes in the linear predictor.
     draws
         Give results × draws, from the posterior or the sampling distribution.
     groups
         As in `predict`. If the slope varies by group, "known" averages these groups' own slopes,
-        "typical" gives the population's, and "new" that of one more group.
+        "typical" gives the population's, and "new" that of one more group: its
+        estimate is averaged over groups, and its interval holds their spread.
 
     Notes
     -----
@@ -68,6 +71,11 @@ def slope(
     when `var` rises by `step`, or by one whole unit. It is NaN outside a function's domain.
     When `var` enters through a logarithm, there are `elasticity` columns too: the percentage
     change per 1% of `var`. Under a shifted logarithm both are taken at the average prediction.
+
+    Under a link, the same step gives `odds_ratio` (logit), `hazard_ratio` (cloglog), `rate_ratio`
+    (counts, per unit of exposure) or `ratio` (of gamma means) columns. A ratio is within a row and
+    its group; where the rows' differ, it is their geometric mean. Under a log link a posterior's
+    `estimate` is its median, since a few draws can dominate the mean.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)
@@ -82,18 +90,27 @@ def slope(
         given = [setting | {var: other} for setting in given for other in others]
         base = converted(design, [{var: reference}])[0]
         pairs = [(each | base, each) for each in converted(design, given)]
-        table = _changes(averager, pairs, [var], level, draws)
+        table = _changes(fit, averager, groups, pairs, [var], level, draws)
         return _labelled(table, averager, scenarios.index_of(given, var))
 
     settings = converted(design, given)
     if step is not None:
         pairs = [stepped(each, var, move := _as_move(step)) for each in settings]
         _warn_of_overshoot(design, var, move, settings)
-        table = _changes(averager, pairs, [var], level, draws)
+        table = _changes(fit, averager, groups, pairs, [var], level, draws)
     else:
         warn_if_remote(design, [var], settings, averager.by)
         table = _table(averager, averager.derivatives(var, settings), level, draws)
-        relative = None if draws else Relative.of(averager, level, partial(averager.rows, settings))
+        if not draws and (name := ratio_name(fit)):
+            ratios = Ratios.of(fit, averager.by, groups, level)
+            table[_named(name)] = from_logs(
+                ratios.logs(_unit_steps(ratios.averager, var, settings))
+            )
+            if fit.family.link == "log" and enters_as_logarithm(design, var):
+                per_log = ratios.averager.derivatives(var, settings, per_log=True)
+                table[_named("elasticity")] = ratios.logs(per_log)
+        start, has_percent = partial(averager.rows, settings), fit.family.is_additive and not draws
+        relative = Relative.of(averager, level, start) if has_percent else None
         if relative:
             table[_named("percent")] = relative.percent(_unit_steps(averager, var, settings))
         if relative and enters_as_logarithm(design, var):
@@ -117,7 +134,8 @@ def contrast(
 
     Each is a dict of values by column, or a table. Lists give one row per position. Inputs that
     a side doesn't set keep their values in the data, and the change is averaged over its rows.
-    With a log outcome there are also `percent` columns. `by`, `scale`, `draws` and `groups` are
+    With a log outcome there are also `percent` columns, and under a link those of a ratio.
+    `by`, `scale`, `draws` and `groups` are
     as in `slope`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
@@ -134,7 +152,7 @@ def contrast(
     changed = [
         name for name in sides[0] | sides[1] if any(a.get(name) != b.get(name) for a, b in pairs)
     ]
-    table = _changes(averager, pairs, changed, level, draws)
+    table = _changes(fit, averager, groups, pairs, changed, level, draws)
     return _labelled(table, averager, pd.RangeIndex(len(pairs)))
 
 
@@ -184,13 +202,22 @@ def _unit_steps(averager: Averages, name: str, settings: list[Setting]) -> np.nd
 
 
 def _changes(
-    averager: Averages, pairs: list[Pair], changed: list[str], level: float, draws: bool
+    fit: Fit,
+    averager: Averages,
+    groups: str,
+    pairs: list[Pair],
+    changed: list[str],
+    level: float,
+    draws: bool,
 ) -> pd.DataFrame:
     rows = averager.changes(pairs)
     warn_if_remote(averager.design, changed, [side for pair in pairs for side in pair], averager.by)
     table = _table(averager, rows, level, draws)
     start = partial(averager.rows, [before for before, _ in pairs])
-    if not draws and (relative := Relative.of(averager, level, start)):
+    if not draws and (name := ratio_name(fit)):
+        ratios = Ratios.of(fit, averager.by, groups, level)
+        table[_named(name)] = from_logs(ratios.logs(ratios.averager.changes(pairs)))
+    if fit.family.is_additive and not draws and (relative := Relative.of(averager, level, start)):
         table[_named("percent")] = relative.percent(rows)
     return table
 

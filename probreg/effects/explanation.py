@@ -12,7 +12,8 @@ from probreg.effects import noise, wording
 from probreg.effects.agenda import Agenda, shortlist
 from probreg.effects.inputs import require_input
 from probreg.effects.measuring import Measurer
-from probreg.effects.scenarios import averager_for
+from probreg.effects.ratios import ratio_name
+from probreg.effects.scenarios import averager_for, usual_groups
 from probreg.effects.sentences import Effect, Writer
 from probreg.effects.subgroups import require_column
 from probreg.effects.telling import Telling
@@ -42,10 +43,18 @@ class Explanation(Readable):
     answer: tuple[str, ...] = ()
     noise: tuple[str, ...] = ()
     _effects: tuple[Effect, ...] = field(default=(), compare=False)
+    _ratio: str = ""
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each change that is stated, unrounded. NaN where it can't be estimated."""
-        return pd.DataFrame(self._effects, columns=Effect._fields)
+        """One row for each change that is stated, unrounded. NaN where it can't be estimated.
+
+        Under a link there are also the ratio's columns, as in `slope`.
+        """
+        table = pd.DataFrame(self._effects, columns=Effect._fields)
+        ratios = table.pop("ratio")
+        for at, end in enumerate(("", "_lower", "_upper") if self._ratio else ()):
+            table[self._ratio + end] = [each[at] for each in ratios]
+        return table
 
     def parts(self) -> Sequence[str]:
         wrapped = (
@@ -61,7 +70,8 @@ def explain(
     """Say how the predicted outcome differs with each input, the largest differences first.
 
     Every number is one that `slope(..., step=)` or `contrast` returns. Of many inputs, twelve are
-    described.
+    described. Under a link, differences are averaged over the data's groups, and the ratio beside
+    each is that within a typical group.
 
     Parameters
     ----------
@@ -113,15 +123,16 @@ def _explanation(
         parts[0] if focus else (),
         of_noise,
         tuple(each for writer in writers for each in writer.effects),
+        ratio_name(fit),
     )
 
 
 def _average(fit: Fit, level: float) -> str:
     """All that a model with no terms says."""
-    label = fit.design.formula.outcome.label
+    label = wording.predicted(fit)
     if fit.design.formula.offsets and lacks_rows(fit.design):
         return f"Beyond its offset, the model predicts the same {label} for every row."
-    averager = averager_for(fit)
+    averager = averager_for(fit, rough=fit.family.is_linked, groups=usual_groups(fit))
     size, interval = wording.with_interval(averager.estimate(averager.rows([{}]), level)[0], level)
     if fit.family.quantile:
         label = wording.quantile_of(fit.family.quantile, label)
@@ -138,8 +149,19 @@ def _caveat(measurer: Measurer, telling: Telling) -> str:
         for name in telling.names
     ):
         text += ", and averaged over its rows"
-    if groups := telling.design.formula.groups:
-        text += f", for a typical {' and '.join(each.label for each in groups)}"
+    fit, groups = measurer.fit, " and ".join(each.label for each in telling.design.formula.groups)
+    if fit.family.is_linked:
+        ratio = ratio_name(fit).replace("_", " ")
+        text += f" and over its levels of {groups}, each with its own effect" * bool(groups)
+        text += f". The {ratio}s are those within a typical {groups}" * bool(groups and ratio)
+        if ratio == "rate ratio" and (offsets := fit.design.formula.offsets):
+            exposure = " and ".join(
+                dict.fromkeys(name for each in offsets for name in each.columns)
+            )
+            text += f". Rates allow for the exposure, {exposure}, and counts are at the rows' own"
+        return f"{text}."
+    if groups:
+        text += f", for a typical {groups}"
     if measurer.fit.family.quantile:
         text += f". They describe {measurer.outcome}, and other quantiles may behave differently"
     elif measurer.unit or (measurer.scale == "original" and not measurer.fit.chain.is_linear):

@@ -16,6 +16,7 @@ from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, require_input
 from probreg.effects.remoteness import warn_if_remote
 from probreg.effects.scenarios import Averager, Averages, Linear, Setting, averager_for
+from probreg.effects.through_link import Linked
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.new_rows import extrapolation
@@ -58,7 +59,8 @@ def solve(
         Values of other inputs. The prediction is averaged over the data for those not given.
     scale
         "original" gives the target of a transformed outcome in its column's own units, as the
-        `median` of `predict`.
+        `median` of `predict`. "link" gives it as a linear predictor. Under a log link a
+        posterior's curve is its median.
     kind
         "observation" is calibration: the target is one measured outcome, and the interval holds
         the inputs whose prediction intervals contain it. `at` must then set every other input.
@@ -66,6 +68,14 @@ def solve(
         As in `predict`.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
+    is_calibration = arguments.one_of("kind", kind, ("mean", "observation")) == "observation"
+    if is_calibration and fit.family.is_linked:
+        raise ProbregError(
+            f'`solve` has no kind="observation" for the {fit.family.label} family. Use '
+            '`predict(kind="observation")` along the input, and see where its intervals hold the '
+            "target."
+        )
+    fit = fit.on_link if scale == "link" else fit
     given, chain = scenarios.combinations(at), fit.chain_for(scale)
     if not is_continuous(design, require_input(design, var)) or var in given[0]:
         raise ProbregError(
@@ -77,8 +87,10 @@ def solve(
     averager: Averages = averager_for(fit, groups=groups)
     if isinstance(averager, ByDraws):  # far from the data, the mean is nothing like linear
         averager = replace(averager, delta_method=False)
+    if isinstance(averager, Linked):
+        averager = replace(averager, few_rows=True)
     measure = partial(averager.estimate, level=level)
-    if arguments.one_of("kind", kind, ("mean", "observation")) == "observation":
+    if is_calibration:
         _require_one_row(fit, {var, *given[0], *design.formula.labels * (groups != "known")})
         averager, measure = (
             scenarios.linear_for(fit, averager.by, groups),
@@ -113,6 +125,13 @@ def solve(
 def _goal(fit: Fit, chain: Chain, target: float) -> float:
     """The target on the model's scale."""
     goal, (low, high) = float(chain.apply(target)), np.sort(chain.undo([-np.inf, np.inf]))
+    if fit.family.is_linked:
+        is_share = fit.family.predicts == "probability"
+        if not 0 < target < (1 if is_share else np.inf):
+            what = "a probability, between 0 and 1" if is_share else "a mean, above 0"
+            raise ProbregError(
+                f'`target` must be {what}; got {target:g}. For its link, use scale="link".'
+            )
     if not (low <= target <= high and np.isfinite(goal)):
         raise ProbregError(
             f"`target` must lie between {low + 0:g} and {high + 0:g} for the outcome "

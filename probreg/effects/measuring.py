@@ -9,12 +9,13 @@ from scipy import special
 
 from probreg.design.passes import lacks_rows
 from probreg.effects.averages import set_inputs
+from probreg.effects.ratios import Ratios, from_logs
 from probreg.effects.relative import Relative
 from probreg.effects.remoteness import Neighbours, partners
-from probreg.effects.scenarios import Averages, Linear, averager_for
+from probreg.effects.scenarios import Averages, Linear, averager_for, usual_groups
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.effects.telling import Change, Point
-from probreg.effects.wording import quantile_of
+from probreg.effects.wording import POINTS, predicted, quantile_of
 from probreg.fits import Fit
 from probreg.formula.chain import Chain
 from probreg.formula.outcome import as_logarithm
@@ -30,6 +31,12 @@ class Measured(NamedTuple):
     values: np.ndarray
     obstacles: list[str | None]
     averager: Averages
+    #: The same on a link's scale, where the link's own bend makes no subgroup differ.
+    on_link: "Measured | None" = None
+
+    @property
+    def ratios(self) -> np.ndarray:
+        return from_logs(self.on_link.values) if self.on_link else np.nan * self.values
 
     @property
     def sizes(self) -> np.ndarray:
@@ -69,10 +76,12 @@ class Measurer:
     def averager(self) -> Averages:
         if self.scale == "model" and self.fit.family.is_additive:
             return self.linear
-        return averager_for(self.fit, scale=self.scale)
+        return averager_for(self.fit, scale=self.scale, groups=usual_groups(self.fit))
 
     @property
     def unit(self) -> str:
+        if self.fit.family.predicts == "probability":
+            return POINTS
         return "%" if self._relative else ""
 
     @cached_property
@@ -88,6 +97,8 @@ class Measurer:
 
     @property
     def _column(self) -> str:
+        if self.fit.family.is_linked:
+            return predicted(self.fit)
         outcome = self.fit.design.formula.outcome
         if self._relative and len(outcome.columns) > 1 and as_logarithm(outcome.expression):
             return outcome.label[outcome.label.index("(") + 1 : -1].split(",")[0]
@@ -119,7 +130,13 @@ class Measurer:
         for at in np.flatnonzero(~self.tells(linear) | np.isnan(values[:, 0])):
             obstacles[at] = obstacles[at] or self._entangled(name, linear[at])
         values[[each is not None for each in obstacles]] = np.nan
-        return Measured(rows, values, obstacles, averager)
+        found = Measured(rows, values * (100 if self.unit == POINTS else 1), obstacles, averager)
+        if not self.fit.family.is_linked:
+            return found
+        ratios = Ratios.of(self.fit, by, groups, self.level)
+        rows = ratios.net(ratios.averager.changes([change.pair]))
+        logs = np.where(np.isnan(values[:, :1]), np.nan, ratios.logs(rows))
+        return found._replace(on_link=Measured(rows, logs, obstacles, ratios.averager))
 
     def tells(self, rows: np.ndarray) -> np.ndarray:
         """Whether the data identify each of these differences between average rows."""
@@ -173,6 +190,7 @@ class Measurer:
 
     def differ(self, found: Measured) -> bool | None:
         """Whether the subgroups differ by more than chance would make them. None if unknown."""
+        found = found.on_link or found
         rows = found.rows[np.isfinite(found.values[:, 0])]
         if len(rows) < 2 or self.fit.plausible is None:
             return False
@@ -186,6 +204,6 @@ class Measurer:
 
     def matters(self, found: Measured) -> bool:
         """Whether they differ, and by enough to change what a reader would conclude."""
-        sizes = found.sizes
+        sizes = (found.on_link or found).sizes
         is_material = len(sizes) > 1 and np.ptp(sizes) > _MATERIAL * abs(sizes).max()
         return bool(is_material and self.differ(found))

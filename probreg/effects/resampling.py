@@ -1,6 +1,7 @@
 """The bootstrap: the coefficients that other samples of these rows would have given."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -41,7 +42,8 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
     units, count = _units(design)
     has_mle = fit.family.reduces or not design.formula.is_mixed
     if isinstance(fit, Posterior) and not fit.prior.shrinks and has_mle:
-        with quietly():
+        # A separated outcome has a posterior and no MLE.
+        with quietly(), suppress(*[ProbregError] * fit.family.is_linked):
             fit = Model.from_design(design, family=fit.family).mle()
     plain = isinstance(fit, MLE) and fit.is_least_squares and units is design
     # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
@@ -61,7 +63,8 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
             bar.update()
     if incomplete := int(np.isnan(found[:, fit.kept]).any(axis=1).sum()):
         warn(
-            f"{incomplete:,} of {n:,} resamples can't identify every coefficient, which is NaN "
+            f"{incomplete:,} of {n:,} resamples can't identify every coefficient"
+            f"{', or separate the outcome' * fit.family.is_linked}, which is NaN "
             "there. Merge rare factor levels, or use a shrinkage prior."
         )
     return pd.DataFrame(

@@ -22,6 +22,7 @@ from probreg.effects.linear import Linear as Linear
 from probreg.effects.linear import as_inputs as as_inputs
 from probreg.effects.linear import identified as identified
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
+from probreg.effects.through_link import Linked
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
 from probreg.fits.new_rows import as_groups, extrapolation, unseen_note, warn_unidentified
@@ -108,12 +109,20 @@ def averager_for(
     scale: str = "model",
     groups: str = "typical",
 ) -> Averages:
-    if scale == "model" and fit.family.is_additive:
-        return linear_for(fit, by, groups)
+    if scale == "link" or (scale == "model" and fit.family.is_additive):
+        return linear_for(fit.on_link, by, groups)
     mode = as_groups(groups) if fit.design.groups else "typical"
+    if fit.family.is_linked:
+        chain = fit.chain_for(scale)
+        return Linked(fit, by, chain, mode, rough, delta_method=not rough and mode != "new")
     return ByDraws(
         fit, by, fit.chain_for(scale), mode, rough, delta_method=not rough and mode == "typical"
     )
+
+
+def usual_groups(fit: Fit) -> str:
+    """Through a link, a group whose effects are zero doesn't stand for the average."""
+    return "known" if fit.family.is_linked else "typical"
 
 
 def linear_for(fit: Fit, by: Subgroups, groups: str) -> Linear:

@@ -12,6 +12,7 @@ from probreg.design.passes import lacks_rows
 from probreg.effects import noise, wording
 from probreg.effects.agenda import MOST_ASKED, Agenda, Topic, extremes
 from probreg.effects.measuring import Measured
+from probreg.effects.ratios import ratio_name
 from probreg.effects.subgroups import Subgroups
 from probreg.effects.telling import MOST_LEVELS, Change
 from probreg.support.errors import ProbregError
@@ -21,6 +22,7 @@ _MOST_VARYING = 3
 _TURN = 0.2  # a curve turns if it goes against its general way by this share of its height
 # The extremes were picked by their size, which an interval would ignore.
 _NO_INTERVAL = np.array([1, np.nan, np.nan])
+_NO_RATIO = np.full(3, np.nan)
 
 
 class Effect(NamedTuple):
@@ -34,6 +36,7 @@ class Effect(NamedTuple):
     upper: float
     unit: str
     outcome: str
+    ratio: tuple[float, ...] = (np.nan,) * 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,14 @@ class Writer:
 
     def sentences(self) -> Iterator[str]:
         name, telling = self.topic.name, self.agenda.telling
+        design = telling.design
+        terms = (*design.formula.predictors, *design.formula.varying)
+        if self.agenda.measurer.fit.family.is_linked and not (
+            name in design.formula.labels or any(name in each.columns for each in terms)
+        ):
+            self._state(self.topic.changes[0], np.full(3, np.nan))
+            yield f"{name}: it is only in the offset, so its part is assumed and not estimated."
+            return
         try:
             changes, found = self._measured()
         except ProbregError as error:
@@ -65,23 +76,37 @@ class Writer:
                 yield from self._jumps() if telling.jumps(name) else self._turn()
 
     def _state(
-        self, change: Change, values: np.ndarray, subgroup: str = "", is_extreme: bool = False
+        self,
+        change: Change,
+        values: np.ndarray,
+        subgroup: str = "",
+        is_extreme: bool = False,
+        ratios: np.ndarray = _NO_RATIO,
     ) -> str:
         """A difference in words, noted as stated."""
         fit = self.agenda.measurer.fit
         why = "" if is_extreme else noise.why_no_interval(fit, values)
-        values = values * _NO_INTERVAL if is_extreme else values
+        if is_extreme:
+            values, ratios = values * _NO_INTERVAL, ratios * _NO_INTERVAL
         measurer, (estimate, lower, upper) = self.agenda.measurer, values
         unit, outcome = measurer.unit, measurer.outcome
         self.effects.append(
-            Effect(self.topic.name, change.words, subgroup, estimate, lower, upper, unit, outcome)
+            Effect(
+                self.topic.name,
+                change.words,
+                subgroup,
+                estimate,
+                lower,
+                upper,
+                unit,
+                outcome,
+                tuple(ratios),
+            )
         )
         if np.isnan(estimate):
             return "no estimate"
-        return (
-            wording.difference(values, unit, outcome, measurer.level, bool(fit.family.quantile))
-            + why
-        )
+        text = wording.difference(values, unit, outcome, measurer.level, bool(fit.family.quantile))
+        return wording.with_ratio(text, ratio_name(fit), ratios, outcome, measurer.level) + why
 
     def _measured(self) -> tuple[list[Change], list[Measured]]:
         name, changes, telling = self.topic.name, self.topic.changes, self.agenda.telling
@@ -95,9 +120,9 @@ class Writer:
 
     def _overall(self, changes: list[Change], found: list[Measured]) -> Iterator[str]:
         name, stated, unknown = self.topic.name, [], []
-        for change, (_, (values,), (obstacle,), _) in zip(changes, found, strict=True):
-            size = self._state(change, values, is_extreme=self.topic.many_levels)
-            if obstacle:
+        for change, each in zip(changes, found, strict=True):
+            size = self._state(change, each.values[0], "", self.topic.many_levels, each.ratios[0])
+            if obstacle := each.obstacles[0]:
                 unknown.append((change.words, obstacle))
             else:
                 stated.append((change.words, size))
@@ -152,7 +177,8 @@ class Writer:
             how = "follows a curve" if along == name else f"depends on {along}"
             opening = f"The association of {name} {how}."
         cases = "; ".join(
-            f"{self._state(change, values[at], labels[at], are_extremes)} where {labels[at]}"
+            self._state(change, values[at], labels[at], are_extremes, found.ratios[at])
+            + f" where {labels[at]}"
             for at in shown
         )
         subject = _subject(change.words)
@@ -168,12 +194,24 @@ class Writer:
         text = f" Where there is no estimate, {cause}." if cause else ""
         if len(sizes) > 1 and np.ptp(sizes) <= 1e-8 * np.abs(sizes).max():
             return f"{text} They are equal because the model doesn't let them differ."
+        logs = found.on_link.sizes if found.on_link else sizes[:0]
+        if len(logs) > 1 and np.ptp(logs) <= 1e-8 * np.abs(logs).max():
+            same = ratio_name(measurer.fit).replace("_", " ") or "change on the link's scale"
+            return (
+                f"{text} The model gives them all one {same}, so they differ only because they "
+                "start from different levels."
+            )
         if len(sizes) < 2 or measurer.fit.plausible is None:
             return text
         if (differ := measurer.differ(found)) is None:
             return (
                 f"{text} Without intervals, there is no telling whether chance explains the gaps."
             )
+        if found.on_link:
+            which = ratio_name(measurer.fit).replace("_", " ") or "link-scale change"
+            if differ:
+                return f"{text} The {which}s differ by more than chance would explain."
+            return f"{text} Chance could explain the differences among the {which}s."
         if differ:
             return f"{text} These differ by more than chance would explain."
         return f"{text} Chance could explain the differences among these."
@@ -189,16 +227,15 @@ class Writer:
         ]
         if labels:
             which = " and ".join(labels)
-            size = self._state(
-                change, measurer.measure(name, change, groups="new").values[0], f"a new {which}"
-            )
+            found = measurer.measure(name, change, groups="new")
+            size = self._state(change, found.values[0], f"a new {which}", ratios=found.ratios[0])
             yield f"The association of {name} varies by {which}. For a new one, it is {size}."
 
     def _jumps(self) -> Iterator[str]:
         name = self.topic.name
         for change in self.agenda.telling.jumps(name):
             if not (found := self.agenda.measurer.measure(name, change)).obstacles[0]:
-                size = self._state(change, found.values[0])
+                size = self._state(change, found.values[0], ratios=found.ratios[0])
                 yield f"There is also a jump: {change.words} is associated with {size}."
 
     def _turn(self) -> Iterator[str]:
@@ -221,9 +258,10 @@ class Writer:
         if period:
             opening = f"There is a cycle of length {plain(period, 5)} in {name}. Within one"
         interval += noise.why_no_interval(measurer.fit, values)
+        outcome = "the " * (measurer.unit == wording.POINTS) + measurer.outcome
         way = "rises" if values[0] > 0 else "falls"
         yield (
-            f"{opening}, {measurer.outcome} {way} by {size}{interval} from one extreme to the "
+            f"{opening}, {outcome} {way} by {size}{interval} from one extreme to the "
             f"other{', any trend included' * bool(period)}, with {change.words}."
         )
 

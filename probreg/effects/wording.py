@@ -9,8 +9,12 @@ from probreg.data.columns import level_name
 from probreg.design.design import Design
 from probreg.effects.inputs import is_continuous
 from probreg.effects.subgroups import Ranges, Split
+from probreg.fits import Fit
 from probreg.fits.new_rows import show_value
+from probreg.formula.expressions import Column
 from probreg.support.formatting import number, plain
+
+POINTS = "percentage points"
 
 
 def rounded(value: float, within: float) -> float:
@@ -70,13 +74,61 @@ def _percentages(values: np.ndarray) -> list[str]:
 
 def magnitude(values: np.ndarray, unit: str, level: float) -> tuple[str, str]:
     """A difference's size without its sign, and its interval as a clause in brackets."""
-    texts = _percentages(values) if unit else _numbers(values)
+    texts = _percentages(values) if unit == "%" else _numbers(values)
     size, lower, upper = (each.removeprefix("-") for each in texts)
     if values[1] < 0 < values[2]:
         lower, upper = f"{lower} lower", f"{upper} higher"
     elif values[0] < 0:
         lower, upper = upper, lower
+    if unit == POINTS and size.strip("0."):
+        size += f" {POINTS}"
     return size, _clause(values, level, lower, upper)
+
+
+def predicted(fit: Fit) -> str:
+    """What the fit's mean is of: the outcome, or such as "probability that use is 'Y'"."""
+    formula = fit.design.formula
+    label, expression = formula.outcome.label, formula.outcome.expression
+    if fit.family.predicts != "probability":
+        return label
+    if formula.counts:
+        first = formula.counts[0]
+        return f"probability of {first.name if isinstance(first, Column) else 'success'}"
+    if success := fit.design.encoder.success:
+        return f"probability that {formula.outcome.columns[0]} is {success!r}"
+    if formula.weights:
+        return f"probability of success ({label})"
+    if expression.kind != "logical":
+        return f"probability that {label} is 1"
+    if isinstance(expression, Column):
+        return f"probability that {label} is true"
+    is_wrapped = label.startswith("I(") and label.endswith(")")
+    return f"probability that {label[2:-1] if is_wrapped else label}"
+
+
+def _ratios(values: np.ndarray) -> list[str]:
+    """Each to the digits that its own size supports, and that tell it from 1."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sd_of_log = np.ptp(np.log(values[1:])) / 4
+    if np.isnan(sd_of_log):
+        sd_of_log = abs(values[0] - 1) / 10
+    return [number(each, each * min(sd_of_log, 0.3), digits=3) for each in values]
+
+
+def with_ratio(difference: str, name: str, ratios: np.ndarray, outcome: str, level: float) -> str:
+    """A difference in a probability leads its ratio; one in a count or a mean follows it."""
+    if not name or np.isnan(ratios[0]) or difference.startswith("no difference"):
+        return difference
+    size, lower, upper = _ratios(ratios)
+    interval = _clause(ratios, level, lower, upper)
+    if name == "rate_ratio":
+        return f"{size} times the rate of {outcome}{interval}, or on average {difference}"
+    if name == "ratio":
+        return f"{size} times the mean {outcome}{interval}, or on average {difference}"
+    ratio = f"{name.replace('_', ' ')} {size}"
+    if interval and difference.endswith(")"):
+        return f"{difference[:-1]}; {ratio}, {lower} to {upper})"
+    return f"{difference} ({ratio})"
 
 
 def quantile_of(quantile: float, outcome: str) -> str:

@@ -11,6 +11,7 @@ from probreg.plot.draws import (
 )
 from probreg.plot.effects import effect
 from probreg.plot.forecasts import forecast
+from probreg.plot.frequencies import calibration, rootogram
 from probreg.plot.groups import group_effects, pooling
 from probreg.plot.quantiles import fan
 from probreg.plot.relationships import binned_means, line, sd_line, slope
@@ -26,6 +27,7 @@ from probreg.plot.residual import (
 
 __all__ = [
     "binned_means",
+    "calibration",
     "effect",
     "fan",
     "forecast",
@@ -45,6 +47,7 @@ __all__ = [
     "residuals",
     "residuals_by_predictor",
     "residuals_in_order",
+    "rootogram",
     "sampling_distribution",
     "scale_location",
     "sd_line",

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import stats
 
+from probreg.comparison.kinds import mixed_links
 from probreg.effects import bootstrap
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.base import named_fits, require_fit
@@ -125,6 +126,11 @@ def forest(
     to be seen beside the largest get a panel with a finer scale. Without it, there is one axis.
     """
     named = named_fits(fits)
+    if mixed_links(named):
+        raise ProbregError(
+            "These fits have different links, so their coefficients are on different scales. Plot "
+            "those of one link, or compare their effects with `plot.effect`."
+        )
     sds = (
         pd.concat([column_sds(fit) for fit in named.values()]).groupby(level=0, sort=False).first()
     )

@@ -185,7 +185,12 @@ def posterior_predictive(fit: Fit) -> Figure:
         simulated = (linear + draws.parameters["sigma"] / np.sqrt(weights) * scores).T
     else:
         simulated = fit.predictive(rows).simulate(rng, _REPLICATES)
-    return _predictive(simulated, block.y, fit.design.formula.outcome.label)
+    label = fit.design.formula.outcome.label
+    if fit.family.predicts == "count" and block.y.max() > 30 * (1 + np.median(block.y)):
+        return _predictive(np.log10(1 + simulated), np.log10(1 + block.y), f"log10(1 + {label})")
+    return _predictive(
+        simulated, block.y, "share of successes" if fit.design.formula.counts else label
+    )
 
 
 @styled

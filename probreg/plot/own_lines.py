@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from probreg.data.columns import Rows, level_name
+from probreg.effects.wording import predicted
 from probreg.fits import Fit
 from probreg.fits.group_tables import level_labels
 from probreg.fits.uncertainty import Inputs
@@ -45,7 +46,7 @@ def own_lines(
 ) -> Iterator[OwnLine]:
     """Where there are other inputs, each point is the line plus that row's residual."""
     design, rng = fit.design, np.random.default_rng(0)
-    if not fit.family.is_additive:
+    if not (fit.family.is_additive or fit.family.is_linked):
         raise ProbregError(
             f"The {fit.family.label} family has no line for each group. Use `plot.group_effects`."
         )
@@ -65,7 +66,7 @@ def naming(fit: Fit, at: int) -> set[str]:
 
 
 def is_adjusted(fit: Fit, at: int, var: str) -> bool:
-    return bool(set(fit.design.formula.inputs) - {var, *naming(fit, at)})
+    return fit.family.is_additive and bool(set(fit.design.formula.inputs) - {var, *naming(fit, at)})
 
 
 def _averages(fit: Fit, own: Rows, var: str, grid: np.ndarray) -> Inputs:
@@ -108,5 +109,5 @@ def small_panels(fit: Fit, at: int, levels: np.ndarray, var: str) -> tuple[Figur
     sample = ", on a sample of the rows" if design.is_sampled else ""
     figure.supxlabel(f"{text(var, 20)}, by {text(coder.label, 20)}{some}{sample}", fontsize=9)
     adjusted = ", adjusted" if is_adjusted(fit, at, var) else ""
-    figure.supylabel(text(design.formula.outcome.label + adjusted), fontsize=9)
+    figure.supylabel(text(predicted(fit) + adjusted), fontsize=9)
     return figure, frames[:count]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple, cast
 
@@ -21,13 +22,15 @@ from probreg.design.design import Design
 from probreg.design.passes import lacks_rows, on_sample
 from probreg.effects.changes import enters_as_logarithm
 from probreg.effects.inputs import is_continuous, levels_of, require_input
-from probreg.effects.scenarios import Setting, as_inputs, averager_for, estimate
+from probreg.effects.scenarios import Setting, as_inputs, averager_for, estimate, usual_groups
 from probreg.effects.subgroups import subgroups
+from probreg.effects.wording import predicted
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.group_tables import grouping_named
 from probreg.plot import bands, own_lines
+from probreg.plot.frequencies import bin_means, equal_bins
 from probreg.plot.grid import grid_for
 from probreg.plot.style import (
     BLUE,
@@ -50,7 +53,8 @@ from probreg.support import arguments
 from probreg.support.errors import ProbregError
 
 MOST_GROUPS = 6
-_MOST_OVERLAID, _MOST_NAMED = 3, 40
+_MOST_OVERLAID, _MOST_NAMED, _MOST_BINS = 3, 40, 12
+_LONG_TAIL = 15  # times the median
 _MOST_WITHIN = 0.3  # the share of an input's variance left within groups that divide its range
 
 
@@ -189,7 +193,46 @@ def _with_rows(fit: Fit) -> Fit:
 
 
 def _typical(fit: Fit) -> str:
-    return "for a typical group" if fit.design.groups else ""
+    words = "averaged over the groups" if fit.family.is_linked else "for a typical group"
+    return words if fit.design.groups else ""
+
+
+def is_yes_or_no(fit: Fit) -> bool:
+    return fit.family.predicts == "probability" and bool(
+        (residuals_of(fit).block.weights == 1).all()
+    )
+
+
+def _yes_or_no(
+    axes: Axes,
+    fit: Fit,
+    inside: np.ndarray,
+    x: np.ndarray,
+    height: Callable,
+    colour: str,
+    shown_as: Callable,
+) -> None:
+    """The rows along the edges and, in bins, the line plus their mean residual."""
+    found, ones = residuals_of(fit), np.ones(len(x))
+    y, errors = found.block.y[inside], found.table["residual"].to_numpy()[inside]
+    jitter = np.random.default_rng(0).uniform(0, 0.04, len(x))
+    points(axes, shown_as(x), y + (2 * y - 1) * jitter, colour, among=4 * len(found.rows))
+    middle, error = bin_means(equal_bins(x, ones, _MOST_BINS), ones, x, errors)
+    shares = np.clip(height(middle) + error, 0, 1)
+    axes.plot(shown_as(middle), shares, "o", color=colour, ms=4, mec="white", mew=0.5, zorder=5)
+
+
+def spread_out(axes: Axes, values: np.ndarray, axis: str) -> None:
+    """A long tail of counts or sizes gets a logarithmic axis, which keeps any zero."""
+    if values.max() <= max(_LONG_TAIL * np.median(values), 30 * (values.min() < 1e-9)):
+        return
+    own, set_scale = (axes.yaxis, axes.set_yscale) if axis == "y" else (axes.xaxis, axes.set_xscale)
+    if values.min() > 0:
+        set_scale("log")
+    else:
+        set_scale("symlog", linthresh=1, linscale=0.4)
+        axes.set(**{f"{axis}lim": (-0.3, 2 * values.max())})
+    own.set(major_formatter=FuncFormatter(lambda x, _: short(x)), minor_formatter=NullFormatter())
 
 
 def _notes(fit: Fit, *others: str) -> str:
@@ -211,7 +254,10 @@ def _names_groups(design: Design, name: object) -> bool:
 def _line_by_group(fit: Fit, var: str, at: int, level: float) -> Figure:
     levels, grid = own_lines.chosen_levels(fit, at, var), whole_grid(fit, var)
     figure, frames = own_lines.small_panels(fit, at, levels, var)
-    shared, shows_noise = own_lines.naming(fit, at), fit.family.describes_outcomes
+    shared, shows_noise = (
+        own_lines.naming(fit, at),
+        fit.family.describes_outcomes and fit.family.is_additive,
+    )
     if note := _notes(fit, bands.note(fit, [var, *shared]) * shows_noise):
         figure.suptitle(note, fontsize=7, color=GREY, x=0.98, ha="right")
     for axes, own in zip(frames, own_lines.own_lines(fit, at, levels, var, grid), strict=True):
@@ -239,7 +285,10 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     Under a formula for sigma the light band follows `var` and `by`, with sigma's other inputs at
     their median or commonest level. A quantile has only the dark band, which is its own.
 
-    With group-level terms the line is a typical group's, whose effects are zero. If `by` is a
+    Under a link the line is the probability or the mean, averaged over the rows and their groups.
+    Yes-or-no rows lie along the edges, and larger dots give their share in bins, adjusted.
+
+    Otherwise, with groups the line is a typical group's, whose effects are zero. If `by` is a
     grouping, each of up to 20 levels has a panel with its own line.
     """
     var, level = along_axis(fit, var), arguments.probability("level", level)
@@ -252,6 +301,8 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
         set(design.formula.inputs) - {var, by_panel, by_colour}
     )
     outcome = design.formula.outcome.label + (", adjusted" if adjusted else "")
+    if fit.family.is_linked:
+        outcome = predicted(fit)
     shown, is_log = found.rows.columns[var], _is_logarithmic(design, var)
     # On a shared axis, a group with a narrow range would be a speck.
     sharex = is_log or min(np.ptp(shown[each.inside]) for each in frames) > np.ptp(shown) / 4
@@ -263,7 +314,7 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
     figure, all_axes = frames_for(len(frames), var, outcome, note, sharex)
     held = _with_rows(fit)
     groups = subgroups(held.design, [name for name in (by_panel, by_colour) if name])
-    averager, lines = averager_for(held, rough=True, by=groups), {}
+    averager, lines = averager_for(held, rough=True, by=groups, groups=usual_groups(fit)), {}
     for axes, frame in zip(all_axes, frames, strict=True):
         shown_as = on_axis(axes, design, var)
         axes.set_title(wrapped(frame.label, 22), fontsize=9)
@@ -285,8 +336,14 @@ def line(fit: Fit, var: str | None = None, by: str | None = None, level: float =
                 wide = bands.for_new_rows(fit, as_inputs(fit, rows), own, var, grid, shared, level)
                 wide += 0 * mean["estimate"].to_numpy()
                 axes.fill_between(shown_as(grid), *wide, color=colour, alpha=0.08, lw=0)
-            points(axes, shown_as(x), y, colour, among=len(shown))
+            if is_yes_or_no(fit):
+                height = partial(np.interp, xp=grid, fp=mean["estimate"])
+                _yes_or_no(axes, fit, inside, x, height, colour, shown_as)
+            else:
+                points(axes, shown_as(x), y, colour, among=len(shown))
             lines[part.label] = curve(axes, shown_as(grid), mean, colour, 0.3)
+    if fit.family.is_linked and fit.family.predicts != "probability":
+        spread_out(all_axes[0], found.block.y, "y")
     if by_colour:
         legend(figure, list(lines.values()), list(lines))
     return figure
@@ -306,7 +363,8 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
         )
     found = residuals_of(fit)
     x, w = found.rows.columns[var], found.block.weights
-    figure, axes = panel(var, f"mean {fit.design.formula.outcome.label}", found.sample_note)
+    label = "mean " * (fit.family.predicts != "probability") + predicted(fit)
+    figure, axes = panel(var, label, found.sample_note)
     edges = np.quantile(x, np.linspace(0, 1, min(bins, max(len(x) // 4, 1)) + 1)[1:-1])
     _, which = np.unique(np.searchsorted(edges, x), return_inverse=True)
     total, counts = np.bincount(which, w), np.bincount(which)
@@ -333,6 +391,11 @@ def binned_means(fit: Fit, var: str | None = None, bins: int = 10) -> Figure:
 def sd_line(fit: Fit, var: str | None = None) -> Figure:
     """The SD line beside the flatter regression line on one predictor: regression to the mean."""
     var = along_axis(fit, var)
+    if fit.family.is_linked:
+        raise ProbregError(
+            f"The SD line is for a straight line, and the {fit.family.label} family has a link. Use"
+            " `plot.line`."
+        )
     if fit.design.groups:
         raise ProbregError(
             "The SD line takes no account of groups. `plot.pooling` shows how they regress to the"
@@ -389,7 +452,8 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
     """The slope of `var`, with its interval, as `along` (by default `var`) changes.
 
     Where `along` has levels, each level's slope is the average over its own rows. It is a typical
-    group's, unless `along` names groups: then each has its own effects.
+    group's, unless `along` names groups: then each has its own effects. Under a link it is on the
+    outcome's scale, averaged over the groups; `fit.on_link` gives the link's.
     """
     var, level = along_axis(fit, var), arguments.probability("level", level)
     design = fit.design
@@ -399,14 +463,17 @@ def slope(fit: Fit, var: str, along: str | None = None, level: float = 0.95) -> 
     if not is_continuous(design, along) or groups_of(fit, along):
         held = _with_rows(fit)
         groups = subgroups(held.design, along)
-        averager = averager_for(held, rough=True, by=groups, groups="known" if own else "typical")
+        averager = averager_for(
+            held, rough=True, by=groups, groups="known" if own else usual_groups(fit)
+        )
         found = averager.estimate(averager.derivatives(var, [{}]), level)
         _by_level(axes, pd.DataFrame(found, columns=INTERVAL), list(groups.labels))
         return figure
     shown_as = on_axis(axes, design, along)
     is_log = _is_logarithmic(design, along)
     grid = grid_for(fit, along, residuals_of(fit).rows, design.ranges[along], is_log)
-    rows = averager_for(fit, rough=True).derivatives(var, [{along: each} for each in grid])
+    averager = averager_for(fit, rough=True, groups=usual_groups(fit))
+    rows = averager.derivatives(var, [{along: each} for each in grid])
     curve(axes, shown_as(grid), estimate(fit, rows, level, quiet=True), BLUE, 0.25)
     reference(axes)
     return figure

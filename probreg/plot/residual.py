@@ -14,9 +14,10 @@ from probreg.checks.normality import normal_order
 from probreg.checks.residuals import Residuals, residuals_of
 from probreg.data.columns import PLAIN
 from probreg.effects.inputs import levels_of, require_input
+from probreg.effects.wording import predicted
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
-from probreg.plot.relationships import on_axis
+from probreg.plot.relationships import on_axis, spread_out
 from probreg.plot.style import (
     GREY,
     INK,
@@ -67,6 +68,16 @@ def _trend(
     )
 
 
+def _trend_along_predictions(
+    axes: Axes, found: Residuals, y: np.ndarray, quantile: float | None = None
+) -> None:
+    x = found.predicted(found.table)
+    if axes.get_xscale() == "log":
+        _trend(axes, np.log(x), y, np.exp)
+    else:
+        _trend(axes, x, y, quantile=quantile)
+
+
 def _scatter(
     found: Residuals, x: str, y: str, labels: tuple[str, str], transform: Callable | None = None
 ) -> tuple[Figure, Axes]:
@@ -77,9 +88,15 @@ def _scatter(
     height = transform or np.asarray
     across = found.predicted if x == "predicted" else itemgetter(x)
     points(axes, across(shown), height(shown[y]))
+    if x != "leverage" and found.fit.family.is_linked and found.fit.family.link == "log":
+        spread_out(axes, np.asarray(across(shown)), "x")
+        if y == "observed":
+            spread_out(axes, shown[y].to_numpy(), "y")
     flagged = diagnose(found.fit).flagged[:_MOST_NAMED] if not found.obstacle else shown[:0]
-    axes.locator_params(axis="x", nbins=5)
-    middle = np.mean(axes.get_xlim())
+    low, high = axes.get_xlim()
+    if is_linear := axes.get_xscale() == "linear":
+        axes.locator_params(axis="x", nbins=5)
+    middle = (low + high) / 2 if is_linear else np.sqrt(abs(low * high))
     for name, left, up in zip(flagged.index, across(flagged), height(flagged[y]), strict=True):
         side = -1 if left > middle else 1
         axes.plot(left, up, "o", ms=6, mfc="none", color=INK, mew=0.8)
@@ -97,16 +114,19 @@ def _scatter(
 
 def _fitted_label(fit: Fit) -> str:
     quantile = f"{fit.family.label} of " if fit.family.quantile else ""
-    return f"predicted {quantile}{fit.design.formula.outcome.label}"
+    return f"predicted {quantile}{predicted(fit)}"
 
 
 def _standardised_label(fit: Fit) -> str:
     """Under a correlation, what the row before carries into each is taken out."""
+    if fit.family.is_linked:
+        return "quantile residual"
     return f"standardised {'innovation' if fit.design.series else 'residual'}"
 
 
 def _predicted_label(fit: Fit) -> str:
-    return _fitted_label(fit) + ", from the other rows" * bool(fit.design.groups)
+    label = "predicted probability" if fit.family.predicts == "probability" else _fitted_label(fit)
+    return label + ", from the other rows" * bool(fit.design.groups)
 
 
 @styled
@@ -125,9 +145,7 @@ def residuals(fit: Fit) -> Figure:
     )
     figure, axes = _scatter(found, "predicted", y, (_predicted_label(fit), label))
     reference(axes)
-    _trend(
-        axes, found.predicted(found.table), found.table[y].to_numpy(), quantile=fit.family.quantile
-    )
+    _trend_along_predictions(axes, found, found.table[y].to_numpy(), fit.family.quantile)
     return figure
 
 
@@ -176,9 +194,10 @@ def qq(fit: Fit) -> Figure:
     found = residuals_of(fit)
     scores = np.sort(found.scores[~np.isnan(found.scores)])
     count, ranks = len(scores), np.arange(1, len(scores) + 1)
-    figure, axes = panel(
-        f"expected under {fit.family.label} noise", "residual, as a normal score", found.sample_note
-    )
+    labels = f"expected under {fit.family.label} noise", "residual, as a normal score"
+    if fit.family.is_linked:
+        labels = f"expected under the {fit.family.label} family", "quantile residual"
+    figure, axes = panel(*labels, found.sample_note)
     expected = normal_order(count)
     at = np.unique(np.geomspace(1, max(count / 2, 1), 60).astype(int)) - 1
     at = np.union1d(at, count - 1 - at) if count else at[:0]
@@ -207,7 +226,7 @@ def scale_location(fit: Fit) -> Figure:
         (_predicted_label(fit), f"√|{_standardised_label(fit)}|"),
         size,
     )
-    _trend(axes, found.predicted(found.table), size(found.table["standardised"]))
+    _trend_along_predictions(axes, found, size(found.table["standardised"]))
     axes.set_ylim(bottom=0)
     return figure
 
@@ -255,8 +274,13 @@ def residuals_in_order(fit: Fit) -> Figure:
 def observed_vs_predicted(fit: Fit) -> Figure:
     """The outcome against the fitted values. Healthy: scattered evenly about the diagonal."""
     found = residuals_of(require_fit(fit))
-    labels = _fitted_label(fit), f"observed {fit.design.formula.outcome.label}"
+    what = "share" if fit.family.predicts == "probability" else fit.design.formula.outcome.label
+    labels = _fitted_label(fit), f"observed {what}"
     figure, axes = _scatter(found, "fitted", "observed", labels)
+    if (axes.get_xscale(), axes.get_yscale()) != ("linear", "linear"):
+        diagonal = np.geomspace(*found.table["fitted"].agg(["min", "max"]), 100)
+        axes.plot(diagonal, diagonal, color=GREY, lw=0.8)
+        return figure
     middle = found.table["fitted"].mean()
     axes.axline((middle, middle), slope=1, color=GREY, lw=0.8)
     return figure

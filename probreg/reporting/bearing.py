@@ -32,6 +32,7 @@ _OF_THE_NOISE = {
     "constant_variance": "the noise is uneven",
     "normality": "the noise hasn't the assumed shape",
     "independence": "neighbouring rows share their noise",
+    "dispersion": "the outcomes' spread isn't the one that the family assumes",
     "calibration": "the predicted spread doesn't match the rows",
 }
 
@@ -55,6 +56,8 @@ def bearing(check: str, answers: Answers) -> Bearing:
     if check not in _OF_THE_NOISE:
         return Bearing(ESTIMATE, _OF_THE_MEAN.get(check, "the model misdescribes the data"))
     reason = _OF_THE_NOISE[check]
+    if check == "normality" and fit.family.is_linked:
+        reason = "the outcomes haven't the family's shape"
     if check == "constant_variance" and fit.design.sigma:
         reason += " in a way that the formula for sigma misses"
     if check == "independence" and fit.design.series:
@@ -62,7 +65,12 @@ def bearing(check: str, answers: Answers) -> Bearing:
     if any(answers.focus in term.inputs for term in fit.design.encoder.smooths):
         return Bearing(ESTIMATE, f"{reason}, and the curve's smoothness rests on that")
     # Gaussian fits estimate the mean whatever the noise. Other likelihoods needn't.
-    if fit.family.reduces or check == "independence":
+    # Nor does a link's estimate of the mean rest on the spread.
+    if (
+        fit.family.reduces
+        or check in ("independence", "dispersion")
+        or (fit.family.is_linked and check == "constant_variance")
+    ):
         return Bearing(INTERVAL, reason)
     return Bearing(ESTIMATE, f"{reason}, and this family's estimates rest on that")
 

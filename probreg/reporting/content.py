@@ -1,6 +1,7 @@
 """What the report says, as plain data for the template."""
 
 import platform
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -22,7 +23,8 @@ from probreg.comparison.kinds import has_sounder_twin, likelihood_of
 from probreg.comparison.names import quoted
 from probreg.design.passes import lacks_rows
 from probreg.effects import explain
-from probreg.effects.wording import quantile_of
+from probreg.effects.ratios import ratio_name
+from probreg.effects.wording import predicted, quantile_of
 from probreg.engines import convergence
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
@@ -46,6 +48,17 @@ def _share(value: float) -> str:
 
 def _spaced(check: str) -> str:
     return check.replace("_", " ")
+
+
+def _link_meanings(fit: Fit) -> Iterator[str]:
+    text = f"Under the {fit.family.link} link, coefficients are on that scale"
+    if ratio := ratio_name(fit).replace("_", " "):
+        text += f", and the exponential of a slope is the {ratio} for one unit"
+    yield f"{text}."
+    if "theta" in fit.family.parameters:
+        yield "A count's variance is mean + mean²/theta, so a small theta means a wide spread."
+    if "shape" in fit.family.parameters:
+        yield "The outcome's standard deviation is its mean over √shape."
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +167,7 @@ class Content:
         if (
             "linearity" not in made
             and "normality" not in made
+            and "dispersion" not in made
             and ("normality" in findings or "influence" not in made)
         ):
             text = (
@@ -165,18 +179,13 @@ class Content:
         return {"status": "ok", "headline": "No problem found.", "text": text}
 
     def found(self) -> dict[str, object]:
-        fit, table, note = self.fit, self.comparison.coefficient_text(), ""
+        fit, shown, note = self.fit, None, ""
         curves = variation.curve_names(self.fits)
-        table = table[~table.index.isin(curves)]
         slopes = len(set(self.comparison.coefficients.index) - curves - {"Intercept"})
         if slopes > MOST_COEFFICIENTS:
-            shown = [
-                "Intercept",
-                *largest_slopes(self.fits, MOST_COEFFICIENTS),
-                *self.comparison.scales,
-            ]
+            shown = ["Intercept", *largest_slopes(self.fits, MOST_COEFFICIENTS)]
             note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
-            table = table[table.index.isin(shown)]
+        table = self.comparison.coefficient_text(shown)
         explanation = explain(fit, focus=self.focus, by=self.by)
         sentences, more_sentences = selection.of_the_rest(explanation, self.focus)
         pictures = list(figures.relationships(fit, self.focus))
@@ -244,7 +253,9 @@ class Content:
                 meanings["The rows that begin with sigma: are coefficients of log(sigma)."] = None
             if series := fit.design.series:
                 meanings[f"Under {series.given}, the {series.describe()}."] = None
-            if not fit.family.is_additive:
+            if fit.family.is_linked:
+                meanings |= dict.fromkeys(_link_meanings(fit))
+            elif not fit.family.is_additive:
                 caution = "so a slope needn't be a change in the mean"
                 meanings[f"In {quoted(name)}, {fit.assumptions[0]}, {caution}."] = None
         return [
@@ -258,6 +269,12 @@ class Content:
             return (
                 f"The model describes {quantile_of(quantile, outcome)}: the value that"
                 f" {100 * quantile:g}% of rows with the same inputs lie below."
+            )
+        if fit.family.is_linked:  # the variance grows with the mean, so R² says little
+            what = "mean of " * (fit.family.predicts != "probability") + predicted(fit)
+            return (
+                f"The model describes the {what}, with the {fit.family.label} family and a"
+                f" {fit.family.link} link."
             )
         if isinstance(fit, Mode) or not (fit.design.formula.terms or fit.design.groups):
             return ""
@@ -351,7 +368,8 @@ class Content:
         tables = {}
         for name, fit in self._distinct_models().items():
             if len(rows := self.diagnoses[name].flagged[:MOST_LISTED]):
-                table = rows[["observed", "fitted", "residual"]].map(number, sd=fit.sigma)
+                digits = {"digits": 3} if fit.family.is_linked else {"sd": fit.sigma}
+                table = rows[["observed", "fitted", "residual"]].map(number, **digits)
                 family = fit.family
                 discounts = family.is_additive and not (family.reduces or family.quantile)
                 last = "weight" if discounts else "cooks_distance"

@@ -14,7 +14,7 @@ from probreg.fits.bayesian import BayesianFit
 from probreg.model import Model
 from probreg.plot.effects import draw_answers
 from probreg.plot.groups import varying_input
-from probreg.plot.relationships import numeric_inputs, sigma_reflects_lam
+from probreg.plot.relationships import is_yes_or_no, numeric_inputs, sigma_reflects_lam
 from probreg.reporting.images import data_url
 from probreg.support.errors import ProbregError
 
@@ -79,10 +79,17 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
             )
         elif fit.design.series:
             caption = "The noise persists, so points may stay on one side of the line for a while."
+        elif is_yes_or_no(fit):
+            caption = (
+                "The rows lie along the edges. Larger dots are their shares in bins, adjusted for"
+                " any other inputs. Healthy: the dots scatter about the line."
+            )
         elif not fit.family.is_additive:
             caption = "The points are as observed; the line averages over any other predictors."
         caption = residuals_of(fit).obstacle or caption
-        if fit.design.groups:
+        if fit.design.groups and fit.family.is_linked:
+            caption += " It is averaged over the groups."
+        elif fit.design.groups:
             caption += " The line and bands are a typical group's, whose effects are zero."
         yield from _show(f"The fit along {var}", caption + bands, plot.line, fit, var)
     partners = [name for term in terms for name in term.inputs if name != var]
@@ -92,9 +99,18 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
             "With its 95% interval. Healthy: it changes by more than the interval's width;"
             " otherwise one slope would do."
         )
-        yield from _show(
-            f"The slope of {var} as {along} changes", caption, plot.slope, fit, var, along
-        )
+        title = f"The slope of {var} as {along} changes"
+        if fit.family.is_linked:  # on the outcome's scale, even one slope would bend
+            yield from _show(
+                f"{title}, on the {fit.family.link} scale",
+                caption,
+                plot.slope,
+                fit.on_link,
+                var,
+                along,
+            )
+        else:
+            yield from _show(title, caption, plot.slope, fit, var, along)
     is_related = fit.design.series or fit.design.formula.cluster  # which the bars would ignore
     if fit.nobs >= 100 and not (residuals_of(fit).obstacle or is_related):
         caption = (
@@ -185,17 +201,36 @@ def _predictions_vary(fit: Fit) -> bool:
     return bool(fit.design.formula.terms) or not is_meta_analysis
 
 
+def _frequencies(name: str, fit: Fit) -> Iterator[Shown]:
+    if fit.family.predicts == "probability" and _predictions_vary(fit):
+        caption = "Rows are binned by probability. Healthy: nearly every dot is within its bar."
+        check = "linearity" if is_yes_or_no(fit) else "dispersion"
+        yield from _show(
+            f"Calibration of {quoted(name)}", caption, plot.calibration, fit, check=check
+        )
+    caption = "Healthy: nearly every bar ends within its orange range, that of the zeros included."
+    yield from _show(
+        f"Rootogram of {quoted(name)}", caption, plot.rootogram, fit, check="dispersion"
+    )
+
+
 def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
     caption = "Healthy: an even band around zero, and a level orange trend."
     if fit.family.quantile:
         caption = f"Healthy: the orange trend, which is their {fit.family.label}, stays near zero."
     elif fit.design.series:
         caption = f"An innovation is the part that the row before doesn't predict. {caption}"
+    elif fit.family.is_linked:
+        caption = f"Quantile residuals are standard normal if the model is right. {caption}"
+        yield from _frequencies(name, fit)
     if _predictions_vary(fit):
         title = f"Residuals of {quoted(name)}"
         yield from _show(title, caption, plot.residuals, fit, check="linearity")
+    if is_yes_or_no(fit):  # one trial has no shape or spread of its own
+        return
+    what = "outcome" if fit.family.is_linked else "noise"
     caption = (
-        f"Healthy: if the noise is {fit.family.label}, all the points stay in the grey band 95"
+        f"Healthy: if the {what} is {fit.family.label}, all the points stay in the grey band 95"
         " times in 100."
     )
     yield from _show(f"QQ plot of {quoted(name)}", caption, plot.qq, fit, check="normality")
@@ -203,7 +238,7 @@ def basic_checks(name: str, fit: Fit) -> Iterator[Shown]:
 
 def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
     fit, warned = diagnosis.fit, diagnosis.warnings
-    if fit.family.describes_outcomes and _predictions_vary(fit):
+    if fit.family.describes_outcomes and _predictions_vary(fit) and not is_yes_or_no(fit):
         yield from _show(
             "Size of the residuals",
             "Healthy: a level trend. A slope means uneven noise.",
@@ -240,7 +275,8 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
             "The outcome's distribution among data sets simulated from the fit. Healthy: the dark"
             " line looks like one more light one."
         )
-        yield from _show("Posterior predictive check", caption, plot.posterior_predictive, fit)
+        if not is_yes_or_no(fit):  # any intercept gets the share of ones right
+            yield from _show("Posterior predictive check", caption, plot.posterior_predictive, fit)
         if "calibration" in warned:
             yield from _show(
                 "Calibration",
