@@ -121,10 +121,11 @@ class Comparison(Readable):
         alike: dict[str, dict[str, Fit]] = {}
         for name, fit in self.fits.items():
             alike.setdefault(fit.family.link, {})[name] = fit
-        tables = (
-            Comparison(fits, self.level).coefficient_text(only).add_suffix(f" [{link}]", axis=0)
-            for link, fits in alike.items()
-        )
+        own = {name for fit in self.fits.values() for name in fit.family.parameters}
+        tables = []
+        for link, fits in alike.items():
+            table = Comparison(fits, self.level).coefficient_text(only)
+            tables.append(table.rename({row: f"{row} [{link}]" for row in {*table.index} - own}))
         return pd.concat(tables).fillna("")[list(self.fits)]
 
     def predictive_text(self) -> tuple[pd.DataFrame | None, list[str]]:
@@ -164,7 +165,7 @@ class Comparison(Readable):
         if mixed_links(self.fits):
             lines.append(
                 "The fits have different links, named in square brackets, so their coefficients are"
-                " on different scales. Compare their effects, with `slope` or `plot.effect`."
+                " on different scales. Compare their effects on the outcome instead."
             )
         return [*lines, *differences.of_errors(self.fits)]
 

@@ -75,7 +75,8 @@ def slope(
     Under a link, the same step gives `odds_ratio` (logit), `hazard_ratio` (cloglog), `rate_ratio`
     (counts, per unit of exposure) or `ratio` (of gamma means) columns. A ratio is within a row and
     its group; where the rows' differ, it is their geometric mean. Under a log link a posterior's
-    `estimate` is its median, since a few draws can dominate the mean.
+    `estimate` is its median, since a few draws can dominate the mean. An MLE's interval is the
+    delta method's unless that link would skew it; it then comes from simulated coefficients.
     """
     design, level = require_fit(fit).design, arguments.probability("level", level)
     require_input(design, var)

@@ -22,7 +22,7 @@ from probreg.effects.linear import Linear as Linear
 from probreg.effects.linear import as_inputs as as_inputs
 from probreg.effects.linear import identified as identified
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
-from probreg.effects.through_link import Linked
+from probreg.effects.through_link import Linked, is_nearly_linear
 from probreg.fits import Fit
 from probreg.fits.base import INTERVAL
 from probreg.fits.new_rows import as_groups, extrapolation, unseen_note, warn_unidentified
@@ -113,8 +113,8 @@ def averager_for(
         return linear_for(fit.on_link, by, groups)
     mode = as_groups(groups) if fit.design.groups else "typical"
     if fit.family.is_linked:
-        chain = fit.chain_for(scale)
-        return Linked(fit, by, chain, mode, rough, delta_method=not rough and mode != "new")
+        delta_method = not rough and mode != "new" and is_nearly_linear(fit)
+        return Linked(fit, by, fit.chain_for(scale), mode, rough, delta_method=delta_method)
     return ByDraws(
         fit, by, fit.chain_for(scale), mode, rough, delta_method=not rough and mode == "typical"
     )

@@ -13,10 +13,13 @@ from scipy import sparse
 
 from probreg.effects.by_draws import ByDraws, Summing
 from probreg.effects.linear import Linear, as_inputs
+from probreg.fits import MLE, Fit
+from probreg.fits.base import once_per_fit
 from probreg.fits.predictive import averaged
-from probreg.fits.uncertainty import Draws, Inputs, bounds
+from probreg.fits.uncertainty import Draws, Inputs, bounds, row_norms
 
 _NUDGE = 1e-3
+_MOST_SD = 0.25  # of the log of the rows' means, the larger counting for more
 _MOST_ROWS, _MOST_ROUGH_ROWS, _LEAST_IN_SUBGROUP, _ROUGH_DRAWS = 2000, 150, 100, 1000
 
 Mean = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of linear predictors and groups' variances
@@ -125,6 +128,18 @@ class Linked(ByDraws):
         response = np.nan_to_num(rows[:, 1:])
         centre = self._on_link.estimate(response, 0.95)[:, :1]
         return rows[:, :1] + self._on_link.draws(response) - centre
+
+
+@once_per_fit
+def is_nearly_linear(fit: Fit) -> bool:
+    """Whether the delta method will do. Under a log link, a few uncertain rows can skew a mean."""
+    if fit.family.link != "log" or not isinstance(fit, MLE) or fit.design.source is None:
+        return True
+    rows = fit.design.rows
+    block = fit.design.block(rows.take(slice(None, None, len(rows) // (10 * _MOST_ROWS) + 1)))
+    inputs = Inputs.of(block, fit.kept)
+    variance = np.average(row_norms(inputs.X, fit.root) ** 2, weights=fit.mean_of(block))
+    return bool(variance <= _MOST_SD**2)
 
 
 def _steepness(mean: Mean, linear: np.ndarray, among: np.ndarray) -> np.ndarray:

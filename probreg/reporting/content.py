@@ -53,7 +53,8 @@ def _spaced(check: str) -> str:
 def _link_meanings(fit: Fit) -> Iterator[str]:
     text = f"Under the {fit.family.link} link, coefficients are on that scale"
     if ratio := ratio_name(fit).replace("_", " "):
-        text += f", and the exponential of a slope is the {ratio} for one unit"
+        ratio += " of means" * (ratio == "ratio")
+        text += f", and the exponential of a slope is the {ratio} for one unit of its column"
     yield f"{text}."
     if "theta" in fit.family.parameters:
         yield "A count's variance is mean + mean²/theta, so a small theta means a wide spread."
