@@ -132,7 +132,7 @@ def test_solve_reaches_a_probability_or_a_linear_predictor(logistic):
     root = pr.solve(logistic, "x", 0.3, at={"z": 0})
     on_link = pr.solve(logistic, "x", special.logit(0.3), at={"z": 0}, scale="link")
     assert_allclose(root["estimate"], (special.logit(0.3) - logistic.beta[0]) / logistic.beta[1])
-    assert_allclose(root, on_link, rtol=0.03)
+    assert_allclose(root, on_link, rtol=1e-6)
     with pytest.raises(pr.ProbregError, match="between 0 and 1"):
         pr.solve(logistic, "x", 30)
 

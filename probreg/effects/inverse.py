@@ -90,8 +90,13 @@ def solve(
     if isinstance(averager, Linked):
         averager = replace(averager, few_rows=True)
     measure = partial(averager.estimate, level=level)
+    known = {var, *given[0], *design.formula.labels * (groups != "known")}
+    is_one_row = known >= {*design.formula.inputs} and not (design.groups and groups == "new")
+    if fit.family.is_linked and is_one_row and not fit.is_posterior:
+        averager = averager_for(fit, scale="link", groups=groups)
+        measure = partial(_through_link, fit, partial(averager.estimate, level=level))
     if is_calibration:
-        _require_one_row(fit, {var, *given[0], *design.formula.labels * (groups != "known")})
+        _require_one_row(fit, known)
         averager, measure = (
             scenarios.linear_for(fit, averager.by, groups),
             partial(_of_an_observation, fit, level),
@@ -156,6 +161,11 @@ def _require_one_row(fit: Fit, known: set[str]) -> None:
         )
     if formula.weights:
         warn(f"The observation is taken to have weight 1 in {formula.weights!r}.")
+
+
+def _through_link(fit: Fit, on_link: Curve, rows: np.ndarray) -> np.ndarray:
+    """One row's mean and bounds are exactly those of its linear predictor, taken through."""
+    return fit.point.outcomes.mean(on_link(rows), np.ones((len(rows), 1)))
 
 
 def _of_an_observation(fit: Fit, level: float, rows: np.ndarray) -> np.ndarray:
