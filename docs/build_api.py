@@ -13,7 +13,7 @@ from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.model.path import PenaltyPath
 from probreg.model.simulation import PriorPredictive
 from probreg.scoring import Loo
-from probreg.sklearn import BayesianRegressor
+from probreg.sklearn import BayesianClassifier, BayesianRegressor
 
 PAGE = Path(__file__).with_name("api.md")
 
@@ -49,7 +49,7 @@ SECTIONS: dict[str, dict[Any, str]] = {
         [pr.explain, pr.slope, pr.contrast, pr.solve, pr.bootstrap], ""
     ),
     "Files and scikit-learn": dict.fromkeys([pr.read_table, pr.save_fit, pr.load_fit], "")
-    | {BayesianRegressor: "predict"},
+    | {BayesianRegressor: "predict", BayesianClassifier: "predict_proba predict"},
     "Plots, in `pr.plot`": {getattr(pr.plot, name): "" for name in pr.plot.__all__},
     "Errors": dict.fromkeys([pr.ProbregError, pr.ProbregWarning], ""),
 }

@@ -65,7 +65,7 @@ def _recipes(recipe: Recipe) -> dict[str, Recipe]:
     for name in POSTERIOR_OPTIONS:
         if getattr(recipe, name) != getattr(plain, name):
             raise ProbregError(
-                f"--{'cluster' if recipe.cluster else 'cov'} fits least squares alone, and `{name}`"
+                f"--{'cluster' if recipe.cluster else 'cov'} fits the MLE alone, and `{name}`"
                 " is for a posterior. Leave one out; a posterior can model the noise, with --sigma"
                 " or (1 | g)."
             )
@@ -78,17 +78,21 @@ def fit(arguments: Namespace) -> None:
     job = ModelFile(Path(), recipes, _given(arguments, READ_OPTIONS), data=arguments.data)
     job = _with_question(job, arguments)
     options = recipe.options(job.folder)
-    if not getattr(options["prior"], "is_penalty", False) or not options["family"].reduces:
+    family = options["family"]
+    if not getattr(options["prior"], "is_penalty", False) or not family.reduces:
         recipes.pop("map", None)
     inputs.require_folders(arguments.report, arguments.save)
     inputs.require_safe_outputs([arguments.report, arguments.save], _files(job))
     with inputs.cluster(arguments.scheduler):
-        design = _designs(job)[last]
+        design = _designs(job, dict.fromkeys(recipes, options))[last]
         if design.formula.has_variances:
             recipes.pop("map", None)
         if design.formula.is_mixed:
-            if last != "mle" and not options["family"].reduces:
-                warn("There is no MLE, since with groups or smooths it needs Gaussian noise.")
+            if last != "mle" and not (family.reduces or family.is_linked):
+                warn(
+                    "There is no MLE, since with groups or smooths it needs Gaussian noise or a "
+                    "built-in family with a link."
+                )
                 del recipes["mle"]
         elif (
             design.n <= len(design.names)
@@ -100,9 +104,28 @@ def fit(arguments: Namespace) -> None:
                 " rows exactly."
             )
             del recipes["mle"]
-        fits = {name: each.make(design, options) for name, each in recipes.items()}
+        fits = _side_by_side(recipes, design, options)
         saves = {arguments.save: fits[last]} if arguments.save else {}
         _finish(arguments, job, fits, saves, lambda: "\n\n".join(map(str, fits.values())))
+
+
+def _side_by_side(
+    recipes: dict[str, Recipe], design: Design, options: dict[str, Any]
+) -> dict[str, Fit]:
+    """Where a linked likelihood has no maximum, as under separation, the posterior stands alone."""
+    fits, refusal = {}, None
+    for name, recipe in recipes.items():
+        try:
+            fits[name] = recipe.make(design, options)
+        except ProbregError as error:
+            if name != "mle" or len(recipes) == 1 or not options["family"].is_linked:
+                raise
+            refusal = str(error)
+    if refusal:
+        # Its advice is to sample, which has just been done.
+        cause = re.split(r"(?<=\.) (?=[^.]*`sample\(\)`)", refusal)[0]
+        warn(f"There is no MLE. {cause} The posterior is finite because of its prior.")
+    return fits
 
 
 def run(arguments: Namespace) -> None:
@@ -119,7 +142,7 @@ def run(arguments: Namespace) -> None:
     )
     folder = folder_for_writing(arguments.save) if arguments.save else nullcontext()
     with folder, inputs.cluster(arguments.scheduler):
-        designs = _designs(job)
+        designs = _designs(job, options)
         fits = {
             name: recipe.make(designs[name], options[name]) for name, recipe in job.recipes.items()
         }
@@ -138,9 +161,11 @@ def _warn_of_plain_errors(recipes: dict[str, Recipe]) -> None:
     asked = [key for key in ERROR_OPTIONS if any(getattr(each, key) for each in recipes.values())]
     others = [repr(name) for name, each in recipes.items() if not each.takes_a_sandwich]
     if asked and others:
+        is_plain = all(each.family == "gaussian" for each in recipes.values())
         warn(
-            f"Only least squares takes `{asked[-1]}`. The intervals of {listing(others)} allow "
-            "only for what their own model says of the noise."
+            f"Only {'least squares' if is_plain else 'a Gaussian or linked MLE'} takes "
+            f"`{asked[-1]}`. The intervals of {listing(others)} allow only for what their own "
+            "model says of the noise."
         )
 
 
@@ -188,9 +213,12 @@ def _read(path: Path, job: ModelFile) -> Any:
     return inputs.read(path, list(dict.fromkeys(filter(None, names))), every, job.read, ids)
 
 
-def _designs(job: ModelFile) -> dict[str, Design]:
-    """Each fit's design. The table is read once, and fits with one layout share their design."""
-    wanted = {name: each.layout for name, each in job.recipes.items()}
+def _designs(job: ModelFile, options: dict[str, dict[str, Any]]) -> dict[str, Design]:
+    """Each fit's design. The table is read once, and fits that read it alike share their design."""
+    wanted = {
+        name: (each.layout, options[name]["family"].predicts == "probability")
+        for name, each in job.recipes.items()
+    }
     if job.data is None:
         table = pr.datasets.load(job.dataset or "")
     else:
@@ -198,7 +226,8 @@ def _designs(job: ModelFile) -> dict[str, Design]:
     if isinstance(table.index, pd.RangeIndex):
         table.index += 1  # people count a file's rows from 1
     built = {
-        key: build_design(key.formula, table, *key[1:]) for key in dict.fromkeys(wanted.values())
+        (layout, is_binary): build_design(layout.formula, table, *layout[1:], is_binary)
+        for layout, is_binary in dict.fromkeys(wanted.values())
     }
     designs = {name: built[key] for name, key in wanted.items()}
     able_to_answer(designs, job.focus, job.by)  # refuses a bad question before anything is fitted

@@ -28,8 +28,16 @@ def read_new_table(
     named = dict.fromkeys([*formula.labels, *(design.series.given.by if design.series else ())])
     parts = [part for each in known for part in each.split(JOIN)] if named else []
     ids = {name: parts for name in named if labels.pop(name, None) is not None}
-    reader = partial(read_with_ids, partial(pr.read_table, columns=list(columns), **options), ids)
-    return read_with_labels(reader, file, labels, options.get("text", ()))
+
+    def read(needed: list[str]) -> pd.DataFrame:
+        reader = partial(read_with_ids, partial(pr.read_table, columns=needed, **options), ids)
+        return read_with_labels(reader, file, labels, options.get("text", ()))
+
+    table = read(list(columns))
+    if with_noise and formula.counts:
+        # Any of the outcome's columns may give the trials, and the fit says if they don't.
+        return read([*columns, *filter(table.__contains__, formula.outcome.columns)])
+    return table
 
 
 def _of_noise(design: Design) -> dict[str, Kind]:

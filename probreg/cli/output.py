@@ -56,6 +56,7 @@ def describe(fit: Fit) -> dict[str, object]:
         "family": fit.family.name,
         "q": fit.family.q if isinstance(fit.family, Quantile) else None,
         "link": fit.family.link,
+        "success": fit.design.encoder.success,
         "method": fit.method,
         "nobs": fit.nobs,
         "dropped": fit.design.dropped_rows,

@@ -12,6 +12,8 @@ _EXAMPLES = {
   probreg fit genes.xlsx "y ~ ." --prior lasso --report genes.html --save genes.nc
   probreg fit trial.csv "after ~ treated * site + before" --focus treated --by site
   probreg fit plant.csv "log(loss) ~ flow" --family student_t --json
+  probreg fit births.csv "low ~ smoke + age" --family bernoulli --link probit
+  probreg fit claims.csv "claims ~ age + offset(log(years))" --family negative_binomial
   probreg fit sleep.csv "Reaction ~ Days + (Days | Subject)" --report sleep.html
   probreg fit cars.csv "dist ~ speed" --sigma "~ speed"
   probreg fit firms.csv "sales ~ price" --ar1 year --series firm
@@ -80,9 +82,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     predict.add_argument(
         "--scale",
-        choices=("model", "original"),
+        choices=("model", "original", "link"),
         default="model",
-        help="original undoes a transformed outcome",
+        help="original undoes a transformed outcome; link gives the linear predictor",
     )
     predict.add_argument(
         "--groups",
@@ -123,10 +125,17 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="LABEL=DISTRIBUTION",
         help='such as "sd(Intercept|site)=HalfNormal(5)"; repeatable',
     )
-    add("--family", help="gaussian (the default), laplace, student_t, quantile or FILE.py:NAME")
+    add(
+        "--family",
+        help=(
+            "gaussian (the default), laplace, student_t, quantile, bernoulli, binomial, poisson,"
+            " negative_binomial, gamma or FILE.py:NAME"
+        ),
+    )
+    add("--link", help="for bernoulli and binomial: logit (the default), probit or cloglog")
     add("--df", type=float, help="Student-t degrees of freedom (default: learned)")
     add("--q", type=float, help="which quantile, such as 0.9")
-    add("--weights", metavar="COLUMN", help="precision weights")
+    add("--weights", metavar="COLUMN", help="precision weights, or a binomial share's trials")
     add(
         "--reml",
         action=argparse.BooleanOptionalAction,
@@ -161,8 +170,8 @@ def _add_noise_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--series", action="append", metavar="COLUMN", help="tells --ar1's series apart; repeatable"
     )
-    add("--cov", metavar="HC3", help="fit least squares alone, allowing for unequal variances")
-    add("--cluster", metavar="COLUMN", help="fit least squares alone, with clustered errors")
+    add("--cov", metavar="HC3", help="fit the MLE alone, allowing for unequal variances")
+    add("--cluster", metavar="COLUMN", help="fit the MLE alone, with clustered errors")
 
 
 def _add_outputs(parser: argparse.ArgumentParser, saved: str, save_help: str) -> None:

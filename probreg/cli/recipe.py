@@ -11,17 +11,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from probreg.design.design import Design
-from probreg.families import Family, Gaussian, Quantile, StudentT, as_family, distributions
+from probreg.families import (
+    FAMILIES,
+    Family,
+    Gaussian,
+    Quantile,
+    StudentT,
+    as_family,
+    distributions,
+)
+from probreg.families.linked import Linked
 from probreg.fits import Fit
 from probreg.formula.correlation import AR1
 from probreg.model import Model
 from probreg.priors import NAMED
 from probreg.support import arguments
-from probreg.support.errors import ProbregError, suggestion
+from probreg.support.errors import ProbregError, listing, suggestion
 
 _PRIOR_OPTIONS = ("lam", "standardize", "expected_nonzero")
 _SAMPLING_OPTIONS = ("draws", "chains", "warmup", "target_accept")
 _FAMILY_OPTIONS = {"df": StudentT, "q": Quantile}
+_LINKED = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Linked)}
 ERROR_OPTIONS = ("cov", "cluster")
 POSTERIOR_OPTIONS = (
     *("prior", *_PRIOR_OPTIONS, "sigma_prior", "parameter_priors"),
@@ -30,7 +40,7 @@ POSTERIOR_OPTIONS = (
 
 
 class Layout(NamedTuple):
-    """What decides a design, so that fits which agree on it can share one."""
+    """What decides a design, beside how the family reads the outcome."""
 
     formula: str
     weights: str | None
@@ -54,6 +64,7 @@ class Recipe:
     sigma_prior: str | None = None
     parameter_priors: dict[str, str] | None = None
     family: str = "gaussian"
+    link: str | None = None
     df: float | None = None
     q: float | None = None
     reml: bool = True
@@ -68,7 +79,15 @@ class Recipe:
         arguments.one_of("method", self.method, ("mle", "map", "sample"))
         if not isinstance(self.reml, bool):
             raise ProbregError(f"`reml` must be true or false, got {self.reml!r}.")
-        for name in ("formula", "weights", "sigma", "sigma_prior", *ERROR_OPTIONS):
+        for name in (
+            "formula",
+            "family",
+            "link",
+            "weights",
+            "sigma",
+            "sigma_prior",
+            *ERROR_OPTIONS,
+        ):
             if not isinstance(getattr(self, name), str | None):
                 raise ProbregError(f"`{name}` must be text in quotes, got {getattr(self, name)!r}.")
         _correlation(self.correlation)
@@ -80,9 +99,9 @@ class Recipe:
 
     @property
     def takes_a_sandwich(self) -> bool:
-        """Whether it is least squares, as far as can be told without its design."""
+        """Whether its errors can be made robust, as far as can be told without its design."""
         is_plain = not (self.sigma or self.layout.correlation)
-        return self.method == "mle" and self.family == Gaussian.name and is_plain
+        return self.method == "mle" and self.family in (Gaussian.name, *_LINKED) and is_plain
 
     def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
@@ -95,7 +114,9 @@ class Recipe:
         if key in ERROR_OPTIONS:
             return self.takes_a_sandwich and not (key == "cov" and self.cluster)
         if key == "sigma_prior":
-            return not self.sigma
+            return not self.sigma and self.family not in _LINKED
+        if key == "link":
+            return self.family in _LINKED and self.link in _LINKED[self.family].links
         return key not in _FAMILY_OPTIONS or self.family == _FAMILY_OPTIONS[key].name
 
     def files(self, folder: Path) -> list[Path]:
@@ -107,7 +128,7 @@ class Recipe:
         for name in ERROR_OPTIONS:
             if getattr(self, name) and self.method != "mle":
                 raise ProbregError(
-                    f'`{name}` is for least squares, and the method is "{self.method}". Add '
+                    f'`{name}` is for an MLE, and the method is "{self.method}". Add '
                     'method = "mle"; or, for a posterior, model the noise with `sigma` or (1 | g).'
                 )
         if not isinstance(self.parameter_priors, dict | None):
@@ -139,6 +160,14 @@ class Recipe:
             raise ProbregError(
                 f"`{name}` is for the {owner} family, and the family is {self.family}."
             )
+        if self.link:
+            if self.family not in _LINKED:
+                family_named(self.family, folder)  # a misspelt family is the likelier fault
+                raise ProbregError(
+                    f"`link` is for the families {listing(_LINKED)}, and the family is "
+                    f"{self.family}. Name one of those, or leave `link` out."
+                )
+            return _LINKED[self.family](self.link)
         for name, value in given.items():
             return _FAMILY_OPTIONS[name](value)
         if self.family == Quantile.name:

@@ -42,6 +42,21 @@ CATALOGUE = {
         "Six columns of `ames` in the R package modeldata, renamed.",
         licence="MIT",
     ),
+    "birthwt": Description(
+        title="189 births at Baystate Medical Center, Springfield, Massachusetts, in 1986",
+        columns={
+            "low": "1 if the baby weighed less than 2.5 kg",
+            "age": "mother's age, years",
+            "weight": "mother's weight at her last menstrual period, pounds",
+            "smoke": "1 if she smoked during pregnancy",
+            "premature": "her previous premature labours",
+            "hypertension": "1 if she has a history of hypertension",
+            "irritability": "1 if she had uterine irritability",
+        },
+        source="Hosmer and Lemeshow (1989), Applied Logistic Regression. "
+        "Seven columns of `birthwt` in the R package MASS, four of them renamed.",
+        licence="GPL-3.0-only",
+    ),
     "diabetes": Description(
         title="Progression of diabetes in 442 patients, in the original units",
         columns={
@@ -119,6 +134,19 @@ CATALOGUE = {
         "`mtcars` in R's datasets package.",
         licence="GPL-2.0-or-later",
         index="car",
+    ),
+    "quine": Description(
+        title="Absences in one school year of 146 children in Walgett, New South Wales",
+        columns={
+            "Eth": "ethnic background: A Aboriginal, N not",
+            "Sex": "F or M",
+            "Age": "age group: F0 primary, or forms F1, F2 and F3",
+            "Lrn": "learner status: AL average, SL slow",
+            "Days": "days absent from school",
+        },
+        source="S. Quine, quoted in Aitkin (1978), Journal of the Royal Statistical Society A 141. "
+        "`quine` in the R package MASS.",
+        licence="GPL-3.0-only",
     ),
     "sleepstudy": Description(
         title="Reaction times of 18 people on each of 10 days of a study of restricted sleep",
