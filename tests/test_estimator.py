@@ -15,7 +15,7 @@ from probreg.sklearn import BayesianClassifier, BayesianRegressor
 
 
 @pytest.mark.filterwarnings("ignore::probreg.support.errors.ProbregWarning")
-@parametrize_with_checks([BayesianRegressor(), BayesianClassifier(draws=250, chains=2)])
+@parametrize_with_checks([BayesianRegressor(), BayesianClassifier()])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -46,7 +46,7 @@ def test_a_class_has_its_posterior_mean_probability(link, mean):
     births = pr.datasets.load("birthwt")
     X, y = births[["weight", "smoke"]], births["low"].map({1: "small", 0: "normal"})
     estimator = BayesianClassifier(link=link, random_state=0).fit(X, y)
-    beta = estimator.posterior_.draws["beta"].reshape(-1, 3)
+    beta = estimator.posterior_.draws["beta"].to_numpy().reshape(-1, 3)
     chance = mean(beta[:, 0] + X.to_numpy() @ beta[:, 1:].T).mean(axis=1)
     assert_allclose(estimator.predict_proba(X), np.c_[1 - chance, chance])
     assert list(estimator.predict(X)) == list(np.where(chance > 0.5, "small", "normal"))

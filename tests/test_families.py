@@ -18,7 +18,7 @@ from support import assert_rate, simulated
 
 import probreg as pr
 from probreg.cli import main
-from probreg.families import Custom, Gaussian, Laplace, StudentT
+from probreg.families import FAMILIES, Custom, Gaussian, Laplace, Quantile, StudentT
 from probreg.families.through_jax import ThroughJax
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +27,12 @@ PROPORTION = "I(stack.loss / 1000) ~ Air.Flow + Water.Temp"
 GUMBEL = Custom(dist.Gumbel, scale=dist.HalfNormal(5))
 
 
-@pytest.mark.parametrize("family", [Gaussian(), Laplace(), StudentT(), StudentT(3)], ids=repr)
+LINKED = [kind(link) for kind in FAMILIES.values() if kind.is_linked for link in kind.links]
+
+
+@pytest.mark.parametrize(
+    "family", [Gaussian(), Laplace(), StudentT(), StudentT(3), Quantile(0.3)], ids=repr
+)
 def test_each_shortcut_is_the_numpyro_distribution(family):
     rng, count = np.random.default_rng(0), 500
     draws = {name: rng.uniform(2.5, 6, count) for name in family.parameters}
@@ -36,7 +41,8 @@ def test_each_shortcut_is_the_numpyro_distribution(family):
         np.array([[-9.0], [0.3], [14]]),
         (rng.normal(size=(3, count)), np.array([[1], [4], [0.2]])),
     )
-    assert_allclose(fast.mean(*at), slow.mean(*at))
+    line = slow.mean(*at) if family.describes_outcomes else at[0]
+    assert_allclose(fast.mean(*at), line)
     for method in ("log_density", "above", "place"):
         assert_allclose(getattr(fast, method)(y, *at), getattr(slow, method)(y, *at), atol=1e-9)
     assert_allclose(
@@ -46,6 +52,46 @@ def test_each_shortcut_is_the_numpyro_distribution(family):
     assert_allclose(np.sort(places), np.tile((np.arange(count) + 0.5) / count, (3, 1)), atol=1e-7)
     simulated_places = slow.place(fast.simulate(rng, *at), *at)
     assert stats.kstest(simulated_places.ravel(), "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize("family", LINKED, ids=repr)
+def test_each_linked_shortcut_is_the_numpyro_distribution(family):
+    rng, count = np.random.default_rng(0), 400
+    draws = {name: rng.uniform(2.5, 6, count) for name in family.parameters}
+    fast, slow = family.outcomes(draws), ThroughJax(family, draws)
+    weights = np.array([[1.0], [4], [9]]) ** (not family.without_weights)
+    linear, is_share = rng.uniform(-2, 1, (3, count)), family.predicts == "probability"
+    trials = weights if is_share else 1.0
+    counts = np.minimum([[0.0], [3], [7]], weights if is_share else np.inf)
+    y = (counts + 0.3 * (family.name == "gamma")) / trials
+
+    def log_density(linear):
+        return slow.log_density(family.counted(y, weights), linear, weights)
+
+    mean, density = fast.mean(linear, weights), log_density(linear)
+    assert_allclose(mean * trials, slow.mean(linear, weights))
+    # JAX's own log beta function is off by about 1e-6, which SciPy's shows below.
+    error = 2e-6 if family.name == "negative_binomial" else 1e-9
+    assert_allclose(fast.log_density(y, linear, weights), density, atol=error)
+    if (theta := draws.get("theta")) is not None:
+        exact = stats.nbinom.logpmf(y, theta, theta / (theta + mean))
+        assert_allclose(fast.log_density(y, linear, weights), exact, atol=1e-9)
+    step, slopes = 1e-3, fast.slopes(y, linear)
+    up, down = log_density(linear + step), log_density(linear - step)
+    assert_allclose(weights * slopes.score, (up - down) / (2 * step), step**2, 1e-4)
+    assert_allclose(weights * slopes.curvature, (2 * density - up - down) / step**2, step**2, 1e-4)
+    slope = (fast.mean(linear + step) - fast.mean(linear - step)) / (2 * step)
+    assert_allclose(slopes.information * fast.variance(mean), slope**2, rtol=1e-5)
+
+    if family.name == "gamma":
+        above = slow.above(y, linear, weights)
+    else:
+        masses = (np.exp(slow.log_density(k, linear, weights)) * (k <= counts) for k in range(8))
+        above = 1 - sum(masses)
+    assert_allclose(fast.above(y, linear, weights), above, atol=error)
+    drawn = fast.simulate(rng, linear, weights)
+    low, high = (fast.cdf(drawn - gap, linear, weights) for gap in (1e-5, 0))
+    assert stats.kstest(rng.uniform(low, high).ravel(), "uniform").pvalue > 0.001
 
 
 def test_beta_regression_is_statsmodels():
@@ -142,12 +188,12 @@ def _mode(*priors):
 
 
 GROUPED = {"formula": "y ~ x0 + s(x1) + (1 | I(round(x0)))"}
-ON_DASK = {"data": dd.from_pandas(simulated(40, 2), npartitions=2)}
+ON_DASK = {"data": lambda table: dd.from_pandas(table, npartitions=2)}
 NOISES = [{"sigma": "~ x0"}, {"correlation": pr.AR1()}]
 SANDWICHES = [{"cov": "HC3"}, {"cluster": pd.Series(np.arange(40) // 4)}]
 TRIALS = {
     "`mle()`, `sample()`, offsets": [({"formula": "y ~ x0 + offset(x1)"}, "mle")],
-    "`weights`": [({"weights": np.linspace(1, 2, 40)}, "mle")],
+    "`weights`": [({"weights": np.resize([1, 2, 3], 40)}, "mle")],
     "Dask": [(ON_DASK, "mle")],
     "A given λ": _mode(pr.Ridge(1), pr.Lasso(1)),
     "Groups or smooths: `sample()`": [(GROUPED, "sample")],
@@ -179,20 +225,32 @@ TRIALS = {
 
 @pytest.mark.parametrize(
     ("column", "family"),
-    list(enumerate(["gaussian", "laplace", "student_t", GUMBEL, pr.families.Quantile(0.8)])),
+    [
+        *enumerate(
+            ["gaussian", "laplace", "student_t", GUMBEL, Quantile(0.8), "bernoulli", "gamma"]
+        ),
+        *(
+            pytest.param(*each, marks=pytest.mark.long)
+            for each in ((5, "poisson"), (5, "negative_binomial"), (6, "binomial"))
+        ),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("sampling", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_manuals_table_of_combinations_is_true(column, family, sampling):
     table = documented_combinations()
     assert table.keys() == TRIALS.keys()
+    data = simulated(40, 2)
+    if family in {each.name for each in LINKED}:
+        data["y"] = np.resize([0, 1, 1, 0, 1], 40) + (family == "gamma")
     for label, trials in TRIALS.items():
         for options, method, *errors in (
             each for each in trials if (each[1] == "sample") == sampling
         ):
-            arguments = {"formula": "y ~ x0 + x1", "data": simulated(40, 2), "family": family}
+            arguments = {"formula": "y ~ x0 + x1", "family": family} | options
+            arguments["data"] = data.pipe(options.get("data", pd.DataFrame))
             try:
-                fit = getattr(pr.Model(**arguments | options), method)(**dict(*errors))
+                fit = getattr(pr.Model(**arguments), method)(**dict(*errors))
             except pr.ProbregError:
                 assert table[label][column] == "no", (label, options)
             else:
