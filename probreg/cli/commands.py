@@ -20,6 +20,7 @@ from probreg.cli.output import as_json, describe, group_text, show
 from probreg.cli.parser import READ_OPTIONS
 from probreg.cli.recipe import (
     ERROR_OPTIONS,
+    LINKED,
     POSTERIOR_OPTIONS,
     Recipe,
     family_named,
@@ -161,7 +162,7 @@ def _warn_of_plain_errors(recipes: dict[str, Recipe]) -> None:
     asked = [key for key in ERROR_OPTIONS if any(getattr(each, key) for each in recipes.values())]
     others = [repr(name) for name, each in recipes.items() if not each.takes_a_sandwich]
     if asked and others:
-        is_plain = all(each.family == "gaussian" for each in recipes.values())
+        is_plain = not any(each.family in LINKED for each in recipes.values())
         warn(
             f"Only {'least squares' if is_plain else 'a Gaussian or linked MLE'} takes "
             f"`{asked[-1]}`. The intervals of {listing(others)} allow only for what their own "

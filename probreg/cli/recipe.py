@@ -31,7 +31,7 @@ from probreg.support.errors import ProbregError, listing, suggestion
 _PRIOR_OPTIONS = ("lam", "standardize", "expected_nonzero")
 _SAMPLING_OPTIONS = ("draws", "chains", "warmup", "target_accept")
 _FAMILY_OPTIONS = {"df": StudentT, "q": Quantile}
-_LINKED = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Linked)}
+LINKED = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Linked)}
 ERROR_OPTIONS = ("cov", "cluster")
 POSTERIOR_OPTIONS = (
     *("prior", *_PRIOR_OPTIONS, "sigma_prior", "parameter_priors"),
@@ -101,7 +101,7 @@ class Recipe:
     def takes_a_sandwich(self) -> bool:
         """Whether its errors can be made robust, as far as can be told without its design."""
         is_plain = not (self.sigma or self.layout.correlation)
-        return self.method == "mle" and self.family in (Gaussian.name, *_LINKED) and is_plain
+        return self.method == "mle" and self.family in (Gaussian.name, *LINKED) and is_plain
 
     def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
@@ -114,9 +114,9 @@ class Recipe:
         if key in ERROR_OPTIONS:
             return self.takes_a_sandwich and not (key == "cov" and self.cluster)
         if key == "sigma_prior":
-            return not self.sigma and self.family not in _LINKED
+            return not self.sigma and self.family not in LINKED
         if key == "link":
-            return self.family in _LINKED and self.link in _LINKED[self.family].links
+            return self.family in LINKED and self.link in LINKED[self.family].links
         return key not in _FAMILY_OPTIONS or self.family == _FAMILY_OPTIONS[key].name
 
     def files(self, folder: Path) -> list[Path]:
@@ -161,13 +161,13 @@ class Recipe:
                 f"`{name}` is for the {owner} family, and the family is {self.family}."
             )
         if self.link:
-            if self.family not in _LINKED:
+            if self.family not in LINKED:
                 family_named(self.family, folder)  # a misspelt family is the likelier fault
                 raise ProbregError(
-                    f"`link` is for the families {listing(_LINKED)}, and the family is "
+                    f"`link` is for the families {listing(LINKED)}, and the family is "
                     f"{self.family}. Name one of those, or leave `link` out."
                 )
-            return _LINKED[self.family](self.link)
+            return LINKED[self.family](self.link)
         for name, value in given.items():
             return _FAMILY_OPTIONS[name](value)
         if self.family == Quantile.name:
