@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse, special
 
 from probreg.checks.auxiliary import Auxiliary
+from probreg.checks.likelihood_ratio import confirmed
 
 _SPANNED = 1e-7  # the share of a direction's squared length that the model's columns may leave
 
@@ -37,7 +38,7 @@ class AddedTerm:
         cls, auxiliary: Auxiliary, values: np.ndarray, levels: np.ndarray | None = None
     ) -> "AddedTerm":
         """The (rows, columns) `values`; or, for `levels` of a factor in the model, their slopes."""
-        (n, width), root_weights = values.shape, np.sqrt(auxiliary.residuals.block.weights)
+        (n, width), root_weights = values.shape, np.sqrt(auxiliary.residuals.weighted.weights)
         codes = np.zeros(n, int) if levels is None else levels
         # The model has each level's mean, so taking it out first changes only the rounding.
         taken = int(levels is not None and np.ptp(values, axis=0).all())
@@ -70,19 +71,30 @@ class AddedTerm:
 
     def gain(self, errors: np.ndarray, confirm_below: float) -> Gain:
         """For `errors` that are orthogonal to the model's columns."""
+        residuals = self.auxiliary.residuals
         if pooled := self.auxiliary.pooled:
-            share, p = pooled.test(self.U.toarray(), self.columns, confirm_below)
-            return Gain(share, self.columns, p)
+            share, p, explained, change = pooled.test(self.U.toarray(), self.columns, confirm_below)
+        else:
+            share, p, explained, change = self._test(errors, confirm_below)
+        if residuals.fit.family.is_linked:
+            quasi = share, p
+            share, p = confirmed(residuals, change, explained, quasi, self.columns, confirm_below)
+        return Gain(share, self.columns, p)
+
+    def _test(
+        self, errors: np.ndarray, confirm_below: float
+    ) -> tuple[float, float, float, np.ndarray]:
+        """As `Pooled.test`."""
         along, df = self.U.T @ errors, self.auxiliary.df - self.columns
         A, inverse = self._spectrum
         slopes = along + A @ ((inverse - 1) * (along @ A))
         explained, total = max(float(along @ slopes), 0.0), float(errors @ errors)
         share = min(explained / total, 1.0)
         p = special.betaincc(self.columns / 2, df / 2, share)
+        change = self.auxiliary.unexplained(self.U @ slopes)
         if p < confirm_below:
-            left = errors - self.auxiliary.unexplained(self.U @ slopes)
-            p = max(p, self._robust_p(explained, left, df))
-        return Gain(share, self.columns, float(p))
+            p = max(p, self._robust_p(explained, errors - change, df))
+        return share, float(p), explained, change
 
     def _robust_p(self, explained: float, left: np.ndarray, df: int) -> float:
         """The F test with each row's own variance, and Satterthwaite's count of columns."""
@@ -104,7 +116,7 @@ def varying_slope(auxiliary: Auxiliary, at: int, x: np.ndarray) -> Gain:
     The slopes are taken one by one, which can only understate what they explain together.
     """
     residuals = auxiliary.residuals
-    coder, root_weights = residuals.fit.design.groups[at], np.sqrt(residuals.block.weights)
+    coder, root_weights = residuals.fit.design.groups[at], np.sqrt(residuals.weighted.weights)
     codes = np.unique(coder.codes(residuals.rows), return_inverse=True)[1]
     own = [*coder.values(residuals.rows).T, np.ones(len(x)), x - x.mean()]
     own = [each * root_weights for each in own]

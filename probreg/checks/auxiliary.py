@@ -34,11 +34,11 @@ class Auxiliary:
     def Q(self) -> np.ndarray:
         """An orthonormal basis of the model's weighted, unpenalised columns."""
         fit = self.residuals.fit
-        Q = least_squares_hat(fit).Q(self.residuals.block._replace(earlier=None))
-        if not self.residuals.sample_note and not fit.design.series:
+        Q = least_squares_hat(fit).Q(self.residuals.weighted._replace(earlier=None))
+        if not (self.residuals.sample_note or fit.design.series or fit.family.is_linked):
             return np.ascontiguousarray(Q)  # by rows, as sparse products need
         values, vectors = np.linalg.eigh(Q.T @ Q)
-        seen = values > 1e-9 * values[-1]  # a sample can miss a rare level
+        seen = values > 1e-9 * values.max(initial=0)  # a sample can miss a rare level
         return Q @ (vectors[:, seen] / np.sqrt(values[seen]))
 
     @cached_property
@@ -60,7 +60,7 @@ class Auxiliary:
 
     @cached_property
     def _has_constant(self) -> bool:
-        ones = np.sqrt(self.residuals.block.weights)
+        ones = np.sqrt(self.residuals.weighted.weights)
         return bool(np.linalg.norm(self.unexplained(ones)) <= 1e-5 * np.linalg.norm(ones))
 
     def centred(self, values: np.ndarray) -> np.ndarray:

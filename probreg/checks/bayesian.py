@@ -5,6 +5,7 @@ from scipy import special
 
 from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding
+from probreg.checks.normality import other_family
 from probreg.checks.residuals import LEAST_DF
 from probreg.engines import convergence as chains
 from probreg.fits import Fit, Posterior
@@ -48,6 +49,7 @@ def calibration(fit: Posterior) -> Finding:
         message = f"Over all rows together, predictions aren't clearly miscalibrated: {evidence}."
         return Finding.ok(gap, threshold, message)
     family = '`family="student_t"`' if fit.family.reduces else "another family"
+    family = other_family(fit) if fit.family.is_linked else family
     auxiliary = auxiliary_of(fit)
     repair = f"Mend any other finding first. {auxiliary.advice(auxiliary.log_repair(), family)}"
     if fit.prior.given_lam:
@@ -64,8 +66,10 @@ def prior_conflict(fit: Posterior) -> Finding:
         with quietly():
             mle = Model.from_design(fit.design, family=fit.family).mle()
     except ProbregError as error:
-        return Finding.skipped(f"There is no MLE to compare the posterior with. {error}")
-    if not mle.sigma or design.rank.fits_exactly:
+        # Its way out is to sample, which is what was done.
+        why = str(error).partition("Use `sample()`")[0]
+        return Finding.skipped(f"There is no MLE to compare the posterior with. {why}".strip())
+    if not fit.family.is_linked and (not mle.sigma or design.rank.fits_exactly):
         return Finding.skipped("The fit is exact, so the data's standard errors are zero.")
     # Columns that the MLE left out are credited to those that they are combinations of.
     df, own, kept = mle.residual_df, fit.fixed, mle.fixed

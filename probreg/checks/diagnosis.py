@@ -9,6 +9,7 @@ import pandas as pd
 from probreg.checks import (
     bayesian,
     collinearity,
+    dispersion,
     group_effects,
     independence,
     influence,
@@ -21,6 +22,7 @@ from probreg.checks.residuals import Residuals, residuals_of
 from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit, require_fit
+from probreg.fits.working import is_yes_or_no
 from probreg.support.formatting import Readable
 
 
@@ -41,7 +43,8 @@ def _has_draws(fit: Fit) -> bool:
 
 
 def _describes_outcomes(fit: Fit) -> bool:
-    return fit.family.describes_outcomes
+    """Beyond their mean, which is all there is to a yes or a no."""
+    return fit.family.describes_outcomes and not is_yes_or_no(fit)
 
 
 def _has_groups(fit: Fit) -> bool:
@@ -50,6 +53,7 @@ def _has_groups(fit: Fit) -> bool:
 
 CHECKS = (
     Check("linearity", _on_residuals(linearity.check)),
+    Check("dispersion", _on_residuals(dispersion.check), dispersion.applies),
     Check("constant_variance", _on_residuals(variance.check), _describes_outcomes),
     Check("normality", _on_residuals(normality.check), _describes_outcomes),
     Check("independence", _on_residuals(independence.check, every_row=True)),

@@ -7,6 +7,8 @@ from scipy import special
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import Residuals
 from probreg.engines.robust.lad import robust_sd
+from probreg.fits import Fit
+from probreg.fits.working import is_yes_or_no
 from probreg.support.errors import listing
 
 LEAST_COOKS = 0.5
@@ -18,11 +20,24 @@ def cooks_threshold(residuals: Residuals) -> float:
     """The distance that chance alone seldom gives any row of this design; at least 0.5."""
     (h, own, _), df = residuals.reach, max(residuals.df, 2)
     usable = (own > 0) & ~np.isnan(residuals.table["cooks_distance"].to_numpy())
-    slack = np.sort((1 - h[usable]) / own[usable])[:200]
+    slack = np.where(usable, (1 - h) / own.clip(1e-300), np.inf)
+    at = np.argsort(slack)[: min(200, usable.sum())]
     distances = LEAST_COOKS * np.geomspace(1, 1e4, 200)
-    squares = distances[:, None] * max(residuals.coefficients, 1) * slack
-    chance = special.betaincc(0.5, (df - 1) / 2, np.minimum(squares / df, 1)).sum(axis=1)
+    squares = distances[:, None] * max(residuals.coefficients, 1) * slack[at]
+    if residuals.fit.family.is_linked:
+        chance = _chance_beyond(residuals, at, squares.T).sum(axis=0)
+    else:
+        chance = special.betaincc(0.5, (df - 1) / 2, np.minimum(squares / df, 1)).sum(axis=1)
     return float(distances[min((chance > 2 * ALPHA).sum(), len(distances) - 1)])
+
+
+def _chance_beyond(residuals: Residuals, at: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """That these rows' squared Pearson residuals exceed `squares`. They are far from normal."""
+    outcomes = residuals.fit.point.outcomes
+    given = residuals.linear[at, None], residuals.block.weights[at, None]
+    mean = outcomes.mean(*given)
+    reach = np.sqrt(squares * outcomes.variance(mean) / given[1])  # type: ignore[attr-defined]
+    return outcomes.cdf(mean - reach, *given) + 1 - outcomes.cdf(mean + reach, *given)  # type: ignore[attr-defined]
 
 
 def influential(residuals: Residuals) -> pd.DataFrame:
@@ -67,7 +82,7 @@ def check(residuals: Residuals) -> Finding:
     size = rows["standardised"].abs().max()
     residual, effect = f"{size:.1f} times the noise", " and widens every interval"
     if not residuals.fit.family.is_additive:
-        remedy = "use a family with heavier tails"
+        remedy = _remedy(residuals.fit)
         residual, effect = f"a normal score of at least {np.floor(10 * size) / 10:.1f}", ""
     if largest > threshold:
         evidence = f"The fit leans on {rows_in_words(rows)}: Cook's distance reaches {largest:.3g}"
@@ -79,6 +94,18 @@ def check(residuals: Residuals) -> Finding:
         evidence += f"{effect}."
     repair = f"Check for recording errors; if there are none, {remedy}."
     return Finding.warning(largest, threshold, evidence, repair)
+
+
+def _remedy(fit: Fit) -> str:
+    if not fit.family.is_linked:
+        return "use a family with heavier tails"
+    if is_yes_or_no(fit):
+        return "transform the predictor that sets it apart, or steady the fit with a prior"
+    if fit.family.parameters:
+        return "transform the predictor that sets it apart, or add one that explains it"
+    if fit.family.predicts == "count":
+        return 'use `family="negative_binomial"`'
+    return "add `(1 | row)`, where the column `row` has a level for each row"
 
 
 def rows_in_words(table: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ from probreg.checks.added_term import AddedTerm, Gain, varying_slope
 from probreg.checks.auxiliary import Auxiliary, auxiliary_of
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import LEAST_DF, Residuals
-from probreg.fits import Mode
+from probreg.fits import Fit, Mode
 from probreg.fits.bayesian import BayesianFit
 from probreg.formula.expressions import Variable, spell
 from probreg.formula.formula import is_factor
@@ -65,7 +65,7 @@ def check(residuals: Residuals) -> Finding:
             f"Nothing that was tried clearly improves the fit: {_tried(tests, len(inputs))}. "
             f"The most promising, {best.term}, would explain {best.evidence}."
         )
-        if best.share > best.threshold:
+        if best.share > best.threshold and not residuals.fit.family.is_linked:
             message += " That would be clear if the noise were known to be even."
         return Finding.ok(best.share, best.threshold, message)
 
@@ -88,10 +88,7 @@ def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
             change = f"letting the slope vary, with {best.subject}"
         better = log and f"{log}, which fits better still"
         return auxiliary.advice(change, _smooth(auxiliary.residuals, best), better)
-    additive = auxiliary.residuals.fit.family.is_additive
-    scale = auxiliary.log_repair() or (
-        "another scale for the outcome" if additive else "another link"
-    )
+    scale = auxiliary.log_repair() or _other_scale(auxiliary.residuals.fit)
     terms = [each for each in tests if each.kind not in ("fitted", "slope", "finer")]
     terms = [each for each in terms if each.excess > 0]
     first = max(terms, key=lambda each: each.excess, default=None)
@@ -101,13 +98,23 @@ def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
     )
 
 
+def _other_scale(fit: Fit) -> str:
+    family = fit.family
+    if not family.is_linked:
+        return "another scale for the outcome" if family.is_additive else "another link"
+    if family.predicts != "probability":
+        return "a log or a root of the predictors, whose effects multiply under a log link"
+    other = "logit" if family.link == "cloglog" else "cloglog"
+    return f'another link, such as `family=pr.families.{type(family).__name__}("{other}")`'
+
+
 def _smooth(residuals: Residuals, best: _Test) -> str | None:
     """A smooth in place of powers, where this kind of fit can have one."""
     fit, name = residuals.fit, best.subject.strip("`")
     x = residuals.rows.columns.get(name)
     if best.kind not in ("power", "two powers") or not isinstance(x, np.ndarray):
         return None
-    is_possible = fit.family.reduces and not isinstance(fit, Mode)
+    is_possible = (fit.family.reduces or fit.family.is_linked) and not isinstance(fit, Mode)
     is_possible &= not (isinstance(fit, BayesianFit) and fit.prior.given_lam)
     if not is_possible or len(np.unique(x)) < _LEAST_FOR_SMOOTH:
         return None
@@ -125,16 +132,24 @@ def _tests(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> list[_Test]:
     ]
     found += _varying_slopes(auxiliary, inputs)
     kinds, tests = [each[0] for each in found], []
+    least = _least_share(auxiliary.residuals)
     parts = sum(_KINDS[kind] for kind in set(kinds))
     for kind, subject, term, gain in found:
         count, df = kinds.count(kind) * parts / _KINDS[kind], auxiliary.df - gain.columns
         kept = df / auxiliary.df
         by_chance = special.betainccinv(gain.columns / 2, df / 2, ALPHA / count)
-        threshold = max(1 - (1 - LEAST_SHARE) * kept, by_chance)
+        threshold = max(1 - (1 - least) * kept, by_chance)
         excess = 1 - (1 - gain.share) / kept
         p = gain.p * count
         tests.append(_Test(kind, subject, term, gain.share, excess, p, threshold))
     return tests
+
+
+def _least_share(residuals: Residuals) -> float:
+    """Rows that each say little hide a large term, so a change of 0.1 on the link matters too."""
+    if not residuals.fit.family.is_linked:
+        return LEAST_SHARE
+    return LEAST_SHARE * min(1.0, float(residuals.working.weights.mean()))
 
 
 def _tried(tests: list[_Test], inputs: int) -> str:
@@ -265,6 +280,10 @@ def _curve_in_fitted(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iter
     x = auxiliary.centred(linear[:, None]) / linear.std()
     # Fitted values that are largely noise are most extreme in the noisiest rows, and seem curved.
     noise = fit.sigma**2 * auxiliary.residuals.coefficients if fit.family.is_additive else 0
-    if linear.var() * fit.design.reduction.weight > _LEAST_SIGNAL * noise:
+    weight = fit.design.reduction.weight
+    if fit.family.is_linked:
+        noise = auxiliary.residuals.coefficients
+        weight = auxiliary.residuals.working.weights.mean() * fit.nobs
+    if linear.var() * weight > _LEAST_SIGNAL * noise:
         added = AddedTerm.of(auxiliary, np.hstack([x**2, x**3]))
         yield _Candidate("fitted", "", "a curve in the fitted values", added)

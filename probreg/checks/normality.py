@@ -6,6 +6,7 @@ from scipy import special
 from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF, Residuals
+from probreg.fits import Fit
 
 CLOSE_ENOUGH = 0.99
 MOST_SPREAD = 1.15
@@ -52,12 +53,29 @@ def _wrong_spread(residuals: Residuals, scores: np.ndarray) -> Finding | None:
     return Finding.warning(spread, limit, message, f"Try {repair}.")
 
 
+def other_family(fit: Fit) -> str:
+    """What to try where a family that has no sigma has the wrong shape or spread."""
+    family = fit.family
+    if not family.is_linked:
+        return "a missing term, another link or another family"
+    if family.predicts == "mean":
+        return (
+            "a missing term, or the log of the outcome with Gaussian noise, which can have `sigma=`"
+        )
+    if family.predicts == "count" and not family.parameters:
+        return 'a missing term, or `family="negative_binomial"`'
+    if any(len(each.levels) == fit.nobs for each in fit.design.groups):
+        return "a missing term or grouping"
+    return "a missing term, or `(1 | row)`, where the column `row` has a level for each row"
+
+
 def check(residuals: Residuals) -> Finding:
     scores = np.sort(residuals.scores[~np.isnan(residuals.scores)])
     if len(scores) < LEAST_DF or not scores.std():
         return Finding.skipped("Too few rows have a residual of their own.")
     has_scale = residuals.fit.family.is_additive and residuals.fit.design.has_scale
-    if not has_scale and (found := _wrong_spread(residuals, scores)):
+    is_judged = has_scale or residuals.fit.family.is_linked  # by `dispersion`, or it is fitted
+    if not is_judged and (found := _wrong_spread(residuals, scores)):
         return found
     straightness, (mean, sd) = straightness_of(scores), _null(len(scores) / residuals.redundancy)
     threshold = min(CLOSE_ENOUGH, 1 - np.exp(mean - sd * special.ndtri(ALPHA)))
@@ -89,7 +107,7 @@ def check(residuals: Residuals) -> Finding:
             if family.reduces
             else '`family="gaussian"`'
         )
-    repair = repair if family.is_additive else "a missing term, another link or another family"
+    repair = repair if family.is_additive else other_family(residuals.fit)
     message = (
         f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"
         " rows may be off."

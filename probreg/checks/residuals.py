@@ -22,12 +22,14 @@ from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
 from probreg.fits.pooling import Pooling, neighbours, pooling_of, redundancy
 from probreg.fits.uncertainty import Draws, Inputs
+from probreg.fits.working import Working, normal_nodes, working_block
 from probreg.formula.expressions import Variable
 from probreg.formula.groups import GroupCoder
 
 LEAST_DF = 6  # below which residuals show nothing
 _MOST_CELLS = 2e7
 _EXTREMES = 100
+_LEAST_TAIL, _MOST_VARIANCE = 1e-15, 100
 _LEAST_SAMPLED_GROUPS = 1000
 
 
@@ -60,6 +62,7 @@ class _Scorer:
     point: Draws
 
     def reach(self, block: Block) -> _Reach:
+        block = working_block(self.fit, block)
         if isinstance(self.hat, Pooling):
             parts = self.hat.parts(block)
             return _Reach(*self.hat.leverages(parts), neighbours(parts))
@@ -72,13 +75,31 @@ class _Scorer:
         at = self.point.at(Inputs.of(block, self.fit.kept))
         return self.point.outcomes.standardised(block.y[:, None], *at)[:, 0]
 
+    def left_out_scores(self, block: Block, leverage: np.ndarray) -> np.ndarray:
+        """Under a link: randomised quantile residuals, in the prediction from the other rows."""
+        centre, variance = Working.of(self.fit, block).left_out(leverage)
+        scores, shares = normal_nodes(leverage)
+        linear = centre[:, None] + np.outer(variance.clip(max=_MOST_VARIANCE) ** 0.5, scores)
+        place = self.point.outcomes.place(block.y[:, None], linear, block.weights[:, None])
+        return special.ndtri((place @ shares).clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
+
+    def raw(self, block: Block, reach: _Reach) -> np.ndarray:
+        if self.fit.family.is_linked:
+            return self.left_out_scores(block, reach.leverage)
+        return self.standardised(block)
+
+    def pulls(self, block: Block, raw: np.ndarray) -> np.ndarray:
+        if self.fit.family.is_linked:
+            return Working.of(self.fit, block).pearson
+        return self.point.outcomes.pull(raw)
+
     def table(self, block: Block, raw: np.ndarray, reach: _Reach) -> pd.DataFrame:
         leverage, family = reach.leverage, self.fit.family
         fitted, outcomes = self.fit.mean_of(block), self.point.outcomes
         left = np.where(leverage < ALONE, 1 - leverage, np.nan)
         is_shrunk = family.reduces or (family.is_additive and isinstance(self.hat, Pooling))
         z = raw / np.sqrt(left) if is_shrunk else raw + 0 * left
-        weight, pull = outcomes.row_weight(z), outcomes.pull(raw) / np.sqrt(left)
+        weight, pull = outcomes.row_weight(z), self.pulls(block, raw) / np.sqrt(left)
         columns = {"observed": block.y, "fitted": fitted, "residual": block.y - fitted}
         cooks = pull**2 * reach.on_coefficients / (max(self.coefficients, 1) * left)
         measures = {
@@ -91,10 +112,15 @@ class _Scorer:
 
     def scan(self, rows: Rows) -> tuple[pd.DataFrame, Serial]:
         block = self.fit.design.block(rows)
-        reach, raw = self.reach(block), self.standardised(block)
+        raw = self.raw(block, reach := self.reach(block))
         table, scores = self.table(block, raw, reach), self.point.outcomes.pull(raw)
+        related = reach.neighbours
+        if self.fit.family.is_linked:
+            # The hat matrix relates Pearson residuals, which randomised ones only partly follow.
+            scores, pulls = raw * np.sqrt(1 - reach.leverage), self.pulls(block, raw)
+            related *= (scores @ pulls) ** 2 / ((scores @ scores) * (pulls @ pulls) or 1)
         # The last term is the trace of the differenced hat matrix.
-        absorbed = reach.leverage[1:].sum() + reach.leverage[:-1].sum() - 2 * reach.neighbours
+        absorbed = reach.leverage[1:].sum() + reach.leverage[:-1].sum() - 2 * related
         steps, expected = np.sum(np.diff(scores) ** 2), 2 * (len(raw) - 1) - absorbed
         serial = Serial(
             len(raw), scores.sum(), scores @ scores, steps, expected, reach.leverage.sum()
@@ -146,6 +172,8 @@ class Residuals:
         fit = self.fit
         if fit.design.source is None:
             return "The fit was saved without its rows."
+        if fit.family.is_linked and lacks_rows(fit.design):
+            return "It needs every row, and the fit was saved with a sample."
         if self.df < max(LEAST_DF, 0 if fit.design.groups else fit.nobs / 4) - 1e-6:
             return (
                 f"The fit uses about {self.parameters:,.0f} of the {fit.nobs:,} rows' degrees of "
@@ -209,6 +237,16 @@ class Residuals:
         return self.fit.design.block(self.rows)
 
     @cached_property
+    def working(self) -> Working:
+        """Of `rows`, under a link."""
+        return Working.of(self.fit, self.block)
+
+    @cached_property
+    def weighted(self) -> Block:
+        """`block` as the hat matrix sees it: under a link, with the working response and weights."""
+        return working_block(self.fit, self.block)
+
+    @cached_property
     def table(self) -> pd.DataFrame:
         """`rows` with their fitted value, residual, leverage, Cook's distance and weight."""
         return self._scorer.table(self.block, self._raw, self.reach)
@@ -225,7 +263,7 @@ class Residuals:
         """
         if not self.fit.design.groups:
             return 1.0
-        parts = pooling_of(self.fit).parts(self.block)
+        parts = pooling_of(self.fit).parts(self.weighted)
         leverage = self.reach.leverage
         return redundancy(parts, np.where(leverage < ALONE, 1 - leverage, np.nan))
 
@@ -249,13 +287,22 @@ class Residuals:
             return np.full_like(
                 fitted, self.table["fitted"].mean()
             )  # only a row's own noise varies
+        if self.fit.family.is_linked:
+            return self._left_out_means(fitted, table["observed"].to_numpy(), leverage)
         own = leverage / np.where(leverage < ALONE, 1 - leverage, np.inf)
         residual, weight = table["residual"].to_numpy(), table["weight"].to_numpy()
         return fitted - own * residual * weight.clip(max=1)
 
+    def _left_out_means(self, fitted: np.ndarray, y: np.ndarray, h: np.ndarray) -> np.ndarray:
+        """The step is taken on the log or the log odds, so that the mean stays possible."""
+        step = h / np.where(h < ALONE, 1 - h, np.inf) * (y - fitted) / fitted.clip(1e-300)
+        if self.fit.family.predicts == "probability":
+            return special.expit(special.logit(fitted) - step / (1 - fitted).clip(1e-16))
+        return fitted * np.exp(-step.clip(-30))
+
     @cached_property
     def _raw(self) -> np.ndarray:
-        return self._scorer.standardised(self.block)
+        return self._scorer.raw(self.block, self.reach)
 
     def in_time_order(self, most: int = SAMPLE_ROWS) -> tuple[Block, np.ndarray, list]:
         """Stretches of the series, with their innovations and the parts of their hat matrix."""
@@ -270,7 +317,7 @@ class Residuals:
     @property
     def pulls(self) -> np.ndarray:
         """Each of `rows`' pull on the coefficients."""
-        return self._scorer.point.outcomes.pull(self._raw)
+        return self._scorer.pulls(self.block, self._raw)
 
     def normal_scores(self, z: np.ndarray) -> np.ndarray:
         """Standardised residuals, mapped to be standard normal if the family is right."""

@@ -10,6 +10,7 @@ from probreg.fits import Fit, Mode, Posterior
 from probreg.fits.base import once_per_fit
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.uncertainty import times
+from probreg.fits.working import working_block
 from probreg.linalg.rank import find_rank
 
 ALONE = 1 - 1e-8  # the leverage of a row that has a coefficient to itself
@@ -45,8 +46,28 @@ def least_squares_hat(fit: Fit) -> Hat:
     return Hat(kept, root)
 
 
+def _information(fit: Fit, hat: Hat, observed: bool = False) -> np.ndarray:
+    """QᵀQ over all the rows, with the working weights."""
+    sent = fit.portable()
+
+    def gram(block: Block) -> np.ndarray:
+        return (Q := hat.Q(working_block(sent, block, observed))).T @ Q
+
+    return fit.design.reduce_blocks(gram, np.add)
+
+
+def working_hat(fit: Fit, observed: bool = False) -> Hat:
+    """Of the unpenalised columns under a link, for blocks that have the working weights."""
+    hat = least_squares_hat(fit)
+    values, axes = np.linalg.eigh(_information(fit, hat, observed))
+    return Hat(hat.columns, hat.root @ axes / np.sqrt(values.clip(1e-14 * values.max(initial=0))))
+
+
 @once_per_fit
 def hat_of(fit: Fit) -> Hat:
+    if fit.family.is_linked:
+        is_wide = isinstance(fit, Posterior) and fit.prior.shrinks and 2 * len(fit.kept) > fit.nobs
+        return Hat(fit.kept, fit.root) if is_wide else working_hat(fit)  # type: ignore[attr-defined]
     if not isinstance(fit, BayesianFit) or not fit.prior.shrinks:
         return least_squares_hat(fit)
     data, reduces = fit.design.reduction, fit.family.reduces
@@ -75,8 +96,10 @@ def _penalised_root(fit: BayesianFit, lam: float) -> np.ndarray:
 
 
 def effective_parameters(fit: Fit) -> float:
-    """The trace of the hat matrix, from the reduction alone."""
+    """The trace of the hat matrix, from the reduction alone unless there is a link."""
     hat = hat_of(fit)
+    if fit.family.is_linked:
+        return float(np.trace(_information(fit, hat)))
     if fit.design.shape is not None:
         sums = fit.design.group_sums
         root = np.linalg.solve(

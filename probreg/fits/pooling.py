@@ -11,12 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from probreg.design.block import Block
+from probreg.design.design import sums_of
+from probreg.design.group_sums import GroupSums
+from probreg.design.passes import lacks_rows
 from probreg.engines.mixed.marginal import Marginal
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import once_per_fit
 from probreg.fits.grouped import Estimated
 from probreg.fits.mixed_mle import MixedMLE
 from probreg.fits.uncertainty import Inputs
+from probreg.fits.working import working_block
 from probreg.priors.variances import blocks_of
 from probreg.support.errors import ProbregError
 
@@ -77,7 +81,7 @@ class Pooling:
         return count
 
     def parts(self, block: Block) -> list[Part]:
-        """Side by side they are Q, with H = Q Qᵀ."""
+        """Side by side they are Q, with H = Q Qᵀ. Under a link, pass the working block."""
         block = block.innovations()
         rows, scale = Inputs.of(block, self.columns), np.sqrt(block.weights) / self.sigma
         found = [_scaled(each, scale) for each in self.joint.normal.parts(rows)]
@@ -112,11 +116,22 @@ def redundancy(parts: list[Part], left: np.ndarray) -> float:
 def _noise(fit: Fit) -> float:
     if isinstance(fit, MixedMLE):
         return fit.working_sigma
+    if fit.family.is_linked:
+        return 1.0
     if fit.family.reduces or fit.design.source is None:
         return fit.sigma
     rows = fit.design.rows
     block = fit.design.block(rows.take(slice(None, None, len(rows) // 20_000 + 1)))
     return float(np.mean(score_and_information(fit, block)[1] / block.weights)) ** -0.5
+
+
+def _working_sums(fit: Fit) -> GroupSums | None:
+    if not fit.family.is_linked or fit.design.source is None or lacks_rows(fit.design):
+        return None
+    sent, frame = fit.portable(), fit.design.group_sums.frame
+    return fit.design.reduce_blocks(
+        lambda block: sums_of(frame, working_block(sent, block)), GroupSums.merge
+    )
 
 
 def _median_roots(fit: Posterior) -> list[np.ndarray]:
@@ -140,9 +155,10 @@ def pooling_of(fit: Fit) -> Pooling:
     else:
         raise ProbregError(f"{fit.title} has no groups or smooths.")
     fixed, order = fit.design.fixed.rank.kept_coefficients, design.largest_first
+    sums = _working_sums(fit)
 
     def estimated(kept: list[int]) -> Estimated:
-        marginal = Marginal(design, fixed, leaving=[at for at in order if at not in kept])
+        marginal = Marginal(design, fixed, sums, leaving=[at for at in order if at not in kept])
         return Estimated(marginal, roots, sigma, np.zeros(0), np.zeros(0))
 
     joint = estimated(order)

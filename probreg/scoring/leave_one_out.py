@@ -37,7 +37,8 @@ class Loo(Readable):
         The sum over rows of the log predictive density, and its standard error. NaN if any row
         is withheld.
     r2
-        The share of the outcome's variance that the left-out predictions explain.
+        The share of the outcome's variance that the left-out predictions explain. NaN for a
+        quantile, and under a log link, where one extrapolated mean can outweigh all other errors.
     pointwise, pareto_k
         By row. `pointwise` is NaN where withheld, and `pareto_k` where it wasn't needed.
     refitted
@@ -127,6 +128,8 @@ def loo_of_groups(fit: Fit, held: HeldOut) -> Loo:
 
 def _r2(fit: Fit, elpd: np.ndarray, squares: float) -> float:
     if fit.family.quantile:  # squared errors aren't what it makes small
+        return np.nan
+    if fit.family.is_linked and fit.family.link == "log":
         return np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         return (

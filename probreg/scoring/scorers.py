@@ -12,12 +12,14 @@ from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.left_out import Conjugate, GivenOtherEffects, given_scales, shape_optimism
 from probreg.fits.leverage import ALONE, Hat, least_squares_hat, leverage_of
 from probreg.fits.uncertainty import Draws, Evaluated, times
+from probreg.scoring.through_link import one_step, without_own_effect
 from probreg.support.lazy import arviz_stats
 
 MOST_PARETO_K = 0.7
 MOST_REFITS = 10
 _MOST_STEP_LEVERAGE = 0.3
 _SCREENED_ROWS, _SCREENING_DRAWS, CALM = 5000, 250, 0.2
+_SCREENED_LINKED_ROWS = 500  # their densities and cdfs cost more
 _SCREENED_CELLS, _LEAST_DRAWS = 50_000_000, 50
 
 
@@ -85,6 +87,23 @@ class OneStep:
 
 
 @dataclass(frozen=True, eq=False)
+class LinkedStep:
+    """An MLE under a link."""
+
+    fit: MLE
+
+    @property
+    def method(self) -> str:
+        is_mixed = self.fit.design.formula.is_mixed
+        return "a one-step approximation" + ", at the estimated variances" * is_mixed
+
+    def score(self, block: Block, with_pit: bool) -> Scores:
+        found = one_step(self.fit, block, with_pit)
+        found[:, _is_alone(self.fit, block)] = np.nan
+        return Scores(found[0], found[1], found[2], np.full(len(block.y), np.nan))
+
+
+@dataclass(frozen=True, eq=False)
 class Importance:
     """ArviZ's Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
 
@@ -111,7 +130,8 @@ class Importance:
     def score(self, block: Block, with_pit: bool) -> Scores:
         draws, found = self._draws, np.full((4, len(block.y)), np.nan)
         pending = np.arange(len(block.y))
-        if self.fit.nobs > _SCREENED_ROWS:
+        is_linked = self.fit.family.is_linked
+        if self.fit.nobs > (_SCREENED_LINKED_ROWS if is_linked else _SCREENED_ROWS):
             # Most of many rows barely move the posterior: a few plain weights settle those.
             few = self._few
             for at in few.blocks(len(pending)):
@@ -121,17 +141,30 @@ class Importance:
             pending = np.flatnonzero(np.isnan(found[0]))
         for at in draws.blocks(len(pending)):
             each = draws.evaluate(block.take(pending[at]), self.fit.kept, with_pit)
-            alone = ~np.isfinite(each.log_density).all(axis=1)
-            each.log_density[alone] = -np.arange(len(draws))
-            log_weights, k = smoothed(each.log_density)
-            scores, k = _weighted(each, log_weights), np.where(alone, np.inf, k)
-            found[:, pending[at]] = [*np.where(k <= pareto_limit(len(draws)), scores, np.nan), k]
+            found[:, pending[at]] = _by_importance(each)
+        if is_linked and self.fit.design.groups and self.fit.design.source is not None:
+            # A row can move its own group's effect further than any weights can follow.
+            for row in np.flatnonzero(np.isnan(found[0])):
+                own = without_own_effect(self.fit, block.take(np.array([row])), with_pit)
+                found[:, [row]] = _by_importance(own)
         if isinstance(self.fit, Posterior) and not self.fit.prior.shrinks:
             # A row with a coefficient to itself would be scored by a vague prior's width alone.
-            rank = self.fit.design.fixed.rank
-            hat = Hat(rank.kept_coefficients, rank.inverse_with_intercept)
-            found[:3, leverage_of(hat.Q(block)) >= ALONE] = np.nan
+            found[:3, _is_alone(self.fit, block)] = np.nan
         return Scores(*found)
+
+
+def _by_importance(each: Evaluated) -> np.ndarray:
+    """The four `Scores`."""
+    count, alone = each.log_density.shape[1], ~np.isfinite(each.log_density).all(axis=1)
+    each.log_density[alone] = -np.arange(count)
+    log_weights, k = smoothed(each.log_density)
+    scores, k = _weighted(each, log_weights), np.where(alone, np.inf, k)
+    return np.array([*np.where(k <= pareto_limit(count), scores, np.nan), k])
+
+
+def _is_alone(fit: Fit, block: Block) -> np.ndarray:
+    rank = fit.design.fixed.rank
+    return leverage_of(Hat(rank.kept_coefficients, rank.inverse_with_intercept).Q(block)) >= ALONE
 
 
 def _has_normal_effects(fit: Fit) -> bool:
@@ -141,7 +174,9 @@ def _has_normal_effects(fit: Fit) -> bool:
     return bool(design.groups) and fit.family.reduces and not has_shape
 
 
-def scorer_for(fit: Fit) -> ClosedForm | OneStep | Importance:
+def scorer_for(fit: Fit) -> ClosedForm | OneStep | LinkedStep | Importance:
+    if isinstance(fit, MLE) and fit.family.is_linked:
+        return LinkedStep(fit)
     if isinstance(fit, MLE) and fit.family.interpolates:
         return OneStep(fit)
     return ClosedForm(conjugate) if (conjugate := Conjugate.of(fit)) else Importance(fit)

@@ -1,0 +1,194 @@
+"""Do counts vary as much as their family says, and are as many of them zero?
+
+Each row is set against its prediction from the other rows, and outcomes simulated from those
+predictions say what chance allows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from probreg.checks.finding import ALPHA, Finding, p_clause
+from probreg.checks.residuals import LEAST_DF, Residuals
+from probreg.fits import MLE, Fit
+from probreg.fits.leverage import ALONE
+from probreg.fits.working import is_yes_or_no, normal_nodes
+
+LEAST_RATIO = 1.2  # of the variances
+LEAST_ZEROS = 0.02  # the excess, as a share of the rows
+_MOST_SQUARE = 16  # that one row adds to the test, since an outlier is for `influence`
+_CELLS, _SIMULATIONS, _PROBE = 250_000, (100, 1000), 1e-3
+_MOST_LINEAR = 40
+
+
+def applies(fit: Fit) -> bool:
+    is_counted = fit.family.is_linked and fit.family.predicts != "mean"
+    return is_counted and not is_yes_or_no(fit)
+
+
+@dataclass(frozen=True, eq=False)
+class _Counts:
+    """As columns. A left-out linear predictor is normal, with the mean `centre` and this `sd`."""
+
+    fit: Fit
+    y: np.ndarray
+    trials: np.ndarray
+    centre: np.ndarray
+    sd: np.ndarray
+    information: np.ndarray
+    leverage: np.ndarray
+
+    @classmethod
+    def of(cls, residuals: Residuals) -> "_Counts":
+        block, working, leverage = residuals.block, residuals.working, residuals.reach.leverage
+        centre, variance = working.left_out(leverage)
+        # Where the others say almost nothing of a row, a normal is a poor account of it.
+        usable = (leverage < ALONE) & (variance < 9)
+        if residuals.fit.family.predicts == "probability":
+            usable &= block.weights > 1
+        columns = block.y, block.weights, centre, variance**0.5, working.weights, leverage
+        order = np.lexsort([block.y, block.weights, centre.astype(np.float32)])
+        return cls(residuals.fit, *(each[order[usable[order]], None] for each in columns))
+
+    def moments(self, shift: float = 0.0) -> tuple[np.ndarray, ...]:
+        """The mean, variance and chance of zero, with the linear predictors moved by `shift`."""
+        (scores, shares), outcomes = normal_nodes(self.leverage), self.fit.point.outcomes
+        linear = (self.centre + shift + self.sd * scores).clip(max=_MOST_LINEAR)
+        means, shares = outcomes.mean(linear, self.trials), shares[:, None]
+        noise = outcomes.variance(means) / self.trials  # type: ignore[attr-defined]
+        zero = np.exp(outcomes.log_density(0 * self.y, linear, self.trials)) @ shares
+        mean = means @ shares
+        return mean, ((noise + (means - mean) ** 2) @ shares).clip(1e-300), zero
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """The observed ones, and then simulated ones."""
+        rng, count = np.random.default_rng(0), np.clip(_CELLS // len(self.y), *_SIMULATIONS)
+        linear = self.centre + self.sd * rng.standard_normal((len(self.y), count))
+        simulated = self.fit.point.outcomes.simulate(
+            rng, linear.clip(max=_MOST_LINEAR), self.trials
+        )
+        return np.hstack([self.y, simulated])
+
+    @cached_property
+    def _fitted_totals(self) -> np.ndarray:
+        """Like those that fitting holds at zero: the scores of the intercept and of theta."""
+        family, point, y = self.fit.family, self.fit.point, self.outcomes
+        mean, variance, _ = self.moments()
+        limit = _MOST_SQUARE**0.5
+        pearson = ((y - mean) / variance**0.5).clip(-limit, limit)
+        found = [(self.information * (1 - self.leverage)) ** 0.5 * pearson]
+        for name, value in point.parameters.items():
+            ahead, behind = (
+                family.outcomes({name: value * np.exp(step)}).log_density(
+                    y, self.centre, self.trials
+                )
+                for step in (_PROBE, -_PROBE)
+            )
+            # At a huge theta there is nothing left to fit, and this is only rounding.
+            found += [(ahead - behind) / _PROBE] * bool(value.item() < 100 * mean.max())
+        return np.array([each - each[:, 1:].mean(axis=1, keepdims=True) for each in found])
+
+    def chance_above(self, values: np.ndarray) -> float:
+        """Of the first column's total, given the totals that were fitted, from three moments."""
+        fitted = self._fitted_totals.reshape(-1, values.size)
+        values = values - values[:, 1:].mean(axis=1, keepdims=True)
+        simulated = self._fitted_totals[..., 1:].reshape(len(fitted), -1)
+        slopes = np.linalg.lstsq(simulated @ simulated.T, simulated @ values[:, 1:].ravel())[0]
+        left = values - (slopes @ fitted).reshape(values.shape)
+        squares = left[:, 1:] ** 2
+        # The added part keeps a total that chance never moved from being called impossible.
+        variance = squares.mean(axis=1).sum() * (1 + 1 / squares.shape[1]) + 0.25
+        skew = max((squares * left[:, 1:]).mean(axis=1).sum() / variance**1.5, 1e-3)
+        shape, z = 4 / skew**2, left[:, 0].sum() / variance**0.5
+        return float(special.gammaincc(shape, max(shape + z * shape**0.5, 0)))
+
+    @property
+    def heed(self) -> np.ndarray:
+        """A row whose count is nearly always zero says little about the variance."""
+        return self.information / (1 + self.information)
+
+    def only_zeros_are_amiss(self) -> bool:
+        """Whether the other counts vary as the family says, once their level is fitted again."""
+        from scipy.optimize import brentq
+
+        some = self.y > 0
+
+        def truncated(shift: float) -> tuple[np.ndarray, np.ndarray]:
+            mean, variance, zero = (each[some] for each in self.moments(shift))
+            chance = (1 - zero).clip(1e-12)
+            return self.y[some] - mean / chance, (variance + mean**2) / chance - (
+                mean / chance
+            ) ** 2
+
+        def excess(shift: float) -> float:
+            return float(truncated(shift)[0] @ self.trials[some])
+
+        if excess(-3) * excess(5) >= 0:
+            return False
+        errors, variance = truncated(brentq(excess, -3, 5, xtol=1e-3))
+        ratio = np.average(errors**2 / variance.clip(1e-9), weights=self.heed[some])
+        return bool(ratio < LEAST_RATIO + 2 * (2 / some.sum()) ** 0.5)
+
+
+def check(residuals: Residuals) -> Finding:
+    counts, fit = _Counts.of(residuals), residuals.fit
+    if len(counts.y) < 2 * LEAST_DF:
+        return Finding.skipped("Too few counts can be predicted from the others.")
+    mean, variance, zero = counts.moments()
+    squares = (counts.outcomes - mean) ** 2 / variance
+    ratio = float(np.average(squares[:, :1], weights=counts.heed))
+    is_over = ratio > 1
+    limit = LEAST_RATIO if is_over else 1 / LEAST_RATIO
+    tamed = counts.heed * squares.clip(max=_MOST_SQUARE)
+    p = 3 * counts.chance_above(tamed if is_over else -tamed)
+    p_zeros = 3 * counts.chance_above(1.0 * (counts.outcomes == 0))
+    seen, expected = int((counts.y == 0).sum()), zero.sum()
+    has_zeros = p_zeros < ALPHA and seen - expected > LEAST_ZEROS * len(zero)
+    is_amiss = p < ALPHA and max(ratio, 1 / max(ratio, 1e-9)) > LEAST_RATIO
+
+    family = f"the {fit.family.label} family"
+    spread = (
+        f"their variance is {ratio:,.{2 if ratio < 10 else 0}f} times what {family} allows "
+        f"({p_clause(p)}; limits {limit:.2f} and p = {ALPHA})"
+    )
+    zeros = f"{seen:,} of {len(zero):,} are zero, where it expects {expected:,.0f}"
+    if not is_amiss and not has_zeros:
+        message = f"The counts aren't clearly over- or underdispersed: {spread}"
+        return Finding.ok(ratio, limit, message + f", and {zeros}" * bool(seen) + ".")
+    is_allowed_for = "dispersion" in fit.errors_allow_for
+    intervals = "intervals for new rows" if is_allowed_for else "the intervals"
+    allowed = " The coefficients' errors allow for that." * is_allowed_for
+    if has_zeros and (not (is_amiss and is_over) or counts.only_zeros_are_amiss()):
+        message = (
+            f"There are excess zeros for {family}: {zeros} ({p_clause(p_zeros)}), so predicted "
+            f"chances of zero are too low, and {intervals} may be off.{allowed}"
+        )
+        repair = (
+            "Add a predictor for the rows that can only be zero, or leave them out; or model "
+            'whether a count is zero with `family="bernoulli"`.'
+        )
+        return Finding.warning(ratio, limit, message, repair)
+    kind, width = ("over", "narrow") if is_over else ("under", "wide")
+    message = f"The counts are {kind}dispersed, so {intervals} are too {width}: {spread}"
+    message += f", and {zeros}" * bool(has_zeros) + f".{allowed}"
+    return Finding.warning(ratio, limit, message, _repair(fit, is_over))
+
+
+def _repair(fit: Fit, is_over: bool) -> str:
+    is_binomial, repairs = fit.family.predicts == "probability", []
+    if not is_over:
+        repairs += ['`family="binomial"`, if each count has an upper limit'] * (not is_binomial)
+    elif not is_binomial and not fit.family.parameters:
+        repairs.append('`family="negative_binomial"`')
+    elif all(len(each.levels) < fit.nobs for each in fit.design.groups):
+        repairs.append("`(1 | row)`, where the column `row` has a level for each row")
+    if is_over:
+        repairs.append("a missing term or grouping")
+    if isinstance(fit, MLE) and not fit.design.formula.is_mixed and not fit.errors_allow_for:
+        repairs.append(
+            '`mle(cov="HC3")` for standard errors that allow for it (`cluster=` if rows are related)'
+        )
+    return f"Try {', or '.join(repairs or ['checking whether the counts were capped or rounded'])}."
