@@ -189,6 +189,6 @@ def _repair(fit: Fit, is_over: bool) -> str:
         repairs.append("a missing term or grouping")
     if isinstance(fit, MLE) and not fit.design.formula.is_mixed and not fit.errors_allow_for:
         repairs.append(
-            '`mle(cov="HC3")` for standard errors that allow for it (`cluster=` if rows are related)'
+            '`mle(cov="HC3")` for errors that allow for it (`cluster=` if rows are related)'
         )
     return f"Try {', or '.join(repairs or ['checking whether the counts were capped or rounded'])}."

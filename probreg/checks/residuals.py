@@ -243,7 +243,7 @@ class Residuals:
 
     @cached_property
     def weighted(self) -> Block:
-        """`block` as the hat matrix sees it: under a link, with the working response and weights."""
+        """`block` as the hat matrix sees it: under a link, the working response and weights."""
         return working_block(self.fit, self.block)
 
     @cached_property

@@ -18,8 +18,9 @@ _LEAST_DRAWS = 50
 def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
     """The fitted values' share of the modelled variance: `estimate`, `lower`, `upper`.
 
-    Under any but even Gaussian noise, each draw's residuals stand in for its variance. It is NaN,
-    with a warning, where sigma reflects a given lam and not the noise.
+    Under any but even Gaussian noise, each draw's residuals stand in for its variance, unless a
+    family with a link implies a larger one. It is NaN, with a warning, where sigma reflects a
+    given lam and not the noise.
 
     The fitted values include each group's own effects, so it is the share explained within the
     known groups. For new groups, use ``loo(fit, by=...).r2``.
@@ -51,6 +52,10 @@ def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
         shares = fit.design.encoder.weights(fit.design.rows) / data.weight
         both = means, block.y[:, None] - means
         explained, noise = (shares @ (each - shares @ each) ** 2 for each in both)
+        if fit.family.is_linked:
+            # Means far beyond the outcomes have residuals as large, which would make R² a half.
+            variances = draws.outcomes.variance(means) / block.weights[:, None]  # type: ignore[attr-defined]
+            noise = np.maximum(noise, shares @ variances)
     r2 = explained / (explained + noise)
     return pd.Series([r2.mean(), *np.quantile(r2, [tail, 1 - tail])], INTERVAL, name="r2")
 
