@@ -43,7 +43,7 @@ class Pooled:
         """What the groups' effects alone leave of some weighted columns."""
         from scipy.sparse.linalg import splu
 
-        block, roots = self.residuals.block, pooling_of(self.residuals.fit).roots
+        block, roots = self.residuals.weighted, pooling_of(self.residuals.fit).roots
         if not block.groups:
             return lambda values: values
         Z = sparse.hstack(
@@ -61,7 +61,7 @@ class Pooled:
     @cached_property
     def _population(self) -> np.ndarray:
         """The root of the rest of the hat matrix."""
-        block, design = self.residuals.block, self.residuals.fit.design
+        block, design = self.residuals.weighted, self.residuals.fit.design
         roots = pooling_of(self.residuals.fit).roots[len(design.groups) :]
         curves = (
             block.X[:, term.columns] * root.item() * block.weights[:, None] ** 0.5
@@ -80,9 +80,9 @@ class Pooled:
     @cached_property
     def _outcome(self) -> np.ndarray:
         """Weighted. Without Gaussian noise, it is the working outcome of a Newton step."""
-        fit, block = self.residuals.fit, self.residuals.block
+        fit, block = self.residuals.fit, self.residuals.weighted
         y = block.y - block.offset
-        if not fit.family.reduces:
+        if not fit.family.reduces and not fit.family.is_linked:
             step = score_and_information(fit, block)[0] * pooling_of(fit).sigma ** 2
             y = self.residuals.linear - block.offset + step / block.weights
         y = self.whitened(y * block.weights**0.5)
@@ -92,10 +92,13 @@ class Pooled:
     def errors(self) -> np.ndarray:
         return self.unexplained(self._outcome)
 
-    def test(self, U: np.ndarray, columns: int, confirm_below: float) -> tuple[float, float]:
-        """For U that has so many new `columns`: its share of the penalised SSE, and the p-value.
+    def test(
+        self, U: np.ndarray, columns: int, confirm_below: float
+    ) -> tuple[float, float, float, np.ndarray]:
+        """For U that has so many new `columns`: its share of the penalised SSE, the p-value, the
+        sum of squares that it explains, and the change in the weighted fitted values.
 
-        That is the F test's, or a larger one that allows for uneven noise.
+        The p-value is the F test's, or a larger one that allows for uneven noise.
         """
         left = self.unexplained(U := self.whitened(U))
         sizes, axes = (each[..., -columns:] for each in np.linalg.eigh(U.T @ left))
@@ -108,4 +111,4 @@ class Pooled:
             free = (1 - self.residuals.table["leverage"].to_numpy()).clip(1e-3)
             variance = (self.errors - left @ along) ** 2 / free
             F /= max(1 + (variance / variance.mean() - 1) @ (left**2).sum(axis=1) / columns, 1)
-        return share, float(special.fdtrc(columns, df, F))
+        return share, float(special.fdtrc(columns, df, F)), float(along @ along), left @ along

@@ -8,6 +8,7 @@ from scipy import special
 
 from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
+from probreg.checks.normality import other_family
 from probreg.checks.residuals import Residuals
 from probreg.data.columns import Values
 from probreg.fits import MLE, Posterior
@@ -34,10 +35,14 @@ def check(residuals: Residuals) -> Finding:
         groups, Z = _groups(values[usable])
         inside = groups >= 0
         if len(np.unique(groups[inside])) > 1:
-            spread = np.sqrt(pd.Series(scores[inside] ** 2).groupby(groups[inside]).mean())
+            spread = _spreads(residuals, np.flatnonzero(usable)[inside], groups[inside])
             ratio = spread.max() / max(spread.min(), 1e-3 * spread.max(), 1e-300)
             p = breusch_pagan(scores[inside], Z[inside], residuals.redundancy)[1]
-            tests.append((p, ratio, name))
+            is_ranked = Z.max() < 1
+            where = (
+                f"in one third of the rows, by {name}," if is_ranked else f"at one value of {name}"
+            )
+            tests.append((p, ratio, name, f"{where} as {'in' if is_ranked else 'at'} another"))
             some = f" ({Z.shape[1]} of its levels)"
             tried.append(name if inside.all() else name + some)
     if not tests:
@@ -45,9 +50,9 @@ def check(residuals: Residuals) -> Finding:
             "There are too few rows, or no predictor, to compare the noise along."
         )
     alarming = [each for each in tests if each[0] * len(tests) < ALPHA and each[1] > LEAST_RATIO]
-    p, ratio, name = min(alarming or tests)
+    p, ratio, name, where = min(alarming or tests)
     evidence = (
-        f"{ratio:.1f} times as large at some values of {name} as at others "
+        f"{ratio:.1f} times as large {where} "
         f"({p_clause(p * len(tests))}; limits {LEAST_RATIO} and p = {ALPHA})"
     )
     if not alarming:
@@ -60,19 +65,31 @@ def check(residuals: Residuals) -> Finding:
         return Finding.ok(ratio, LEAST_RATIO, message)
     auxiliary = auxiliary_of(residuals.fit)
     fit = residuals.fit
-    if not fit.family.is_additive:
+    if fit.family.is_linked:
+        repairs = [other_family(fit)]
+    elif not fit.family.is_additive:
         repairs = ["a family whose spread changes with its mean as these residuals' does"]
     else:
         repairs = [_sigma_repair(residuals, [each[2] for each in sorted(alarming)])]
         repairs += filter(None, [auxiliary.log_repair()])
     is_allowed_for = "constant_variance" in fit.errors_allow_for
-    if isinstance(fit, MLE | Posterior) and fit.family.reduces and not is_allowed_for:
+    has_sandwich = fit.family.reduces or fit.family.is_linked
+    if isinstance(fit, MLE | Posterior) and has_sandwich and not is_allowed_for:
         is_plain = not fit.design.formula.has_variances
         repairs += ['`mle(cov="HC3")` for standard errors that allow for it'] * is_plain
     intervals = "intervals for new rows" if is_allowed_for else "intervals"
     message = f"The noise is uneven, so {intervals} are too narrow in places: it is {evidence}."
     message += " The coefficients' errors allow for that." * is_allowed_for
     return Finding.warning(ratio, LEAST_RATIO, message, auxiliary.advice(*repairs))
+
+
+def _spreads(residuals: Residuals, rows: np.ndarray, groups: np.ndarray) -> pd.Series:
+    """By group. Normal scores draw in heavy tails, which would understate a ratio of scales."""
+    family = residuals.fit.family
+    sizes = residuals.table["standardised"].iloc[rows].abs().groupby(groups)
+    if family.is_additive and not family.reduces:
+        return sizes.median()
+    return sizes.apply(lambda each: np.mean(each**2) ** 0.5)
 
 
 def _sigma_repair(residuals: Residuals, alarming: list[str]) -> str:

@@ -3,12 +3,13 @@
 import sys
 import warnings
 
-from studies import alarms, coverage, groups, noise, sbc
+from studies import alarms, coverage, groups, linked_alarms, noise, sbc
 
 STUDIES = {
     "sbc": sbc.tables,
     "coverage": coverage.tables,
     "alarms": alarms.tables,
+    "linked_alarms": linked_alarms.tables,
     "groups": groups.tables,
     "noise": noise.tables,
 }
