@@ -105,6 +105,16 @@ def test_a_known_groups_interval_holds_the_error_of_its_effect(grouped):
     assert_allclose(found["upper"] - found["lower"], expected, rtol=0.05)
 
 
+def test_an_aliased_column_changes_no_other_effect(logistic):
+    with pytest.warns(pr.ProbregWarning, match="Collinear"):
+        fit = mle("use ~ x + z + w", data=DATA.assign(w=2 * DATA.x))
+    assert_allclose(pr.slope(fit, "z"), pr.slope(logistic, "z"), rtol=1e-5)
+    draws = pr.slope(fit, "z", draws=True).to_numpy()
+    assert_allclose(
+        np.quantile(draws, [0.5, 0.025, 0.975]), pr.slope(fit, "z")[BOUNDS].iloc[0], rtol=0.02
+    )
+
+
 def test_a_sample_of_the_rows_gives_the_draws_of_them_all(monkeypatch):
     fit = pr.Model("y ~ x + z", simulated(3000), family="bernoulli").sample(seed=0)
     found = []

@@ -151,7 +151,7 @@ def _caveat(measurer: Measurer, telling: Telling) -> str:
         text += ", and averaged over its rows"
     fit, groups = measurer.fit, " and ".join(each.label for each in telling.design.formula.groups)
     if fit.family.is_linked:
-        ratio = ratio_name(fit).replace("_", " ")
+        ratio = ratio_name(fit).replace("_", " ") * bool(telling.names)
         text += f" and over its levels of {groups}, each with its own effect" * bool(groups)
         text += f". The {ratio}s are those within a typical {groups}" * bool(groups and ratio)
         if ratio == "rate ratio" and (offsets := fit.design.formula.offsets):

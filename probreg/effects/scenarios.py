@@ -113,8 +113,17 @@ def averager_for(
         return linear_for(fit.on_link, by, groups)
     mode = as_groups(groups) if fit.design.groups else "typical"
     if fit.family.is_linked:
-        delta_method = not rough and mode != "new" and is_nearly_linear(fit)
-        return Linked(fit, by, fit.chain_for(scale), mode, rough, delta_method=delta_method)
+        is_narrow = is_nearly_linear(fit)
+        delta_method = is_narrow and not rough and mode != "new"
+        return Linked(
+            fit,
+            by,
+            fit.chain_for(scale),
+            mode,
+            rough,
+            delta_method=delta_method,
+            is_narrow=is_narrow,
+        )
     return ByDraws(
         fit, by, fit.chain_for(scale), mode, rough, delta_method=not rough and mode == "typical"
     )

@@ -47,13 +47,9 @@ class Writer:
 
     def sentences(self) -> Iterator[str]:
         name, telling = self.topic.name, self.agenda.telling
-        design = telling.design
-        terms = (*design.formula.predictors, *design.formula.varying)
-        if self.agenda.measurer.fit.family.is_linked and not (
-            name in design.formula.labels or any(name in each.columns for each in terms)
-        ):
+        if reason := self._without_a_term():
             self._state(self.topic.changes[0], np.full(3, np.nan))
-            yield f"{name}: it is only in the offset, so its part is assumed and not estimated."
+            yield f"{name}: {reason}."
             return
         try:
             changes, found = self._measured()
@@ -74,6 +70,16 @@ class Writer:
         if takes_steps and not telling.is_straight(name):
             with suppress(ProbregError):
                 yield from self._jumps() if telling.jumps(name) else self._turn()
+
+    def _without_a_term(self) -> str:
+        """Why an exposure or a grouping has no association to state."""
+        fit, name = self.agenda.measurer.fit, self.topic.name
+        terms = (*fit.design.formula.predictors, *fit.design.formula.varying)
+        if not fit.family.is_linked or any(name in each.columns for each in terms):
+            return ""
+        if name in fit.design.formula.labels:
+            return "it names groups, whose own effects are in `group_effects`"
+        return "it is only in the offset, so its part is assumed and not estimated"
 
     def _state(
         self,

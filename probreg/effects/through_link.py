@@ -12,11 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from probreg.effects.by_draws import ByDraws, Summing
-from probreg.effects.linear import Linear, as_inputs
-from probreg.fits import MLE, Fit
+from probreg.effects.linear import as_inputs
+from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.predictive import averaged
-from probreg.fits.uncertainty import Draws, Inputs, bounds, row_norms
+from probreg.fits.uncertainty import Draws, Inputs, bounds
 
 _NUDGE = 1e-3
 _MOST_SD = 0.25  # of the log of the rows' means, the larger counting for more
@@ -32,6 +32,7 @@ class Linked(ByDraws):
     For a posterior's new groups, draws of the average over groups precede those of one group.
     """
 
+    is_narrow: bool = True
     few_rows: bool = False
 
     @cached_property
@@ -44,7 +45,7 @@ class Linked(ByDraws):
     def _share(self) -> float:
         """Of the rows, for which draws are evaluated."""
         most = _MOST_ROUGH_ROWS if self.rough or self.few_rows else _MOST_ROWS
-        return min(most / self.fit.nobs, 1.0)
+        return min(most * (1 if self.is_narrow else 10) / self.fit.nobs, 1.0)
 
     @property
     def _width(self) -> int:
@@ -102,9 +103,10 @@ class Linked(ByDraws):
         level = summing @ (excess * mean(linear, among))
         return found + level[:, None] + draws.at(response)[0] - fit.point.at(response)[0]
 
-    @cached_property
-    def _on_link(self) -> Linear:
-        return Linear(self.design, fit=self.fit.on_link)
+    def _margins(self, rows: np.ndarray, level: float) -> np.ndarray:
+        """(rows, 2): the delta method's bounds, less the estimate."""
+        linear = self.fit.on_link.predictive(as_inputs(self.fit, rows[:, 1:]))
+        return (linear.interval(level) - linear.mean()).T
 
     def estimate(self, rows: np.ndarray, level: float) -> np.ndarray:
         found, known = np.full((len(rows), 3), np.nan), np.isfinite(rows).all(axis=1)
@@ -112,8 +114,7 @@ class Linked(ByDraws):
             return found
         found[known, 0] = rows[:, 0]
         if self._mle:
-            linear = self._on_link.estimate(rows[:, 1:], level)
-            found[known, 1:] = rows[:, :1] + linear[:, 1:] - linear[:, :1]
+            found[known, 1:] = rows[:, :1] + self._margins(rows, level)
         elif self._draws:
             found[known, 1:] = bounds(self.draws(rows).copy(), level).T
         if self.fit.is_posterior:
@@ -125,21 +126,22 @@ class Linked(ByDraws):
     def draws(self, rows: np.ndarray) -> np.ndarray:
         if not self._mle:
             return rows[:, -len(self._draws[0]) :]
-        response = np.nan_to_num(rows[:, 1:])
-        centre = self._on_link.estimate(response, 0.95)[:, :1]
-        return rows[:, :1] + self._on_link.draws(response) - centre
+        finite = np.nan_to_num(rows)
+        response = as_inputs(self.fit, finite[:, 1:])
+        moves = self._mle.plausible.at(response)[0] - self.fit.point.at(response)[0]
+        # A sandwich can't see the error of every combination.
+        return np.where(np.isnan(self._margins(finite, 0.95)[:, :1]), np.nan, rows[:, :1] + moves)
 
 
 @once_per_fit
 def is_nearly_linear(fit: Fit) -> bool:
-    """Whether the delta method will do. Under a log link, a few uncertain rows can skew a mean."""
-    if fit.family.link != "log" or not isinstance(fit, MLE) or fit.design.source is None:
+    """Whether first order nearly does. Under a log link, a few uncertain rows can skew a mean."""
+    if fit.family.link != "log" or fit.plausible is None or fit.design.source is None:
         return True
     rows = fit.design.rows
     block = fit.design.block(rows.take(slice(None, None, len(rows) // (10 * _MOST_ROWS) + 1)))
-    inputs = Inputs.of(block, fit.kept)
-    variance = np.average(row_norms(inputs.X, fit.root) ** 2, weights=fit.mean_of(block))
-    return bool(variance <= _MOST_SD**2)
+    linear = fit.plausible.thinned(200).linear(block.X[:, fit.kept])
+    return bool(np.average(linear.var(axis=1), weights=fit.mean_of(block)) <= _MOST_SD**2)
 
 
 def _steepness(mean: Mean, linear: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -103,7 +103,7 @@ def _starts(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
 def _name_bars(axes: Axes, starts: np.ndarray) -> None:
     names = [short(each) for each in starts]
-    step = -(-len(names) * (max(map(len, names)) + 1) // 48)
+    step = -(-len(names) * (max(map(len, names)) + 1) // 42)
     axes.set_xticks(range(0, len(names), step), names[::step], fontsize=8)
 
 

@@ -231,7 +231,8 @@ def spread_out(axes: Axes, values: np.ndarray, axis: str) -> None:
         set_scale("log")
     else:
         set_scale("symlog", linthresh=1, linscale=0.4)
-        axes.set(**{f"{axis}lim": (-0.3, 2 * values.max())})
+        axes.autoscale_view()
+        (axes.set_ylim if axis == "y" else axes.set_xlim)(-0.3)
     own.set(major_formatter=FuncFormatter(lambda x, _: short(x)), minor_formatter=NullFormatter())
 
 
