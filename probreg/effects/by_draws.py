@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ from probreg.formula.groups import GroupCoder, Groups
 _MOST_CELLS, _LEAST_DRAWS = 8_000_000, 400
 _PROBE = 1e-2  # standard errors
 
-Summing = np.ndarray | sparse.csr_array
+Summing: TypeAlias = np.ndarray | sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)

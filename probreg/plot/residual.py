@@ -278,7 +278,7 @@ def observed_vs_predicted(fit: Fit) -> Figure:
     labels = _fitted_label(fit), f"observed {what}"
     figure, axes = _scatter(found, "fitted", "observed", labels)
     if (axes.get_xscale(), axes.get_yscale()) != ("linear", "linear"):
-        diagonal = np.geomspace(*found.table["fitted"].agg(["min", "max"]), 100)
+        diagonal = np.geomspace(found.table["fitted"].min(), found.table["fitted"].max(), 100)
         axes.plot(diagonal, diagonal, color=GREY, lw=0.8)
         return figure
     middle = found.table["fitted"].mean()
