@@ -111,6 +111,20 @@ def test_integrating_a_rows_own_effect_agrees_with_one_step():
         assert_allclose(-np.log(np.exp(-logs).mean()), steps[row], atol=0.1)
 
 
+def test_groups_are_left_out_when_their_variance_is_zero():
+    data = Case("poisson").model(200, 1).design.rows.to_frame().assign(g=np.arange(200) % 40)
+    fit = pr.Model("y ~ x + w + (1 | g)", data, family="poisson").mle()
+    assert fit.boundary
+    assert_allclose(pr.loo(fit, by="g").elpd, pr.loo(fit).elpd, atol=1.5)
+
+
+def test_a_ratio_of_heavy_tailed_noise_is_stated_in_full():
+    rng, wide = np.random.default_rng(0), np.arange(2000) % 2
+    data = {"wide": wide, "y": rng.laplace(size=2000) * (1 + 3 * wide)}
+    found = pr.diagnose(pr.Model("y ~ wide", data, family="laplace").mle())
+    assert_allclose(found.warnings["constant_variance"].value, 4, rtol=0.15)
+
+
 def test_a_posterior_is_not_told_to_sample():
     data = pd.DataFrame({"x": np.arange(30.0), "y": np.arange(30) > 14})
     fit = pr.Model("y ~ x", data, family="bernoulli").sample(seed=0)

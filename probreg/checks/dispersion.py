@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from probreg.checks.finding import ALPHA, Finding, p_clause
+from probreg.checks.normality import ROW_EFFECTS, has_row_effects
 from probreg.checks.residuals import LEAST_DF, Residuals
 from probreg.fits import MLE, Fit
 from probreg.fits.leverage import ALONE
@@ -52,10 +53,11 @@ class _Counts:
         order = np.lexsort([block.y, block.weights, centre.astype(np.float32)])
         return cls(residuals.fit, *(each[order[usable[order]], None] for each in columns))
 
-    def moments(self, shift: float = 0.0) -> tuple[np.ndarray, ...]:
-        """The mean, variance and chance of zero, with the linear predictors moved by `shift`."""
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, ...]:
+        """The mean, the variance and the chance of zero."""
         (scores, shares), outcomes = normal_nodes(self.leverage), self.fit.point.outcomes
-        linear = (self.centre + shift + self.sd * scores).clip(max=_MOST_LINEAR)
+        linear = (self.centre + self.sd * scores).clip(max=_MOST_LINEAR)
         means, shares = outcomes.mean(linear, self.trials), shares[:, None]
         noise = outcomes.variance(means) / self.trials  # type: ignore[attr-defined]
         zero = np.exp(outcomes.log_density(0 * self.y, linear, self.trials)) @ shares
@@ -76,7 +78,7 @@ class _Counts:
     def _fitted_totals(self) -> np.ndarray:
         """Like those that fitting holds at zero: the scores of the intercept and of theta."""
         family, point, y = self.fit.family, self.fit.point, self.outcomes
-        mean, variance, _ = self.moments()
+        mean, variance, _ = self.moments
         limit = _MOST_SQUARE**0.5
         pearson = ((y - mean) / variance**0.5).clip(-limit, limit)
         found = [(self.information * (1 - self.leverage)) ** 0.5 * pearson]
@@ -110,34 +112,29 @@ class _Counts:
         """A row whose count is nearly always zero says little about the variance."""
         return self.information / (1 + self.information)
 
-    def only_zeros_are_amiss(self) -> bool:
-        """Whether the other counts vary as the family says, once their level is fitted again."""
-        from scipy.optimize import brentq
-
-        some = self.y > 0
-
-        def truncated(shift: float) -> tuple[np.ndarray, np.ndarray]:
-            mean, variance, zero = (each[some] for each in self.moments(shift))
-            chance = (1 - zero).clip(1e-12)
-            return self.y[some] - mean / chance, (variance + mean**2) / chance - (
-                mean / chance
-            ) ** 2
-
-        def excess(shift: float) -> float:
-            return float(truncated(shift)[0] @ self.trials[some])
-
-        if excess(-3) * excess(5) >= 0:
-            return False
-        errors, variance = truncated(brentq(excess, -3, 5, xtol=1e-3))
-        ratio = np.average(errors**2 / variance.clip(1e-9), weights=self.heed[some])
-        return bool(ratio < LEAST_RATIO + 2 * (2 / some.sum()) ** 0.5)
+    def spread_explains_zeros(self) -> bool:
+        """Whether a negative binomial or beta-binomial with these counts' variance has as many."""
+        mean, variance, _ = self.moments
+        is_binomial = self.fit.family.predicts == "probability"
+        plain = (mean * (1 - mean) / self.trials if is_binomial else mean).clip(1e-300)
+        unit = plain * (self.trials - 1) if is_binomial else mean**2
+        heed = self.heed / (variance + unit / 4)
+        extra = np.sum(heed * ((self.y - mean) ** 2 - variance)) / np.sum(heed * unit)
+        size = 1 / ((variance - plain) / unit.clip(1e-300) + extra).clip(1e-6, 1e6)
+        if is_binomial:
+            a, b = ((each * (size - 1)).clip(1e-9) for each in (mean, 1 - mean))
+            zero = np.exp(special.betaln(a, b + self.trials) - special.betaln(a, b))
+        else:
+            zero = (1 + mean / size) ** -size
+        chance = 2 * np.sum(zero * (1 - zero)) ** 0.5
+        return bool(np.sum((self.y == 0) - zero) < max(chance, LEAST_ZEROS * len(zero)))
 
 
 def check(residuals: Residuals) -> Finding:
     counts, fit = _Counts.of(residuals), residuals.fit
     if len(counts.y) < 2 * LEAST_DF:
         return Finding.skipped("Too few counts can be predicted from the others.")
-    mean, variance, zero = counts.moments()
+    mean, variance, zero = counts.moments
     squares = (counts.outcomes - mean) ** 2 / variance
     ratio = float(np.average(squares[:, :1], weights=counts.heed))
     is_over = ratio > 1
@@ -148,6 +145,8 @@ def check(residuals: Residuals) -> Finding:
     seen, expected = int((counts.y == 0).sum()), zero.sum()
     has_zeros = p_zeros < ALPHA and seen - expected > LEAST_ZEROS * len(zero)
     is_amiss = p < ALPHA and max(ratio, 1 / max(ratio, 1e-9)) > LEAST_RATIO
+    if is_fitted := has_row_effects(fit):
+        ratio, limit, is_amiss = np.nan, np.nan, False
 
     family = f"the {fit.family.label} family"
     spread = (
@@ -157,11 +156,13 @@ def check(residuals: Residuals) -> Finding:
     zeros = f"{seen:,} of {len(zero):,} are zero, where it expects {expected:,.0f}"
     if not is_amiss and not has_zeros:
         message = f"The counts aren't clearly over- or underdispersed: {spread}"
+        if is_fitted:
+            message = "Each row's own effect fits the dispersion, so only the zeros were tested"
         return Finding.ok(ratio, limit, message + f", and {zeros}" * bool(seen) + ".")
     is_allowed_for = "dispersion" in fit.errors_allow_for
     intervals = "intervals for new rows" if is_allowed_for else "the intervals"
     allowed = " The coefficients' errors allow for that." * is_allowed_for
-    if has_zeros and (not (is_amiss and is_over) or counts.only_zeros_are_amiss()):
+    if has_zeros and not (is_amiss and is_over and counts.spread_explains_zeros()):
         message = (
             f"There are excess zeros for {family}: {zeros} ({p_clause(p_zeros)}), so predicted "
             f"chances of zero are too low, and {intervals} may be off.{allowed}"
@@ -183,8 +184,8 @@ def _repair(fit: Fit, is_over: bool) -> str:
         repairs += ['`family="binomial"`, if each count has an upper limit'] * (not is_binomial)
     elif not is_binomial and not fit.family.parameters:
         repairs.append('`family="negative_binomial"`')
-    elif all(len(each.levels) < fit.nobs for each in fit.design.groups):
-        repairs.append("`(1 | row)`, where the column `row` has a level for each row")
+    else:
+        repairs.append(ROW_EFFECTS)
     if is_over:
         repairs.append("a missing term or grouping")
     if isinstance(fit, MLE) and not fit.design.formula.is_mixed and not fit.errors_allow_for:

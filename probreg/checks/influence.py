@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.checks.finding import ALPHA, Finding
+from probreg.checks.normality import ROW_EFFECTS, has_row_effects
 from probreg.checks.residuals import Residuals
 from probreg.engines.robust.lad import robust_sd
 from probreg.fits import Fit
@@ -101,11 +102,11 @@ def _remedy(fit: Fit) -> str:
         return "use a family with heavier tails"
     if is_yes_or_no(fit):
         return "transform the predictor that sets it apart, or steady the fit with a prior"
-    if fit.family.parameters:
+    if fit.family.parameters or has_row_effects(fit):
         return "transform the predictor that sets it apart, or add one that explains it"
     if fit.family.predicts == "count":
         return 'use `family="negative_binomial"`'
-    return "add `(1 | row)`, where the column `row` has a level for each row"
+    return f"add {ROW_EFFECTS}"
 
 
 def rows_in_words(table: pd.DataFrame) -> str:

@@ -15,7 +15,7 @@ def ratio_along(residuals: Residuals, change: np.ndarray, explained: float) -> f
     `change` is the step in the weighted linear predictor, and `explained` its score statistic.
     What that has beyond the squares of `change` is the penalty of groups and smooths.
     """
-    linear, score, weights = residuals.working
+    linear, score, weights, *_ = residuals.working
     block, outcomes = residuals.block, residuals.fit.point.outcomes
     step = change / np.sqrt(weights)
     moved = linear[:, None] + np.outer(step, np.append(0, _STEPS))

@@ -10,6 +10,7 @@ from probreg.fits import Fit
 
 CLOSE_ENOUGH = 0.99
 MOST_SPREAD = 1.15
+ROW_EFFECTS = "`(1 | row)`, where the column `row` has a level for each row"
 
 
 def normal_order(count: int) -> np.ndarray:
@@ -53,6 +54,10 @@ def _wrong_spread(residuals: Residuals, scores: np.ndarray) -> Finding | None:
     return Finding.warning(spread, limit, message, f"Try {repair}.")
 
 
+def has_row_effects(fit: Fit) -> bool:
+    return any(len(each.levels) == fit.nobs for each in fit.design.groups)
+
+
 def other_family(fit: Fit) -> str:
     """What to try where a family that has no sigma has the wrong shape or spread."""
     family = fit.family
@@ -64,9 +69,9 @@ def other_family(fit: Fit) -> str:
         )
     if family.predicts == "count" and not family.parameters:
         return 'a missing term, or `family="negative_binomial"`'
-    if any(len(each.levels) == fit.nobs for each in fit.design.groups):
+    if has_row_effects(fit):
         return "a missing term or grouping"
-    return "a missing term, or `(1 | row)`, where the column `row` has a level for each row"
+    return f"a missing term, or {ROW_EFFECTS}"
 
 
 def check(residuals: Residuals) -> Finding:

@@ -37,6 +37,7 @@ from probreg.support import limits
 _MOST_CELLS, _MOST_WORK, _DRAWS = 5e7, 1e9, (25, 2000)
 _MOST_OTHER_EFFECTS = 150
 _INNER_DRAWS, _MOST_SIMULATED_EFFECTS, _INNER_DF = 32, 20, 6
+_NEGLIGIBLE = 1e-4
 
 
 class Densities(NamedTuple):
@@ -480,6 +481,11 @@ class _Simulated(LeftOutGroups):
         for root in roots:
             place = slice(start, start := start + root.shape[1])
             prior[:, place, place] = root
+        if isinstance(source, MixedMLE) and (source.boundary or self.fit.boundary):  # type: ignore[attr-defined]
+            # A variance of zero has no density, so it is given a negligible one.
+            least = _NEGLIGIBLE * (source.working_sigma or 1)
+            prior = np.linalg.cholesky(prior @ prior.swapaxes(1, 2) + least**2 * np.eye(q))
+            seen = seen + least * rng.standard_normal(seen.shape)
         mean, spread = seen.mean(axis=1)[:, None], np.linalg.cholesky(np.atleast_2d(np.cov(seen)))
         noise = rng.standard_normal((2, half, q, count))
         noise[1] /= np.sqrt(rng.chisquare(_INNER_DF, (half, 1, count)) / _INNER_DF)

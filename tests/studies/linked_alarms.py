@@ -89,6 +89,11 @@ FAULTS = {
         "dispersion",
         "excess zeros",
     ),
+    "Those zeros in groups of 5": (
+        Case("poisson", 1.5, 5, draw=_with_zeros),
+        "dispersion",
+        "excess zeros",
+    ),
     "Poisson, for successes in 10 trials": (
         Case("poisson", 0, draw=DRAW["binomial"]),
         "dispersion",
