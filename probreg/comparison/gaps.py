@@ -9,7 +9,7 @@ from scipy import special
 from probreg.comparison import variances
 from probreg.comparison.kinds import errors_of, noise_of
 from probreg.comparison.names import prior_name, quoted
-from probreg.engines.convergence import statistics
+from probreg.engines.chain_statistics import statistics
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.bayesian import BayesianFit
 

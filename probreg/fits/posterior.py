@@ -10,6 +10,7 @@ import pandas as pd
 
 from probreg.design.design import Design
 from probreg.engines import convergence
+from probreg.engines.chain_statistics import statistics
 from probreg.engines.run import Run
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.grouped import Sampled
@@ -154,13 +155,13 @@ class Posterior(BayesianFit):
         )
 
     def summary_of(self, positions: slice | np.ndarray, level: float = 0.95) -> pd.DataFrame:
-        """The summary of some of `by_parameter`: ArviZ takes seconds over thousands of them."""
+        """The summary of some of `by_parameter`: thousands of them take a second or two."""
         names, values = self.by_parameter()
         values, known = values[positions], set(self.design.names)
         names[len(self.kept) :] = [
             f"({name})" if name in known else name for name in names[len(self.kept) :]
         ]
-        diagnostics = convergence.statistics(values)
+        diagnostics = statistics(values)
         return pd.DataFrame(
             _moments(values.reshape(len(values), -1), level) | diagnostics,
             pd.Index(names)[positions],

@@ -1,0 +1,41 @@
+"""The chains' diagnostics are ArviZ's."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from numpy.testing import assert_allclose
+from scipy import signal
+
+from probreg.engines.chain_statistics import statistics
+
+
+@pytest.mark.parametrize("shape", [(4, 1000), (3, 251), (2, 30), (2, 9), (4, 4)])
+def test_they_equal_arviz(shape):
+    rng = np.random.default_rng(0)
+    rhos = (-0.9, -0.3, 0, 0, 0.5, 0.9, 0.999)
+    values = np.array([signal.lfilter([1], [1, -rho], rng.normal(size=shape)) for rho in rhos])
+    apart = values[2] + np.arange(shape[0])[:, None]
+    values = np.array([*values, apart, values[4].round(), np.exp(3 * values[5])])
+    found = statistics(values)
+    assert_allclose(found["mcse"], array_stats.mcse(values))
+    assert_allclose(found["ess_bulk"], array_stats.ess(values, method="bulk"))
+    assert_allclose(found["ess_tail"], array_stats.ess(values, method="tail", prob=(0.05, 0.95)))
+    assert_allclose(found["r_hat"], array_stats.rhat(values))
+
+
+def test_a_constant_has_none_and_units_do_not_matter():
+    draws = np.random.default_rng(0).normal(size=(4, 100))
+    found = statistics(np.array([draws, 1e-30 * draws, 0 * draws]))
+    assert_allclose(found["ess_bulk"], [found["ess_bulk"][0]] * 2 + [np.nan])
+    assert_allclose(found["mcse"], found["mcse"][0] * np.array([1, 1e-30, np.nan]))
+
+
+def test_printing_a_posterior_imports_neither_arviz_nor_jax():
+    code = (
+        "import sys, probreg as pr; str(pr.Model('mpg ~ wt', pr.datasets.load('mtcars')).sample());"
+        "print(sorted({'arviz_stats', 'jax', 'xarray', 'matplotlib'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
