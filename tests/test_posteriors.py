@@ -236,7 +236,7 @@ def test_the_recorded_seed_repeats_the_draws(cars):
     assert not first.draws.equals(model.sample().draws)
 
 
-def test_the_screen_finds_the_parameter_that_arviz_finds_worst():
+def test_the_worst_parameter_is_found():
     values = np.random.default_rng(0).normal(size=(300, 4, 500))
     values[17, 0] *= 1.6
     values[211] = signal.lfilter([1], [1, -0.5], values[211])

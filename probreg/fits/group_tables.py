@@ -77,7 +77,7 @@ def group_effects(fit: Fit, name: str | None, level: float) -> pd.DataFrame:
         found[0, part] = grouped.mean(rows)
         if grouped.normal:
             found[1, part] = grouped.normal.variance(rows) ** 0.5
-            found[2:, part] = fit.predictive(rows).interval(level)
+            found[2:, part] = fit.on_link.predictive(rows).interval(level)
         else:
             draws = grouped.draws.linear(rows.groups)
             found[1, part], found[2:, part] = draws.std(axis=1, ddof=1), bounds(draws, level)

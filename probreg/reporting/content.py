@@ -25,7 +25,7 @@ from probreg.design.passes import lacks_rows
 from probreg.effects import explain
 from probreg.effects.ratios import ratio_name
 from probreg.effects.wording import predicted, quantile_of
-from probreg.engines import convergence
+from probreg.engines.chain_statistics import statistics
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.plot.coefficients import largest_slopes
@@ -392,7 +392,7 @@ class Content:
             shown = np.delete(shown, slice(len(fit.fixed), len(fit.kept)))
         if len(shown) > MOST_PARAMETERS:
             note = f"The {MOST_PARAMETERS} slowest to mix of {len(shown):,} parameters."
-            slowest = np.argsort(-convergence.screen(values)[1][shown])
+            slowest = np.argsort(statistics(values[shown], ["ess_bulk"])["ess_bulk"])
             shown = np.sort(shown[slowest[:MOST_PARAMETERS]])
         summary = posteriors[name].summary_of(shown)
         table = rounded_summary(summary).drop(columns=["lower", "upper"])
