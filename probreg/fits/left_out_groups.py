@@ -484,7 +484,7 @@ class _Simulated(LeftOutGroups):
         if isinstance(source, MixedMLE) and (source.boundary or self.fit.boundary):  # type: ignore[attr-defined]
             # A variance of zero has no density, so it is given a negligible one.
             least = _NEGLIGIBLE * (source.working_sigma or 1)
-            prior = np.linalg.cholesky(prior @ prior.swapaxes(1, 2) + least**2 * np.eye(q))
+            prior[:] = np.linalg.cholesky(prior @ prior.swapaxes(1, 2) + least**2 * np.eye(q))
             seen = seen + least * rng.standard_normal(seen.shape)
         mean, spread = seen.mean(axis=1)[:, None], np.linalg.cholesky(np.atleast_2d(np.cov(seen)))
         noise = rng.standard_normal((2, half, q, count))

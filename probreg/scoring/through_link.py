@@ -103,7 +103,8 @@ def without_own_effect(fit: Fit, row: Block, with_pit: bool) -> Evaluated:
     linear, others = linear - along * u, np.arange(len(Z)) != place
     parts = group.y[:, None], weights, linear, along
     whole = logsumexp(_Line(draws, *parts, variance).nodes(u)[1], axis=0)
-    values, logs = _Line(draws, *(each[others] for each in parts), variance).nodes(u)
+    y, trials, at_rows, slopes = (each[others] for each in parts)
+    values, logs = _Line(draws, y, trials, at_rows, slopes, variance).nodes(u)
     rest = logsumexp(logs, axis=0)
     shares, at_nodes = np.exp(logs - rest), linear[place] + values
     y, trials = row.y[:, None], row.weights[:, None]
