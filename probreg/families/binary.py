@@ -30,7 +30,7 @@ class Successes(Counted):
                 return special.log_ndtr((2 * y - 1) * linear)
             return y * special.log_ndtr(linear) + (1 - y) * special.log_ndtr(-linear)
         rate = np.exp(linear.clip(-700, 300))
-        return y * np.log(-np.expm1(-rate)) - (1 - y) * rate
+        return y * (np.log(-np.expm1(-rate)) + np.minimum(linear + 700, 0)) - (1 - y) * rate
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return -special.betaln(1 + y * weights, 1 + (1 - y) * weights) - np.log1p(weights)

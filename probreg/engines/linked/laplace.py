@@ -1,6 +1,6 @@
 """Maximum likelihood with the effects integrated out by Laplace's approximation, as in glmmTMB."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from probreg.engines.linked.likelihood import LinkedLikelihood
 from probreg.engines.linked.newton import Peak, Surface
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.reml import Variances
+from probreg.engines.robust.lad import weighted_gram
 from probreg.priors.variances import blocks_of
 from probreg.support.errors import ProbregError
 
@@ -84,6 +85,9 @@ class Approximation:
             H, pull = Curvature(layout, A, curvature), layout.summed(A, score) - u
             moves = layout.times(A, step := H.solve(pull))
             if (reach := np.abs(moves).max()) < 1e-8:
+                # With huge counts even this step matters to the score, which follows it exactly.
+                u, linear, score = u + step, linear + moves, score - curvature * moves
+                height += step @ pull / 2
                 break
             for share in 0.5 ** np.arange(30) * min(1, 10 / reach):
                 there = u + share * step
@@ -153,13 +157,21 @@ class Approximation:
         found = np.array(rows) @ root / _STEP
         return (found + found.T) / 2
 
+    def _root_given_variances(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """Of b's covariance, which the effects widen most where the rows say most."""
+        layout, basis = self.layout, self.surface.basis
+        H = Curvature(layout, A := layout.columns(self.roots(x)), w)
+        effects = np.array([H.solve(layout.summed(A, w * column)) for column in basis.T])
+        left = basis - np.transpose([layout.times(A, each) for each in effects])
+        information = weighted_gram(left, w) + effects @ effects.T + np.eye(len(effects))
+        return np.linalg.inv(np.linalg.cholesky(information)).T
+
     def minimum(self, start: Peak) -> tuple[np.ndarray, Found, np.ndarray]:
         """BFGS, started and confirmed by the Hessian. The last is the root of its inverse."""
         x = np.concatenate([start.b, start.logs, 0.6 * self.on_diagonal[self._counts[1] :]])
         here, p = self.at(x), len(start.b)
         root, within = 0.1 * np.eye(len(x)), 1e-2 if self.steadies else 1e-9
-        information = replace(self.surface, prior=np.eye(p, p + 1)).precision(here.curvature)
-        root[:p, :p] = np.linalg.inv(np.linalg.cholesky(information)).T
+        root[:p, :p] = self._root_given_variances(x, here.curvature)
         for attempt in range(1 if self.steadies else 8):
             values, axes = np.linalg.eigh(self._axes(x, here, root, both=attempt > 0))
             root = root @ axes / np.sqrt(np.abs(values).clip(1e-4))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from probreg.engines.likelihood import Likelihood, Maximum, Pilot
 from probreg.engines.linked.newton import LARGEST_SIZE, Peak, Surface
@@ -92,8 +91,7 @@ class LinkedLikelihood(Likelihood):
         surface, peak, family = self.surface, self.peak, self.family
         linear = surface.linear(peak.b)
         score, _, information = surface.slopes(linear, peak.logs)
-        L = np.linalg.cholesky(weighted_gram(surface.basis, information))
-        root = solve_triangular(L, self.to_beta.T, lower=True).T
+        root = self.to_beta @ surface.root(information)
         if not family.is_exact_in_scale:  # Pearson's dispersion, as in R, is less biased
             root *= np.sqrt(np.sum(score**2 / information) / self.design.rank.residual_df)
         own = surface.best_size(peak).root if family.size else np.empty((0, 0))

@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probreg.engines.linked.escape import escaping
 from probreg.engines.mixed import newton
 from probreg.engines.robust.lad import weighted_gram
 from probreg.families.linked import Linked, Slopes
 from probreg.families.links import LINKS
-from probreg.linalg.reduction import row_blocks
+from probreg.linalg.reduction import row_blocks, triangle
 from probreg.priors.scalar import ScalarPrior
+from probreg.support.errors import ProbregError
 
 _MOST_STEPS, _MOST_ROUNDS, _CACHED_CELLS = 200, 50, 2**15
 _FAR = 1e-2  # a step in some row's linear predictor, when the likelihood has stopped rising
+_SETTLED = 1e-3  # a score so small that the row may be on its way to infinity
 #: Past this times the outcome's mean, a negative binomial is a Poisson.
 LARGEST_SIZE = 1e7
 
@@ -89,8 +92,16 @@ class Surface:
     def linear(self, b: np.ndarray) -> np.ndarray:
         return self.basis @ b + self.offset
 
-    def precision(self, curvature: np.ndarray) -> np.ndarray:
-        return weighted_gram(self.basis, curvature) + self._rows[:, :-1].T @ self._rows[:, :-1]
+    def root(self, curvature: np.ndarray) -> np.ndarray:
+        """Of b's covariance, given each row's curvature."""
+        prior = self._rows[:, :-1]
+        values, axes = np.linalg.eigh(weighted_gram(self.basis, curvature) + prior.T @ prior)
+        if values.min(initial=np.inf) > 1e-7 * values.max(initial=0):
+            return axes / np.sqrt(values)
+        # Squaring has lost too many digits.
+        rows = np.vstack([self.basis * np.sqrt(curvature.clip(0))[:, None], prior, 0 * axes])
+        _, sizes, axes = np.linalg.svd(triangle(rows))
+        return axes.T / sizes.clip(1e-14 * sizes[0] + 1e-100)
 
     def start(self) -> Peak:
         """A weighted least-squares fit to outcomes that are drawn in from their edges."""
@@ -99,7 +110,8 @@ class Surface:
         linear = LINKS[self.family.link].apply(inside.get(self.family.predicts, y))
         information, rows = self.slopes(linear, free).information, self._rows
         pull = (information * (linear - self.offset)) @ self.basis + rows[:, -1] @ rows[:, :-1]
-        return Peak(_solve(self.precision(information), pull), free)
+        root = self.root(information)
+        return Peak(root @ (pull @ root), free)
 
     def climb(self, start: Peak | None = None) -> Peak:
         found = start or self.start()
@@ -118,18 +130,25 @@ class Surface:
         return newton.minimise(lambda x: -still.log_density(np.empty((1, 0)), x), at.logs)
 
     def _coefficients(self, start: Peak) -> Peak:
-        b, free, rows = start.b, start.logs, self._rows
+        b, free, rows, tried = start.b, start.logs, self._rows, 0
         height = self.log_density(b[None], free[None])[0]
         for _ in range(_MOST_STEPS):
-            score, curvature, _ = self.slopes(self.linear(b), free)
+            score, curvature, _ = self.slopes(linear := self.linear(b), free)
             gradient = score @ self.basis - (rows[:, :-1] @ b - rows[:, -1]) @ rows[:, :-1]
-            step = _solve(self.precision(curvature), gradient)
-            gain, moves = step @ gradient, self.basis @ step
-            reach = np.abs(moves).max(initial=0)
-            if gain < 1e-7 and reach > _FAR and (escape := self._escape(moves, step)) is not None:
-                return Peak(b, free, escape)
-            if gain < 1e-11 and (reach < 1e-5 or gain < 1e-22):
-                return Peak(b + step, free)
+            root = self.root(curvature)
+            step = root @ (gradient @ root)
+            # A row that is far out already may move in proportion.
+            moves = np.abs(self.basis @ step) / np.maximum(np.abs(linear) / 20, 1)
+            gain, reach = step @ gradient, moves.max(initial=0)
+            if gain < 1e-7 and reach > _FAR:
+                loose = np.isin(self.y, self.family.edges) & (np.abs(score) < _SETTLED)
+                if (
+                    tried != (tried := loose.sum())
+                    and (found := self._escape(loose, b, step)).any()
+                ):
+                    return Peak(b, free, found)
+            if gain < 1e-11 and (reach < 1e-5 or gain < 1e-26):
+                return Peak(b + step * (reach < _FAR), free)
             for share in 0.5 ** np.arange(40) * min(1, 50 / reach):
                 there = self.log_density((b + share * step)[None], free[None])[0]
                 if there >= height - 1e-12 * (1 + abs(height)):
@@ -137,17 +156,17 @@ class Surface:
             b, height = b + share * step, there
             if reach < 1e-12:  # as close as rounding allows
                 break
+        if gain > 1e-3 and reach > 1e-6:
+            raise ProbregError(
+                f"The {self.family.label} likelihood's peak wasn't found. Look for extreme values "
+                "in the predictors and any offset, and correct or transform them."
+            )
         return Peak(b, free)
 
-    def _escape(self, moves: np.ndarray, step: np.ndarray) -> np.ndarray | None:
-        """The rows that move, if all move towards their own outcome, and no prior resists."""
-        moves, (low, high) = moves / np.abs(moves).max(), self.family.edges
-        moving = np.abs(moves) > 1e-6
-        outward = np.where(moves > 0, self.y == high, self.y == low)
-        is_free = np.abs(self._rows[:, :-1] @ step).max(initial=0) < 1e-7
-        return moving if outward[moving].all() and is_free else None
-
-
-def _solve(precision: np.ndarray, pull: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(precision)
-    return vectors @ (pull @ vectors / values.clip(1e-17 * values.max(initial=0) + 1e-300))
+    def _escape(self, loose: np.ndarray, *guesses: np.ndarray) -> np.ndarray:
+        """Which of the `loose` rows can move towards their outcomes, with nothing resisting."""
+        prior, found = self._rows[:, :-1], loose.copy()
+        prior = prior / (np.linalg.norm(prior, axis=1, keepdims=True) + 1e-300)
+        outward = np.where(self.y[loose, None] == self.family.edges[0], -1, 1) * self.basis[loose]
+        found[loose] = escaping(np.vstack([self.basis[~loose], prior]), outward, np.array(guesses))
+        return found

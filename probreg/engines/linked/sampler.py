@@ -25,11 +25,7 @@ _SPARE_CELLS = 1e7  # rows × proposals that may go on more than mixing needs
 
 def sample(surface: Surface, to_beta: np.ndarray, request: Request) -> Run:
     rng, peak, (n, p) = np.random.default_rng(request.seed), surface.climb(), surface.basis.shape
-    precision = surface.precision(surface.slopes(surface.linear(peak.b), peak.logs).curvature)
-    try:
-        root = np.linalg.inv(np.linalg.cholesky(precision)).T
-    except np.linalg.LinAlgError:
-        raise Unsuited("its peak is too flat") from None
+    root = surface.root(surface.slopes(surface.linear(peak.b), peak.logs).curvature)
     root = block_diag(root, surface.best_size(peak).root) if len(peak.logs) else root
     centre, size = np.append(peak.b, peak.logs), len(root)
 
