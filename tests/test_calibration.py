@@ -6,6 +6,7 @@ from studies import alarms, coverage, noise, sbc
 from support import assert_rate, ignoring_warnings
 
 import probreg as pr
+from probreg.families import as_family
 from probreg.priors.penalties import LassoSlopes
 
 
@@ -15,7 +16,11 @@ def is_quick(case):
         return case.prior == pr.Lasso() and case.n > case.p
     if case.engine == "marginal":
         return "(x0 | uneven)" in case.formula
-    return case.engine == "exact" or case.family == "laplace"
+    return (
+        case.engine == "exact"
+        or (case.engine == "independence" and case.n < 100)
+        or case.family == "laplace"
+    )
 
 
 @pytest.mark.parametrize("case", list(filter(is_quick, sbc.CASES)), ids=str)
@@ -29,6 +34,12 @@ def test_ranks_are_uniform(case):
 @pytest.mark.parametrize("case", [c for c in sbc.CASES if c.sigma or c.correlation], ids=str)
 def test_ranks_are_uniform_with_modelled_noise(case):
     assert sbc.study(case, 100)[0] > sbc.LEVEL
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", [c for c in sbc.CASES if as_family(c.family).is_linked], ids=str)
+def test_ranks_are_uniform_through_a_link(case):
+    assert sbc.study(case, 40 if case.engine == "nuts" else 300)[0] > sbc.LEVEL
 
 
 @pytest.mark.long

@@ -12,12 +12,10 @@ import numpy as np
 
 from probreg.data.columns import Rows
 from probreg.design.block import Block
-from probreg.design.design import Design, sums_of
-from probreg.design.sources import InMemory
+from probreg.design.design import Design
 from probreg.engines.gaussian.hidden_effects import global_modes
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.likelihood import LeastSquares, Likelihood
-from probreg.engines.linked import laplace
 from probreg.engines.linked.likelihood import LinkedLikelihood
 from probreg.engines.linked.newton import Surface
 from probreg.engines.linked.sampler import improper
@@ -25,17 +23,15 @@ from probreg.engines.linked.separation import separation_error
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.posterior import Hyperposterior, prior_rows, rows_on
 from probreg.engines.mixed.shaped import ShapedMarginal
-from probreg.engines.robust import tilted
+from probreg.engines.pilots import Whitener
 from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute
 from probreg.families import Family, Gaussian, Laplace, Quantile, StudentT
 from probreg.families.linked import LOG_NORMAL
-from probreg.formula.encoding import Encoder
-from probreg.formula.expressions import Column, Variable
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
 from probreg.priors.mixture import Shrinkage
 from probreg.priors.noise import CorrelationPrior, LogSigmaPrior
-from probreg.priors.scalar import Exponential, Given, LogNormal, ScalarPrior
+from probreg.priors.scalar import Given, LogNormal, ScalarPrior
 from probreg.priors.variances import Spread, blocks_of
 from probreg.program import (
     Constant,
@@ -49,14 +45,11 @@ from probreg.program import (
     Term,
     Varying,
 )
-from probreg.support import limits
 from probreg.support.errors import ProbregError
 
 if TYPE_CHECKING:
-    from probreg.engines.mixed.whitening import GroupWhitening
     from probreg.engines.whiten import Whitened
 
-_VAGUE = 10
 _SOLVERS: dict[type[Family], type[Likelihood]] = {
     Gaussian: LeastSquares,
     Laplace: LeastAbsolute,
@@ -220,7 +213,11 @@ class Problem:
         # From its prior's scale, tau could shrink the slopes into another mode of the likelihood.
         if isinstance(slopes, Shrinkage) and slopes.lam is None:
             start["tau"] = float(global_modes(slopes)[0])
-        return start | self._group_pilot[2] if self.design.formula.has_variances else start
+        return (
+            start | self._whitener.among_groups.start
+            if self.design.formula.has_variances
+            else start
+        )
 
     def program_on(self, rows: Rows) -> Program:
         return self._program_of(self.design.fixed.block(rows), rows)
@@ -279,23 +276,12 @@ class Problem:
         """The plain program, on the rows."""
         return self._program_of(self.likelihood.block, self.design.rows)
 
-    def whitened(self, program: Program) -> Whitened:
-        from probreg.engines.whiten import Whitened
-
-        if not self.design.formula.has_variances:
-            return Whitened.of(program, self.data.rough_sigma, self._seeing)
-        groups, seeing, _ = self._group_pilot
-        return Whitened.of(program, self.noise or groups.noise, seeing, groups)
-
     @cached_property
-    def _seeing(self) -> JointPrior | None:
-        """The prior, with the likelihood's own curvature for its whitening to see."""
-        found = self.likelihood.as_least_squares()
-        if found is None or len(found[1]) != len(self.kept) or self.noise is None:
-            return None
-        from probreg.engines.mixed.whitening import seeing
+    def _whitener(self) -> Whitener:
+        return Whitener(self)
 
-        return seeing(self.joint, found[0] * self.noise, found[1], self.noise)
+    def whitened(self, program: Program) -> Whitened:
+        return self._whitener.whitened(program)
 
     @cached_property
     def linked_surface(self) -> Surface | None:
@@ -326,68 +312,6 @@ class Problem:
             raise improper(separation_error(self.design.fixed, surface, likelihood.block.X, escape))
 
     @cached_property
-    def _linked_pilot(self) -> laplace.Found | None:
-        if not isinstance(likelihood := self.likelihood, LinkedLikelihood):
-            return None
-        surface, start = likelihood.steadied
-        approximation = laplace.Approximation(self.design, surface, steadies=True)
-        if approximation.layout.work > limits.LAPLACE_CELLS:
-            return None
-        return approximation.minimum(start)[1]
-
-    @cached_property
-    def _group_pilot(self) -> tuple[GroupWhitening, JointPrior, dict[str, float]]:
-        from probreg.engines.mixed.whitening import pilot
-
-        design, program, working = self.design, self.program, self.likelihood.working_response()
-        marginal, data = self.shaped, self.data
-        if design.sigma and not self.family.reduces:  # or outliers would set the pilot's tilt
-            marginal = ShapedMarginal(_with_outcome(design, self._tamed), self.kept)
-        weights = None
-        if found := self._linked_pilot:
-            weights, offset = found.curvature.clip(1e-12), self.likelihood.block.offset
-            working = found.linear - offset + found.score / weights
-            marginal = Marginal(design, self.kept, laplace.working_sums(design, found, False))
-        elif not self.family.is_additive:
-            frame = design.group_sums.frame
-            frame = frame._replace(origin=0 * frame.origin)
-            block = design.block(design.rows)
-            marginal = Marginal(
-                design, self.kept, sums_of(frame, block._replace(y=working + block.offset))
-            )
-        # A vague prior stands in for any other, so that the pilot exists however wide the data.
-        vague = np.eye(len(self.kept), len(self.kept) + 1) / (
-            _VAGUE
-            * np.hypot(data.sd[-1], data.mean[-1] * (not self.family.is_additive))
-            * data.weight**0.5
-        )
-        sigma = LogNormal(0.0, 1e-3 * design.n**-0.5) if found else Exponential(data.noise_scale)
-        log_sigma = (
-            LogSigmaPrior.of(design.sigma, self.parameter_priors, sigma) if design.sigma else None
-        )
-        posterior = Hyperposterior(
-            marginal, sigma, self.spreads, vague, log_sigma, self.correlation_prior
-        )
-        groups, seeing, start = pilot(posterior, program, working)
-        return (
-            replace(groups, weights=weights),
-            seeing,
-            {
-                name: each
-                for name, each in start.items()
-                if name != "sigma" or self.family.is_additive
-            },
-        )
-
-    @cached_property
-    def _tamed(self) -> np.ndarray:
-        """The outcome, with what lies far from a robust fit drawn in."""
-        block, likelihood = self.likelihood.block, self.likelihood
-        if self.design.formula.is_mixed or not likelihood.has_rows_to_spare:
-            return block.y
-        return tilted.tamed(likelihood)
-
-    @cached_property
     def fastest_program(self) -> Whitened:
         """A program with the same posterior: on the QR reduction, where that is enough."""
         if not self.family.reduces or self.design.formula.has_variances:
@@ -396,14 +320,6 @@ class Problem:
         R = np.vstack([data.R, np.append(np.zeros(data.p), self.data.rounding[-1])])
         program = self._program(R[:, :-1], R[:, -1], 0.0, 1.0)
         return self.whitened(replace(program, unseen_rows=float(data.n - len(R))))
-
-
-def _with_outcome(design: Design, y: np.ndarray) -> Design:
-    name = "(outcome)"
-    formula = replace(design.formula, outcome=Variable(name, Column(name, "number")))
-    rows = Rows(design.rows.columns | {name: y}, design.rows.index)
-    encoder = Encoder(formula, design.encoder.states)
-    return replace(design, encoder=encoder, source=InMemory.of(rows)).subset(np.arange(design.n))
 
 
 def require_residual_df(design: Design) -> None:

@@ -62,8 +62,8 @@ class Successes(Counted):
         self, rng: np.random.Generator, linear: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         chance = self.mean(linear)
-        found = rng.binomial(weights.round().astype(np.int64), np.nan_to_num(chance)) / weights
-        return found + 0 * chance
+        found = rng.binomial(weights.round().astype(np.int64), np.nan_to_num(chance))
+        return found / np.maximum(weights, 1) + 0 * chance
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 #: The mean and sd of the log of `theta` or `shape`, by default.
 LOG_NORMAL = 1.0, 3.0
 _LEAST_TAIL = 1e-15
+_GOLDEN = (5**0.5 - 1) / 2
 _SCORES = np.linspace(-3.6, 3.6, 97)
 
 
@@ -89,7 +90,8 @@ class Counted(LinkedOutcomes):
         return np.where(count < 0, 0, self.at_most(count.clip(0), linear, weights))
 
     def cdf(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self._cdf(np.floor(y * weights + 1e-7), linear, weights)
+        count = np.where(weights == 0, -1.0 * (y < 0), y) * np.maximum(weights, 1)
+        return self._cdf(np.floor(count * (1 + 1e-15) + 1e-7), linear, weights)
 
     def is_atom(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.ones(linear.shape, bool)
@@ -108,17 +110,15 @@ class Counted(LinkedOutcomes):
         ranks = np.minimum(special.ndtr(_SCORES) * count, count - 1).astype(int)
         linear = np.where(known[:, None], np.sort(linear, axis=1)[:, ranks], 0)
         shares = special.softmax(-(_SCORES**2) / 2)
-        few = type(self)(
-            self._link, self._size[np.arange(len(ranks)) * len(self._size) // len(ranks)]
-        )
+        few = type(self)(self._link, _standing_for(self._size, shares))
         means = few.mean(linear).clip(max=1e17)
-        centre = means @ shares
-        spread = ((means - centre[:, None]) ** 2 + few.variance(means) / weights) @ shares
+        centre, per = means @ shares, np.maximum(weights, 1)  # a row may have no trials
+        spread = ((means - centre[:, None]) ** 2 + few.variance(means) / per) @ shares
         found = []
         for tail in ((1 - level) / 2, (1 + level) / 2):
             guess = (centre + special.ndtri(tail) * spread**0.5) * weights[:, 0]
             found.append(few._first_reaching(tail, guess, linear, weights, shares))
-        return np.where(known, found, np.nan) / weights[:, 0]
+        return np.where(known, found, np.nan) / per[:, 0]
 
     def _first_reaching(
         self,
@@ -138,6 +138,13 @@ class Counted(LinkedOutcomes):
             trial = np.where(low < 0, np.maximum(high - stride, middle), middle)
             trial, stride = np.where(np.isinf(high), low + stride, trial), 3 * stride
         return high
+
+
+def _standing_for(draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A value for each share, so that they have the draws' distribution, in a scattered order."""
+    order, levels = np.argsort(np.arange(len(shares)) * _GOLDEN % 1), np.empty(len(shares))
+    levels[order] = np.cumsum(shares[order]) - shares[order] / 2
+    return np.sort(draws)[(levels * len(draws)).astype(int)]
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from probreg.program import effects_site
 from probreg.support.errors import quietly
 
 SCALES = OutcomeScales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
+ON_LINK = SCALES._replace(center=0.0)
 KEPT = 49  # draws to rank among, thinned to be nearly independent
 LEVEL = 0.001
 _NAMED = "sd(", "cor(", "sigma:", "rho"
@@ -39,7 +40,7 @@ class Case(NamedTuple):
     prior: Any
     n: int
     p: int
-    family: str = "gaussian"
+    family: Any = "gaussian"
     thin: int = 5
     sigma_prior: Any = None
     formula: str = "y ~ ."
@@ -58,9 +59,15 @@ class Case(NamedTuple):
     def priors(self):
         """The default for log sigma's slope would draw sigmas that differ by a factor of 1e9."""
         found = {} if self.sigma_prior is None else {"sigma": self.sigma_prior}
+        # The default would draw shapes so small that outcomes round to zero.
+        found |= {"shape": dist.LogNormal(1, 0.8)} if self.family == "gamma" else {}
         return found | ({f"sigma:{self.sigma[2:]}": dist.Normal(0, 0.7)} if self.sigma else {})
 
     def design(self, table):
+        if as_family(self.family).name == "binomial":
+            trials = 1 + np.arange(self.n) % 9
+            table = table.assign(y=table["y"] / trials, trials=trials)
+            return build_design(self.formula, table, "trials")
         return build_design(self.formula, table, None, self.sigma, self.correlation)
 
     def __str__(self):
@@ -130,6 +137,19 @@ CASES = [
         correlation=pr.AR1("moment", by="few"),
     ),
     Case("nuts", None, 60, 2, "student_t", formula="y ~ x0 + x1", sigma="~ x0"),
+    *(
+        Case("independence", None, 30, 2, family, thin=2, scales=ON_LINK)
+        for family in (
+            "bernoulli",
+            pr.families.Bernoulli("probit"),
+            pr.families.Binomial("cloglog"),
+            "poisson",
+            "negative_binomial",
+            "gamma",
+        )
+    ),
+    Case("nuts", None, 40, 2, "bernoulli", formula="y ~ x0 + (1 | uneven)", scales=ON_LINK),
+    Case("nuts", pr.Lasso(), *TALL, "poisson", scales=ON_LINK._replace(center=2.0)),
 ]
 
 
@@ -154,6 +174,8 @@ def study(case, repeats, seed=0):
     table, rng = simulated(case.n, case.p), np.random.default_rng(seed)
     table = with_groups(table) if "|" in case.formula else table
     table = with_times(table) if case.correlation else table
+    if as_family(case.family).is_linked:  # any possible outcome, for the first design
+        table["y"] = (table["y"] > table["y"].median()) + 1.0 * (case.family == "gamma")
     problem = Problem(
         case.design(table),
         as_prior(case.prior),
@@ -200,11 +222,13 @@ def study(case, repeats, seed=0):
 def _quantities(draws, X, y):
     """Three coefficients, the scales, some group effects, and two sums over the coefficients."""
     beta = draws["beta"]
-    scales = [draws[name] for name in ("sigma", "tau", "df", "spread") if name in draws]
+    scales = [
+        draws[name] for name in ("sigma", "tau", "df", "spread", "theta", "shape") if name in draws
+    ]
     scales += [draws[name] for name in sorted(draws) if name.startswith(_NAMED)]
     for name in sorted(name for name in draws if name.startswith("_effects(")):
         scales += list(draws[name].reshape(len(beta), -1).T[[0, -1]])
-    misfit = np.abs(y - beta @ X.T).sum(axis=1) / draws["sigma" if "sigma" in draws else SCALE]
+    misfit = np.abs(y - beta @ X.T).sum(axis=1) / draws.get("sigma", draws.get(SCALE, 1))
     return np.column_stack([beta[:, [0, 1, -1]], *scales, misfit, np.abs(beta[:, 1:]).sum(axis=1)])
 
 

@@ -220,10 +220,27 @@ def working_sums(design: Design, found: Found, stationary: bool) -> GroupSums:
     return sums
 
 
+def _require_mixed_levels(design: Design, approximation: Approximation) -> None:
+    """The approximation can have a peak where the likelihood itself has none."""
+    surface = approximation.surface
+    if not np.isin(surface.y, surface.family.edges).all():
+        return
+    for coder, term in zip(design.groups, approximation.layout.terms, strict=False):
+        levels, is_success = term.places[:, 0], surface.y > 0
+        has_intercept = not np.ptp(term.values, axis=0).all()
+        if has_intercept and not np.isin(levels[is_success], levels[~is_success]).any():
+            raise ProbregError(
+                f"The outcome {design.formula.outcome.label!r} is completely separated: it never "
+                f"varies within a level of {coder.label}, so their variance has no finite "
+                "estimate. Fit one row for each level, without the grouping; or use `sample()`."
+            )
+
+
 def maximum(design: Design, likelihood: LinkedLikelihood) -> tuple[Maximum, Variances, GroupSums]:
     surface, start = likelihood.surface, likelihood.peak
     approximation = Approximation(design, surface)
     approximation.layout.require_room()
+    _require_mixed_levels(design, approximation)
     x, found, root = approximation.minimum(start._replace(logs=start.logs.clip(max=4)))
     p, m = len(start.b), len(start.b) + len(start.logs)
     if np.abs(x[m:]).max() > _LARGEST_SD or np.sum((found.gradient @ root) ** 2) > 1e-3:
