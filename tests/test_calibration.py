@@ -18,7 +18,7 @@ def is_quick(case):
         return "(x0 | uneven)" in case.formula
     return (
         case.engine == "exact"
-        or (case.engine == "independence" and case.n < 100)
+        or (case.engine == "independence" and case.family == "poisson")
         or case.family == "laplace"
     )
 

@@ -5,7 +5,7 @@ A new prior, family, format or public call joins with one line in one of the thr
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ NUMBERS = ["x", "z", "w", "y"]
 # A maximum is located to the root of the machine's precision; everything else does better.
 PRECISION = np.finfo(float).eps ** 0.5
 SIMULATED_PAIRS = 500  # the fewest antithetic pairs that a robust MLE uses for anything
+TARGETS = {"probability": 0.5, "count": 3, "mean": 7}  # for `solve`, under a link
 Z95 = norm.isf(0.025)
 # The Monte Carlo error of a 2.5% quantile, in those of the mean.
 QUANTILE_ERROR = (0.025 * 0.975) ** 0.5 / norm.pdf(Z95)
@@ -48,6 +49,9 @@ def _data(n=120):
     y = np.exp(mean + 0.2 * rng.standard_t(6, n) / w**0.5)
     frame = (pd.DataFrame({"x": x, "z": z, "w": w, "y": y}) * 1024).round() / 1024
     frame = frame.assign(g=g, flag=flag, row=range(n), site=np.arange(n) % 8)
+    rate = np.exp(mean - 1)
+    frame = frame.assign(events=rng.poisson(rate * rng.gamma(4, 1 / 4, n)), tries=3 + frame["site"])
+    frame = frame.assign(wins=rng.binomial(frame["tries"], rate / (3 + rate)))
     frame.loc[[5, 70], "z"] = np.nan
     return frame
 
@@ -195,6 +199,7 @@ CHANGES = {
     "Dask": Change(store=on_dask, exact=False),
     "Dask on folders": Change(store=in_folders, exact=False),
     "all recodings": Change(**RECODED, **NEW_OUTCOME, store=shuffled, exact=False),
+    "recoded predictors": Change(**RECODED, store=shuffled, exact=False),
     "saved Polars fit": Change(store=in_polars, reopen=saved),
     "recoded on Dask": Change(**RECODED, store=on_dask, exact=False),
 }
@@ -212,6 +217,14 @@ class Recipe(NamedTuple):
     changes: tuple[str, ...] = RECODE
     terms: str = TERMS
     errors: dict | None = None
+    outcome: str | None = None
+
+
+def linked(method, family, outcome, terms=TERMS, changes=()):
+    """Its outcome has no other units."""
+    return Recipe(
+        method, {"family": family}, ("recoded predictors", *changes), terms, None, outcome
+    )
 
 
 # The prior is as good as unit-free. The Gumbel fits these data so poorly that a posterior's
@@ -246,6 +259,11 @@ FITS = {
     "quantile": Recipe("mle", {"family": pr.families.Quantile(0.7)}),
     "HC3": Recipe("mle", {}, DASK, errors={"cov": "HC3"}),
     "clustered": Recipe("mle", {"weights": "w"}, RECODE + DASK, errors={"cluster": "site"}),
+    "probit MLE": linked("mle", pr.families.Bernoulli("probit"), "I(events > 2)"),
+    "binomial": linked("sample", "binomial", "cbind(wins, tries - wins)"),
+    "Poisson with groups": linked("mle", "poisson", "events", TERMS + " + (1 | site)", SAVE),
+    "negative binomial MLE": linked("mle", "negative_binomial", "events"),
+    "gamma": linked("sample", "gamma", "y"),
 }
 
 
@@ -275,6 +293,10 @@ def ask(fit, rival, change, order):
     def effect(table, per=1.0):
         return interval(table[columns] * per / response.scale)
 
+    target, held = response(2), None
+    if fit.family.is_linked:  # for one row, since averaging over them all is slow
+        target, held = TARGETS[fit.family.predicts], {"g": b, "z": z(0), "flag": no}
+        held |= {"site": 1} if fit.design.groups else {}
     answers = {
         "mean": interval(fit.predict(new), response.undo),
         "slope": effect(pr.slope(fit, "x"), x.scale),
@@ -282,7 +304,7 @@ def ask(fit, rival, change, order):
         "a subgroup's step": effect(pr.slope(fit, "x", by="g", step=x.scale).loc[[a, b, c]]),
         "contrast of levels": effect(pr.contrast(fit, {"g": [a, c]}, {"g": b})),
         "contrast": effect(pr.contrast(fit, {"z": z(0), "flag": no}, {"z": z(1), "flag": yes})),
-        "solve": interval(pr.solve(fit, "x", response(2)), x.undo),
+        "solve": interval(pr.solve(fit, "x", target, at=held), x.undo),
     }
     if fit.family.describes_outcomes:
         answers["observation"] = interval(fit.predict(new, "observation"), response.undo)
@@ -330,8 +352,8 @@ def effective_draws(fit):
     if not is_sampled(fit):
         is_exact = fit.family.name == "gaussian" and not fit.design.sigma
         return np.inf if is_exact else SIMULATED_PAIRS
-    scale = SCALE if fit.design.sigma else fit.family.parameters[0]
-    each = np.moveaxis(parameters(fit.draws, ("beta", scale)), -1, 0)
+    scales = [SCALE] if fit.design.sigma else fit.family.parameters[:1]
+    each = np.moveaxis(parameters(fit.draws, ("beta", *scales)), -1, 0)
     least = min(
         min(arviz_stats.ess(one, method="mean"), arviz_stats.ess(one, method="tail", prob=0.025))
         for one in each
@@ -342,11 +364,12 @@ def effective_draws(fit):
 
 def outcome_of(name, change, folder=None):
     recipe, table = FITS[name], change.store(change.recode(DATA), folder)
+    change = replace(change, outcome=recipe.outcome or change.outcome)
     model = pr.Model(change.formula(recipe.terms), table, **recipe.options)
     asked = {"seed": 0} if recipe.method == "sample" else recipe.errors or {}
     fit = getattr(model, recipe.method)(**asked)
     fit = change.reopen(fit, folder)
-    family = fit.family if fit.family.quantile else "gaussian"
+    family = fit.family if fit.family.quantile or fit.family.is_linked else "gaussian"
     rival = pr.Model(change.formula("x + g + z"), table, family=family).mle()
     rows = np.asarray(dask.compute(table["row"])[0])
     order = np.argsort(rows[DATA["z"].notna().to_numpy()[rows]])
@@ -375,7 +398,10 @@ def test_the_answers_stay_the_same(name, changed, tmp_path):
         assert np.isfinite(values[..., 0]).all(), question
         found = answers[question].values
         assert np.array_equal(np.isnan(found), np.isnan(values)), question
-        allowed = PRECISION * np.nanmax(np.abs(values)) + error * np.nan_to_num(spread)
+        unbounded = np.isinf(values)  # as an inverse prediction's interval may be
+        assert np.array_equal(found[unbounded], values[unbounded]), question
+        values, spread = np.where(unbounded, np.nan, values), np.nan_to_num(spread, posinf=0)
+        allowed = PRECISION * np.nanmax(np.abs(values)) + error * spread
         excess = np.nanmax(np.abs(found - values) / allowed)
         assert excess < 1, question
     assert statuses == expected_statuses
