@@ -17,6 +17,7 @@ from .priors import Horseshoe as Horseshoe
 from .priors import Lasso as Lasso
 from .priors import Ridge as Ridge
 from .priors import WeaklyInformative as WeaklyInformative
+from .repair import repairs as repairs
 from .reporting import report as report
 from .scoring import bayes_r2 as bayes_r2
 from .scoring import loo as loo

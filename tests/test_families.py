@@ -33,7 +33,7 @@ LINKED = [kind(link) for kind in FAMILIES.values() if kind.is_linked for link in
 @pytest.mark.parametrize(
     "family", [Gaussian(), Laplace(), StudentT(), StudentT(3), Quantile(0.3)], ids=repr
 )
-def test_each_shortcut_is_the_numpyro_distribution(family, request):
+def test_each_shortcut_is_the_numpyro_distribution(family):
     rng, count = np.random.default_rng(0), 500
     draws = {name: rng.uniform(2.5, 6, count) for name in family.parameters}
     fast, slow = family.outcomes(draws), ThroughJax(family, draws)
@@ -49,9 +49,6 @@ def test_each_shortcut_is_the_numpyro_distribution(family, request):
     assert_allclose(np.sort(places), np.tile((np.arange(count) + 0.5) / count, (3, 1)), atol=1e-7)
     simulated_places = slow.place(fast.simulate(rng, *at), *at)
     assert stats.kstest(simulated_places.ravel(), "uniform").pvalue > 0.001
-    if family.quantile:
-        reason = "`normal_scores` takes the noise to be symmetric"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert_allclose(
         fast.normal_scores(fast.standardised(y, *at)), slow.standardised(y, *at), atol=1e-5
     )

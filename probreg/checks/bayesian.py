@@ -4,8 +4,10 @@ import numpy as np
 from scipy import special
 
 from probreg.checks.auxiliary import auxiliary_of
+from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.normality import other_family
+from probreg.checks.question import heavy_tails
 from probreg.checks.residuals import LEAST_DF
 from probreg.engines import convergence as chains
 from probreg.fits import Fit, Posterior
@@ -48,7 +50,7 @@ def calibration(fit: Posterior) -> Finding:
     if gap <= threshold:
         message = f"Over all rows together, predictions aren't clearly miscalibrated: {evidence}."
         return Finding.ok(gap, threshold, message)
-    family = '`family="student_t"`' if fit.family.reduces else "another family"
+    family = heavy_tails(fit)[0] if fit.family.reduces else "another family"
     family = other_family(fit) if fit.family.is_linked else family
     auxiliary = auxiliary_of(fit)
     repair = f"Mend any other finding first. {auxiliary.advice(auxiliary.log_repair(), family)}"
@@ -97,7 +99,7 @@ def prior_conflict(fit: Posterior) -> Finding:
         gaps["sigma"] = np.log(fit.sigma / mle.sigma) / spread
     reason = ""
     if max(abs(gap) for name, gap in gaps.items() if name != "sigma") > threshold:
-        reason = _why_it_shrinks(fit, mle)
+        reason = why_it_shrinks(fit, mle)
     if reason and abs(gaps.get("sigma", 0)) > threshold:
         gaps, reason = {"sigma": gaps["sigma"]}, ""
     slopes_first = sorted(
@@ -128,11 +130,15 @@ def prior_conflict(fit: Posterior) -> Finding:
     elif fit.has_own_prior("tau"):
         repair = "Widen the prior of `tau`, or leave it at its default."
     return Finding.warning(
-        size, threshold, f"The prior overrides the data: it moves {evidence}.", repair
+        size,
+        threshold,
+        f"The prior overrides the data: it moves {evidence}.",
+        repair,
+        [Change(default_priors=True)],
     )
 
 
-def _why_it_shrinks(fit: Posterior, mle: Fit) -> str:
+def why_it_shrinks(fit: Posterior, mle: Fit) -> str:
     """What justifies a shrinkage prior's distance from the MLE; empty if nothing does."""
     prior = fit.prior
     if "tau" in prior.parameters and not fit.has_own_prior("tau"):

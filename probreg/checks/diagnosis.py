@@ -11,10 +11,12 @@ from probreg.checks import (
     collinearity,
     dispersion,
     group_effects,
+    grouping,
     independence,
     influence,
     linearity,
     normality,
+    sensitivity,
     variance,
 )
 from probreg.checks.finding import Check, Finding
@@ -57,6 +59,7 @@ CHECKS = (
     Check("constant_variance", _on_residuals(variance.check), _describes_outcomes),
     Check("normality", _on_residuals(normality.check), _describes_outcomes),
     Check("independence", _on_residuals(independence.check, every_row=True)),
+    Check("grouping", _on_residuals(grouping.check)),
     Check("influence", _on_residuals(influence.check, every_row=True)),
     Check("collinearity", collinearity.check),
     Check("group_effects", _on_residuals(group_effects.check), _has_groups),
@@ -67,6 +70,7 @@ CHECKS = (
         lambda fit: _has_draws(fit) and _describes_outcomes(fit),
     ),
     Check("prior_conflict", bayesian.prior_conflict, _has_draws),
+    Check("prior_sensitivity", sensitivity.check, _has_draws),
 )
 
 
@@ -136,7 +140,15 @@ class Diagnosis(Readable):
 
 @once_per_fit
 def _findings(fit: Fit) -> dict[str, Finding]:
-    return {check.name: check.find(fit) for check in CHECKS if check.applies(fit)}
+    return {}
+
+
+def find(fit: Fit, name: str) -> Finding | None:
+    """One check's finding; None if it doesn't apply."""
+    check, found = next(each for each in CHECKS if each.name == name), _findings(fit)
+    if name not in found and check.applies(fit):
+        found[name] = check.find(fit)
+    return found.get(name)
 
 
 def diagnose(fit: Fit) -> Diagnosis:
@@ -144,4 +156,5 @@ def diagnose(fit: Fit) -> Diagnosis:
 
     A check warns only of a departure that is both beyond chance and large enough to matter.
     """
-    return Diagnosis(fit, dict(_findings(require_fit(fit))))
+    found = {check.name: find(require_fit(fit), check.name) for check in CHECKS}
+    return Diagnosis(fit, {name: each for name, each in found.items() if each})

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding, p_clause
 from probreg.checks.normality import ROW_EFFECTS, has_row_effects
 from probreg.checks.residuals import LEAST_DF, Residuals
@@ -159,6 +160,8 @@ def check(residuals: Residuals) -> Finding:
         if is_fitted:
             message = "Each row's own effect fits the dispersion, so only the zeros were tested"
         return Finding.ok(ratio, limit, message + f", and {zeros}" * bool(seen) + ".")
+    is_poisson = fit.family.predicts == "count" and not fit.family.parameters
+    changes = [Change(family="negative_binomial")] * (is_poisson and is_over)
     is_allowed_for = "dispersion" in fit.errors_allow_for
     intervals = "intervals for new rows" if is_allowed_for else "the intervals"
     allowed = " The coefficients' errors allow for that." * is_allowed_for
@@ -171,11 +174,11 @@ def check(residuals: Residuals) -> Finding:
             "Add a predictor for the rows that can only be zero, or leave them out; or model "
             'whether a count is zero with `family="bernoulli"`.'
         )
-        return Finding.warning(ratio, limit, message, repair)
+        return Finding.warning(ratio, limit, message, repair, changes)
     kind, width = ("over", "narrow") if is_over else ("under", "wide")
     message = f"The counts are {kind}dispersed, so {intervals} are too {width}: {spread}"
     message += f", and {zeros}" * bool(has_zeros) + f".{allowed}"
-    return Finding.warning(ratio, limit, message, _repair(fit, is_over))
+    return Finding.warning(ratio, limit, message, _repair(fit, is_over), changes)
 
 
 def _repair(fit: Fit, is_over: bool) -> str:

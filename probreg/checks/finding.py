@@ -1,8 +1,9 @@
 """A check, and its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from probreg.checks.change import Change
 from probreg.fits import Fit
 from probreg.support.formatting import p_value
 
@@ -11,13 +12,17 @@ ALPHA = 0.007
 
 
 class Finding(NamedTuple):
-    """`status` is "ok", "warning" or "skipped". Only a warning has a `repair`."""
+    """`status` is "ok", "warning" or "skipped". Only a warning has a `repair`, in words.
+
+    `changes` are those of its repairs that keep the question and can be fitted, the smallest first.
+    """
 
     status: str
     value: float
     threshold: float
     evidence: str
     repair: str = ""
+    changes: tuple[Change, ...] = ()
 
     @property
     def message(self) -> str:
@@ -32,8 +37,15 @@ class Finding(NamedTuple):
         return cls("ok", float(value), float(threshold), evidence)
 
     @classmethod
-    def warning(cls, value: float, threshold: float, evidence: str, repair: str) -> "Finding":
-        return cls("warning", float(value), float(threshold), evidence, repair)
+    def warning(
+        cls,
+        value: float,
+        threshold: float,
+        evidence: str,
+        repair: str,
+        changes: Iterable[Change] = (),
+    ) -> "Finding":
+        return cls("warning", float(value), float(threshold), evidence, repair, tuple(changes))
 
 
 class Check(NamedTuple):

@@ -5,9 +5,14 @@ if the model has a correlation, what that leaves in the order of time.
 import numpy as np
 from scipy import special
 
+from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF, Residuals
+from probreg.data.columns import as_numbers
+from probreg.fits import Fit
 from probreg.fits.pooling import squares_by_row
+from probreg.formula.correlation import AR1
+from probreg.formula.expressions import column_of
 
 LEAST_CORRELATION, _LAGS = 0.1, (1, 2, 3)
 
@@ -93,4 +98,22 @@ def check(residuals: Residuals) -> Finding:
         f"If the rows are in time order, add {serial_repair}a trend or a season; if they come"
         f" in {'further ' * bool(beyond)}groups, add `(1 | g)` for the column g that names them; "
         "if they are sorted by a predictor, see linearity.",
+        [Change(correlation=_likely_series(fit))] if fit.family.reduces else [],
     )
+
+
+def _likely_series(fit: Fit) -> AR1:
+    """Within the innermost groups if their rows are together, and by a time if one is evident."""
+    design = fit.design
+    rows, by, starts = design.rows, list[str](), np.zeros(len(design.rows) - 1, dtype=bool)
+    for coder in sorted(design.groups, key=lambda each: -len(each.levels))[:1]:
+        names = [column_of(each.expression) for each in coder.grouping.variables]
+        changes = np.diff(coder.codes(rows)) != 0
+        if changes.sum() < len(coder.levels) < len(rows) / 2 and all(names):
+            by, starts = list(filter(None, names)), changes
+    for name, kind in design.formula.inputs.items():
+        if kind in ("number", "date") and name not in design.formula.labels:
+            steps = np.diff(as_numbers(rows.columns[name], kind))[~starts]
+            if steps.min() > 0 and np.mean(steps < 1.15 * steps.min()) > 0.7:
+                return AR1(name, by or None)
+    return AR1(by=by or None)

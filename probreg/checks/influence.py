@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.normality import ROW_EFFECTS, has_row_effects
+from probreg.checks.question import heavy_tails
 from probreg.checks.residuals import Residuals
 from probreg.engines.robust.lad import robust_sd
 from probreg.fits import Fit
@@ -77,9 +79,10 @@ def check(residuals: Residuals) -> Finding:
         if len(far := discounted(residuals)):
             message += f" The fit discounts {rows_in_words(far)}."
         return Finding.ok(largest, threshold, message)
-    remedy = "transform the predictor that sets it apart"
+    remedy, changes = "transform the predictor that sets it apart", list[Change]()
     if residuals.fit.family.reduces:
-        remedy = 'use `family="student_t"`'
+        advice, changes = heavy_tails(residuals.fit)
+        remedy = f"use {advice}"
     size = rows["standardised"].abs().max()
     residual, effect = f"{size:.1f} times the noise", " and widens every interval"
     if not residuals.fit.family.is_additive:
@@ -94,7 +97,7 @@ def check(residuals: Residuals) -> Finding:
         )
         evidence += f"{effect}."
     repair = f"Check for recording errors; if there are none, {remedy}."
-    return Finding.warning(largest, threshold, evidence, repair)
+    return Finding.warning(largest, threshold, evidence, repair, changes)
 
 
 def _remedy(fit: Fit) -> str:

@@ -1,5 +1,6 @@
 """Is a curve or an interaction missing? Each candidate term is tested against the residuals."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -10,19 +11,21 @@ from scipy import special
 
 from probreg.checks.added_term import AddedTerm, Gain, varying_slope
 from probreg.checks.auxiliary import Auxiliary, auxiliary_of
+from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import LEAST_DF, Residuals
 from probreg.fits import Fit, Mode
 from probreg.fits.bayesian import BayesianFit
-from probreg.formula.expressions import Variable, spell
+from probreg.formula.expressions import Variable, column_of, spell
 from probreg.formula.formula import is_factor
 
 LEAST_SHARE = 0.01  # of the residual variance, beyond what so many columns explain by chance
 _MOST_CURVES, _MOST_INTERACTING, _MOST_NAMED = 100, 10, 3
+_WAVES, _ROWS_FOR_WAVES = 7, 60
 _LEAST_SIGNAL = 4  # the fitted values' variance, over what noise alone would give them
 #: Each kind of term's part of the error rate.
 _KINDS = {"intercept": 4, "power": 8, "two powers": 1, "interaction": 8, "fitted": 2}
-_KINDS |= {"slope": 8, "finer": 2}
+_KINDS |= {"slope": 8, "finer": 2, "curve": 3}
 _MOST_POOLED_COLUMNS, _LEAST_FOR_SMOOTH = 60, 10
 
 
@@ -31,6 +34,7 @@ class _Candidate(NamedTuple):
     subject: str
     term: str
     added: AddedTerm
+    change: Change | None = None  # by default, to add the term
 
 
 class _Test(NamedTuple):
@@ -43,6 +47,7 @@ class _Test(NamedTuple):
     excess: float
     p: float
     threshold: float
+    change: Change
 
     @property
     def evidence(self) -> str:
@@ -70,13 +75,24 @@ def check(residuals: Residuals) -> Finding:
         return Finding.ok(best.share, best.threshold, message)
 
     # A plain term is the better advice, unless a vaguer one explains clearly more.
-    handicap = {"two powers": 0.75, "finer": 0.75, "fitted": 0.65}
+    handicap = {"two powers": 0.75, "finer": 0.75, "curve": 0.7, "fitted": 0.65}
     best = max(alarming, key=lambda each: each.excess * handicap.get(each.kind, 1))
     message = (
         f"The residuals follow a pattern that the model misses: {best.term} would explain "
         f"{best.evidence}."
     )
-    return Finding.warning(best.share, best.threshold, message, _repair(auxiliary, best, tests))
+    repair, changes = _repair(auxiliary, best, tests), _changes(residuals, best, tests)
+    return Finding.warning(best.share, best.threshold, message, repair, changes)
+
+
+def _changes(residuals: Residuals, best: _Test, tests: list[_Test]) -> list[Change]:
+    terms = (each for each in tests if each.change.term and each.excess > 0)
+    if not (
+        first := best if best.change.term else max(terms, key=lambda t: t.excess, default=None)
+    ):
+        return []
+    smooth = _smooth(residuals, first)
+    return [first.change, *[Change(f"s({first.subject[1:-1]})")] * bool(smooth)]
 
 
 def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
@@ -89,7 +105,7 @@ def _repair(auxiliary: Auxiliary, best: _Test, tests: list[_Test]) -> str:
         better = log and f"{log}, which fits better still"
         return auxiliary.advice(change, _smooth(auxiliary.residuals, best), better)
     scale = auxiliary.log_repair() or _other_scale(auxiliary.residuals.fit)
-    terms = [each for each in tests if each.kind not in ("fitted", "slope", "finer")]
+    terms = [each for each in tests if each.kind not in ("fitted", "slope", "finer", "curve")]
     terms = [each for each in terms if each.excess > 0]
     first = max(terms, key=lambda each: each.excess, default=None)
     return auxiliary.advice(
@@ -114,19 +130,17 @@ def _smooth(residuals: Residuals, best: _Test) -> str | None:
     x = residuals.rows.columns.get(name)
     if best.kind not in ("power", "two powers") or not isinstance(x, np.ndarray):
         return None
-    is_possible = (fit.family.reduces or fit.family.is_linked) and not isinstance(fit, Mode)
-    is_possible &= not (isinstance(fit, BayesianFit) and fit.prior.given_lam)
-    if not is_possible or len(np.unique(x)) < _LEAST_FOR_SMOOTH:
+    if not _takes_smooths(fit) or len(np.unique(x)) < _LEAST_FOR_SMOOTH:
         return None
     return f"a smooth, `s({spell(name)})`"
 
 
 def _tests(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> list[_Test]:
     errors, most = auxiliary.errors, _MOST_POOLED_COLUMNS if auxiliary.pooled else np.inf
-    found: list[tuple[str, str, str, Gain]] = [
-        (kind, subject, term, added.gain(errors, confirm_below=ALPHA))
-        for source in (_curves, _finer_smooths, _interactions, _curve_in_fitted)
-        for kind, subject, term, added in source(auxiliary, inputs)
+    found: list[tuple[str, str, str, Gain, Change]] = [
+        (kind, subject, term, added.gain(errors, confirm_below=ALPHA), change or Change(term[1:-1]))
+        for source in (_curves, _free_curves, _finer_smooths, _interactions, _curve_in_fitted)
+        for kind, subject, term, added, change in source(auxiliary, inputs)
         if 0 < added.columns <= auxiliary.df - LEAST_DF / 2 and errors.any()
         if added.U.shape[1] <= most
     ]
@@ -134,14 +148,14 @@ def _tests(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> list[_Test]:
     kinds, tests = [each[0] for each in found], []
     least = _least_share(auxiliary.residuals)
     parts = sum(_KINDS[kind] for kind in set(kinds))
-    for kind, subject, term, gain in found:
+    for kind, subject, term, gain, change in found:
         count, df = kinds.count(kind) * parts / _KINDS[kind], auxiliary.df - gain.columns
         kept = df / auxiliary.df
         by_chance = special.betainccinv(gain.columns / 2, df / 2, ALPHA / count)
         threshold = max(1 - (1 - least) * kept, by_chance)
         excess = 1 - (1 - gain.share) / kept
         p = gain.p * count
-        tests.append(_Test(kind, subject, term, gain.share, excess, p, threshold))
+        tests.append(_Test(kind, subject, term, gain.share, excess, p, threshold, change))
     return tests
 
 
@@ -165,7 +179,12 @@ def _tried(tests: list[_Test], inputs: int) -> str:
         parts.append(f"{len(pairs)} two-way interactions{among * (inputs > _MOST_INTERACTING)}")
     elif pairs:
         parts.append(f"the interaction{'s' * (len(pairs) > 1)} {in_words(pairs)}")
-    for kind, many in (("slope", "slopes that vary by group"), ("finer", "finer smooths")):
+    many_of = {
+        "curve": "free curves",
+        "slope": "slopes that vary by group",
+        "finer": "finer smooths",
+    }
+    for kind, many in many_of.items():
         terms = [each.term for each in tests if each.kind == kind]
         parts += terms if len(terms) <= _MOST_NAMED else [f"{len(terms)} {many}"]
     return "; ".join(parts + [each.term for each in tests if each.kind == "fitted"])
@@ -183,7 +202,9 @@ def _curves(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Can
     residuals = auxiliary.residuals
     if not residuals.fit.design.formula.intercept:
         ones = np.ones((len(residuals.rows), 1))
-        yield _Candidate("intercept", "", "an intercept", AddedTerm.of(auxiliary, ones))
+        yield _Candidate(
+            "intercept", "", "an intercept", AddedTerm.of(auxiliary, ones), Change("1")
+        )
     smoothed = {term.inputs for term in residuals.fit.design.encoder.smooths}
     numeric = (next((each for each in group if not is_factor(each)), None) for group in inputs)
     for simplest in list(filter(None, numeric))[:_MOST_CURVES]:
@@ -208,6 +229,28 @@ def _curves(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Can
                 break
 
 
+def _free_curves(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Candidate]:
+    """Bumps and waves, which no low power follows."""
+    residuals = auxiliary.residuals
+    smoothed = {term.inputs for term in residuals.fit.design.encoder.smooths}
+    for variables in inputs[:_MOST_INTERACTING] if auxiliary.df > _ROWS_FOR_WAVES else ():
+        name, *others = variables[0].columns
+        x = residuals.rows.columns[name]
+        if others or (name,) in smoothed or not isinstance(x, np.ndarray):
+            continue
+        if len(pd.unique(x)) < 2 * _WAVES or any(map(is_factor, variables)):
+            continue
+        rank = 2 * (pd.Series(x).rank().to_numpy() - 0.5) / len(x) - 1
+        waves = np.polynomial.legendre.legvander(rank, _WAVES)[:, 1:]
+        term = f"s({spell(name)})" if _takes_smooths(residuals.fit) else f"ns({spell(name)}, 8)"
+        yield _Candidate("curve", f"`{name}`", f"`{term}`", AddedTerm.of(auxiliary, waves))
+
+
+def _takes_smooths(fit: Fit) -> bool:
+    is_penalised = isinstance(fit, Mode) or (isinstance(fit, BayesianFit) and fit.prior.given_lam)
+    return (fit.family.reduces or fit.family.is_linked) and not is_penalised
+
+
 def _finer_smooths(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterator[_Candidate]:
     """Waves that are too short for a smooth's basis, and that one twice its size would have."""
     residuals = auxiliary.residuals
@@ -217,12 +260,15 @@ def _finer_smooths(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterat
             continue
         waves = np.cos(np.pi * np.outer((x - x.min()) / np.ptp(x), np.arange(k - 1, 2 * k)))
         finer = f"a larger basis for `{term.label}` (`k={2 * k}`)"
-        yield _Candidate("finer", "", finer, AddedTerm.of(auxiliary, waves))
+        larger = f"s({spell(term.inputs[0])}, k={2 * k})"
+        is_plain = column_of(term.variables[0].expression.arguments[0])  # type: ignore[union-attr]
+        change = Change(larger, (re.escape(term.label), larger)) if is_plain else Change()
+        yield _Candidate("finer", "", finer, AddedTerm.of(auxiliary, waves), change)
 
 
 def _varying_slopes(
     auxiliary: Auxiliary, inputs: list[list[Variable]]
-) -> Iterator[tuple[str, str, str, Gain]]:
+) -> Iterator[tuple[str, str, str, Gain, Change]]:
     residuals = auxiliary.residuals
     for at, coder in enumerate(residuals.fit.design.groups):
         for variable, *_ in inputs[:_MOST_INTERACTING]:
@@ -236,7 +282,15 @@ def _varying_slopes(
                 written = f"`({name} | {group})`"
                 if coder.names != ["Intercept"]:
                     written = f"`{name}` among the terms of `(... | {group})`"
-                yield "slope", written, f"a slope of `{name}` that varies by `{group}`", gain
+                bar = rf"(?=\s*\|\|?\s*{re.escape(group)}\s*\))"
+                change = Change(f"({name} | {group})", (bar, f" + {name}"))
+                yield (
+                    "slope",
+                    written,
+                    f"a slope of `{name}` that varies by `{group}`",
+                    gain,
+                    change,
+                )
 
 
 class _Side(NamedTuple):
@@ -286,4 +340,4 @@ def _curve_in_fitted(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iter
         weight = auxiliary.residuals.working.weights.mean() * fit.nobs
     if linear.var() * weight > _LEAST_SIGNAL * noise:
         added = AddedTerm.of(auxiliary, np.hstack([x**2, x**3]))
-        yield _Candidate("fitted", "", "a curve in the fitted values", added)
+        yield _Candidate("fitted", "", "a curve in the fitted values", added, Change())

@@ -5,6 +5,7 @@ from scipy import special
 
 from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.finding import ALPHA, Finding
+from probreg.checks.question import heavy_tails, is_lopsided
 from probreg.checks.residuals import LEAST_DF, Residuals
 from probreg.fits import Fit
 
@@ -95,18 +96,18 @@ def check(residuals: Residuals) -> Finding:
     auxiliary = auxiliary_of(residuals.fit)
     z = (scores - scores.mean()) / scores.std()
     skew, kurtosis = np.mean(z**3), np.mean(z**4) - 3
-    robust = (
-        '`family="student_t"`'
-        if "df" not in family.parameters
-        else "checking the extreme rows for errors"
-    )
-    if abs(skew) > 0.3 and 4 * skew**2 > abs(kurtosis):
+    robust, changes = heavy_tails(residuals.fit)
+    robust = "checking the extreme rows for errors" if "df" in family.parameters else robust
+    # Heavy tails alone make a sample's skew wild.
+    is_skewed = kurtosis < 1 or is_lopsided(residuals.fit) or not family.is_additive
+    if is_skewed and abs(skew) > 0.3 and 4 * skew**2 > abs(kurtosis):
         fault = f"skewed to the {'right' if skew > 0 else 'left'}"
         repair = auxiliary.log_repair() or f"another scale for the outcome, or {robust}"
+        changes = []
     elif kurtosis > 0:
         fault, repair = "heavy-tailed", robust
     else:
-        fault = "light-tailed"
+        fault, changes = "light-tailed", []
         repair = (
             "a missing term, or a missing grouping `(1 | g)`"
             if family.reduces
@@ -117,4 +118,4 @@ def check(residuals: Residuals) -> Finding:
         f"The residuals are too {fault} for {family.label} noise ({evidence}), so intervals for new"
         " rows may be off."
     )
-    return Finding.warning(straightness, threshold, message, auxiliary.advice(repair))
+    return Finding.warning(straightness, threshold, message, auxiliary.advice(repair), changes)

@@ -20,7 +20,7 @@ from probreg.design.sources import SAMPLE_ROWS
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
-from probreg.fits.pooling import Pooling, neighbours, pooling_of, redundancy
+from probreg.fits.pooling import Part, Pooling, neighbours, pooling_of, redundancy
 from probreg.fits.uncertainty import Draws, Inputs
 from probreg.fits.working import Working, normal_nodes, working_block
 from probreg.formula.expressions import Variable
@@ -256,6 +256,12 @@ class Residuals:
         return self._scorer.reach(self.block)
 
     @cached_property
+    def hat_parts(self) -> list[Part]:
+        """Side by side they are Q, with the hat matrix of `rows` Q Qᵀ."""
+        hat = self._scorer.hat
+        return hat.parts(self.weighted) if isinstance(hat, Pooling) else [hat.Q(self.weighted)]
+
+    @cached_property
     def redundancy(self) -> float:
         """How many of `rows` say as much about the noise's size and shape as one independent row.
 
@@ -263,7 +269,7 @@ class Residuals:
         """
         if not self.fit.design.groups:
             return 1.0
-        parts = pooling_of(self.fit).parts(self.weighted)
+        parts = self.hat_parts
         leverage = self.reach.leverage
         return redundancy(parts, np.where(leverage < ALONE, 1 - leverage, np.nan))
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.checks.auxiliary import auxiliary_of
+from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.normality import other_family
 from probreg.checks.residuals import Residuals
@@ -64,13 +65,14 @@ def check(residuals: Residuals) -> Finding:
         )
         return Finding.ok(ratio, LEAST_RATIO, message)
     auxiliary = auxiliary_of(residuals.fit)
-    fit = residuals.fit
+    fit, changes = residuals.fit, list[Change]()
     if fit.family.is_linked:
         repairs = [other_family(fit)]
     elif not fit.family.is_additive:
         repairs = ["a family whose spread changes with its mean as these residuals' does"]
     else:
-        repairs = [_sigma_repair(residuals, [each[2] for each in sorted(alarming)])]
+        advice, changes = _sigma_repair(residuals, [each[2] for each in sorted(alarming)])
+        repairs = [advice]
         repairs += filter(None, [auxiliary.log_repair()])
     is_allowed_for = "constant_variance" in fit.errors_allow_for
     has_sandwich = fit.family.reduces or fit.family.is_linked
@@ -80,7 +82,7 @@ def check(residuals: Residuals) -> Finding:
     intervals = "intervals for new rows" if is_allowed_for else "intervals"
     message = f"The noise is uneven, so {intervals} are too narrow in places: it is {evidence}."
     message += " The coefficients' errors allow for that." * is_allowed_for
-    return Finding.warning(ratio, LEAST_RATIO, message, auxiliary.advice(*repairs))
+    return Finding.warning(ratio, LEAST_RATIO, message, auxiliary.advice(*repairs), changes)
 
 
 def _spreads(residuals: Residuals, rows: np.ndarray, groups: np.ndarray) -> pd.Series:
@@ -92,17 +94,35 @@ def _spreads(residuals: Residuals, rows: np.ndarray, groups: np.ndarray) -> pd.S
     return sizes.apply(lambda each: np.mean(each**2) ** 0.5)
 
 
-def _sigma_repair(residuals: Residuals, alarming: list[str]) -> str:
-    names = [each.strip("`") for each in alarming if each != _PREDICTION][:_MOST_NAMED]
+def _sigma_repair(residuals: Residuals, alarming: list[str]) -> tuple[str, list[Change]]:
+    names = [each[1:-1] for each in alarming if each != _PREDICTION][:_MOST_NAMED]
     names = names or [name for each in residuals.predictors[:3] for name in each.columns]
-    terms = " + ".join(map(spell, dict.fromkeys(names)))
-    if not terms:
-        return "`weights` that are low where the noise is large"
-    if not (sigma := residuals.fit.design.formula.sigma):
-        return f'`sigma="~ {terms}"`'
-    if sigma.inputs.keys() >= {*names}:
-        return f"a curve in `sigma`, such as `ns({spell(names[0])}, 3)`"
-    return f"adding `{terms}` to `sigma`"
+    formula, columns = residuals.fit.design.formula, residuals.rows.columns
+    names = [name for name in dict.fromkeys(names) if not name.startswith("(")]
+    if not names:
+        return "`weights` that are low where the noise is large", []
+
+    def as_written(name: str) -> str:
+        """As the mean has it, if that is by one plain function such as a log or a factor."""
+        own = [each for each in residuals.predictors if each.columns == (name,)]
+        if name == formula.weights:
+            return f"log({spell(name)})"
+        is_plain = len(own) == 1 and np.ndim(residuals.values(own[0])) == 1
+        return own[0].spelling if is_plain else spell(name)
+
+    new = [name for name in names if not formula.sigma or name not in formula.sigma.inputs]
+    first = columns[names[0]]
+    curve = f"ns({spell(names[0])}, 3)" * (isinstance(first, np.ndarray) and len({*first}) > 5)
+    if not new:
+        advice = f"a curve in `sigma`, such as `{curve}`" if curve else "an interaction in `sigma`"
+        terms = formula.sigma.predictors if formula.sigma else ()
+        has_curve = any(curve == each.label for each in terms)
+        square = f"I({as_written(names[0])}^2)"
+        return advice, [Change(sigma=square)] * bool(curve and not has_curve)
+    every = " + ".join(map(as_written, new))
+    advice = f"adding `{every}` to `sigma`" if formula.sigma else f'`sigma="~ {every}"`'
+    options = dict.fromkeys([as_written(new[0]), curve * (new[0] == names[0]), every])
+    return advice, [Change(sigma=each) for each in options if each]
 
 
 def _variables(residuals: Residuals) -> Iterator[tuple[str, Values]]:

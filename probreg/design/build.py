@@ -20,7 +20,7 @@ from probreg.design.scan import Scan, finish
 from probreg.design.series import SERIES, learn_series
 from probreg.design.sigma_learning import learn_sigma
 from probreg.design.sources import AtHand, InMemory, NoUsableRows, Partitioned, Source, is_dask
-from probreg.design.trials import require_two_levels, with_trials
+from probreg.design.trials import with_success, with_trials
 from probreg.formula.correlation import AR1, POSITION
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
@@ -90,7 +90,7 @@ def build_design(
 
     try:
         states = learn_states(parsed, source)
-        require_two_levels(parsed, states)
+        states |= with_success(parsed, states)
         states |= learn_groups(parsed, states, source)
         if parsed.sigma:
             states[SIGMA] = learn_sigma(Encoder(parsed.sigma, states), source)

@@ -7,6 +7,7 @@ import numpy as np
 from probreg.data.columns import Screened
 from probreg.formula.expressions import States, blaming
 from probreg.formula.formula import Formula
+from probreg.formula.surveys import State
 from probreg.support.errors import ProbregError, listing
 
 
@@ -32,11 +33,17 @@ def with_trials(formula: Formula, screened: Screened) -> Screened:
     return Screened(rows.take(tried), kept, reasons)
 
 
-def require_two_levels(formula: Formula, states: States) -> None:
+def with_success(formula: Formula, states: States) -> dict[str, State]:
+    """The state of an outcome's two levels. Plain text is sorted whatever its case."""
     factor, outcome = formula.outcome_factor, formula.outcome
-    if factor and len(levels := states[factor.key]["levels"]) > 2:
+    if factor is None:
+        return {}
+    if len(levels := states[factor.key]["levels"]) > 2:
         raise ProbregError(
             f"The outcome {outcome.label!r} has {len(levels):,} levels ({listing(levels)}), and a "
             f"yes-or-no outcome has two. Say which is success, as in I({outcome.spelling} == "
             f'"{levels[-1]}").'
         )
+    if states[factor.key]["kind"] == "text" and not {"levels", "ref"} & {*factor.options}:
+        levels = sorted(levels, key=lambda each: each.strip().casefold())
+    return {factor.key: states[factor.key] | {"levels": levels}}

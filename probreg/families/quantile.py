@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
+from scipy import special
 
 from probreg.families.additive import Additive, LaplaceNoise
 from probreg.families.base import Parameters
@@ -43,6 +44,11 @@ class PinballNoise(LaplaceNoise):
 
     def above(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return 1 - self.place(y, linear, weights)
+
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        share = np.where(z < 0, self._q, 1 - self._q)
+        tail = np.maximum(share * np.exp(-z * (self._q - (z < 0))), 1e-300)
+        return np.where(z < 0, 1, -1) * special.ndtri(tail)
 
     def variance(self) -> np.ndarray:
         return self._sigma**2 * (self._q**-2 + (1 - self._q) ** -2)

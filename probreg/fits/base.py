@@ -29,6 +29,7 @@ from probreg.support.errors import ProbregError, warn
 from probreg.support.formatting import Readable
 
 INTERVAL = ["estimate", "lower", "upper"]
+LABEL_TESTS = "label_tests"  # what is remembered of columns that a fit doesn't hold
 Result = TypeVar("Result")
 
 
@@ -71,8 +72,8 @@ class Fit(Readable, ABC):
     is_posterior = False
 
     def __getstate__(self) -> dict[str, object]:
-        """Without what checks and plots have remembered, which is theirs to find again."""
-        return vars(self) | {"_once": {}}
+        """Without what checks and plots have remembered, but for what needs the table."""
+        return vars(self) | {"_once": {k: v for k, v in self._once.items() if k == LABEL_TESTS}}
 
     @property
     @abstractmethod

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from probreg.checks.grouping import LabelTest, label_tests
 from probreg.engines.mixed.reml import Variances
 from probreg.engines.run import Run, Trouble
 from probreg.fits import MLE, Fit, Mode, Posterior
+from probreg.fits.base import LABEL_TESTS
 from probreg.fits.bayesian import BayesianFit
 from probreg.fits.inference_data import SLASH
 from probreg.fits.laplace_mle import LaplaceMLE
@@ -56,6 +58,8 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
         arrays |= {
             f"{name}_{at}": each for name in _LISTS for at, each in enumerate(getattr(own, name))
         }
+    if rows and (fit.design.table.frame is not None or LABEL_TESTS in fit._once):
+        record[LABEL_TESTS] = label_tests(fit)
     if isinstance(fit, BayesianFit):
         numbers["lam"] = fit.lam
         record["priors"] = priors.to_record(fit.prior, fit.parameter_priors)
@@ -97,7 +101,10 @@ def from_record(record: dict[str, Any], arrays: Arrays, groups: dict[str, Arrays
         fields["run"] = Run(
             fields["method"], draws, statistics, run["warmup"], run["thin"], troubles
         )
-    return _KINDS[record["kind"]](**fields)
+    fit = _KINDS[record["kind"]](**fields)
+    if LABEL_TESTS in record:
+        fit._once[LABEL_TESTS] = [LabelTest(*each) for each in record[LABEL_TESTS]]
+    return fit
 
 
 def upgrade_format_1(record: dict[str, Any], groups: dict[str, Arrays]) -> None:

@@ -1,0 +1,163 @@
+"""Do rows with the same label share their noise? A one-way F test, for each of the table's labels.
+
+What is kept of a column is its name and these statistics, never its values.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from probreg.checks.change import Change
+from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
+from probreg.checks.residuals import Residuals, residuals_of
+from probreg.data.columns import Rows
+from probreg.design.label_columns import LEAST_LEVELS, Labels, label_columns
+from probreg.design.sources import SAMPLE_ROWS, Partitioned
+from probreg.fits import Fit
+from probreg.fits.base import once_per_fit
+from probreg.fits.pooling import squares_by_row
+from probreg.formula.expressions import spell
+
+LEAST_CORRELATION = 0.02
+_LEAST_SAMPLED_GROUPS, _MOST_NAMED, _FARTHEST = 1000, 3, 3.5
+
+
+class LabelTest(NamedTuple):
+    name: str
+    levels: int
+    correlation: float
+    p: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen(Residuals):
+    chosen: np.ndarray
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.fit.design.rows.take(self.chosen)
+
+
+def _sample(residuals: Residuals, codes: np.ndarray) -> tuple[Residuals, np.ndarray]:
+    """Group by group, since random rows would seldom share a small group."""
+    if not residuals.sample_note:
+        return residuals, codes
+    share, rng = min(len(residuals.rows), SAMPLE_ROWS) / len(codes), np.random.default_rng(0)
+    of_groups = min(max(share, _LEAST_SAMPLED_GROUPS / (codes.max() + 1)), 1)
+    kept = (rng.random(codes.max() + 1) < of_groups)[codes]
+    chosen = np.flatnonzero(kept & (rng.random(len(codes)) < share / of_groups))
+    found = _Chosen(residuals.fit, chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1])
+    vars(found)["_scorer"] = residuals._scorer
+    return found, codes[found.chosen]
+
+
+def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
+    residuals, codes = _sample(residuals, labels.codes)
+    present, codes = np.unique(codes, return_inverse=True)
+    if _follows_outcome(residuals.block.y, codes):
+        return None
+    weights, parts = residuals.weighted.innovations().weights, residuals.hat_parts
+    errors = residuals.pulls / (residuals.pulls.std() or 1)
+    if residuals.fit.family.is_additive:
+        errors = errors.clip(-_FARTHEST, _FARTHEST)
+    # Each group's own column, of unit length.
+    U = sparse.csr_array(
+        (np.sqrt(weights / np.bincount(codes, weights)[codes]), (codes, np.arange(len(codes))))
+    )
+    along, overlaps = U @ errors, [U @ each for each in parts]
+    free = 1 - sum(map(squares_by_row, overlaps), np.zeros(len(along)))
+    spare = np.bincount(codes, 1 - residuals.reach.leverage) - free
+    used = (spare > 0.3) & (free > 1e-6)
+    if used.sum() < LEAST_LEVELS:
+        return None
+    within = (np.bincount(codes, errors**2) - along**2).clip(0)[used] / spare[used]
+    along, free, spare = along[used], free[used], spare[used]
+    overlaps, sizes = [each[np.flatnonzero(used)] for each in overlaps], np.bincount(codes)[used]
+    crossed = sum(((each := a.T @ b) * each).sum() for a in overlaps for b in overlaps)
+    squares, df = np.sum(2 * free - 1) + crossed, free.sum()
+    if labels.values is not None:
+        # A number may be a measurement. A smooth trend along it is a missing term, not a grouping.
+        trend = _trend(labels.values[present][used], np.bincount(codes, weights)[used])
+        along, taken = along - trend @ (along @ trend), (trend**2).sum(axis=1)
+        df, squares = free @ (1 - taken), squares * (1 - taken @ free / df)
+    if df < (LEAST_LEVELS - 2) * min(free.max(), 1) or not (noise := free @ within / free.sum()):
+        return None
+    F = along @ along / df / noise
+    # Groups whose noise differs in size count as fewer.
+    uneven = max(free**2 @ (within**2 * spare / (spare + 2)) / (free @ free) / noise**2, 1)
+    dfs = df**2 / squares / uneven, free.sum() ** 2 / (free**2 @ (1 / spare)) / uneven
+    correlation = max(F - 1, 0) / (max(F - 1, 0) + np.average(sizes * free, weights=free))
+    return LabelTest(
+        labels.name, int(labels.codes.max()) + 1, float(correlation), float(special.fdtrc(*dfs, F))
+    )
+
+
+def _trend(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of smooth functions of the levels' values, beside a constant."""
+    rank = np.argsort(np.argsort(values)) / len(values) - 0.5
+    columns = [rank**0, rank, rank**2, rank**3, (values - values.mean()) / values.std()]
+    columns = columns[: int(np.clip(len(values) // 3, 2, 5))]
+    U, d, _ = np.linalg.svd(np.transpose(columns) * np.sqrt(weights)[:, None], full_matrices=False)
+    return U[:, d > 1e-8 * d[0]]
+
+
+def _follows_outcome(y: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether the labels are only bands of the outcome, as grades are of marks."""
+    changes = np.count_nonzero(np.diff(codes[np.lexsort([codes, y])]))
+    return bool(changes == codes.max()) and bool(np.ptp(y))
+
+
+@once_per_fit
+def label_tests(fit: Fit) -> list[LabelTest]:
+    residuals, columns = residuals_of(fit), label_columns(fit.design)
+    tests = (_test(residuals, each) for each in columns if not residuals.obstacle)
+    return [] if fit.design.is_sampled else list(filter(None, tests))
+
+
+def check(residuals: Residuals) -> Finding:
+    fit = residuals.fit
+    if isinstance(fit.design.source, Partitioned) or fit.design.is_sampled:
+        return Finding.skipped("It reads the table's other columns, which needs them in memory.")
+    if not (tests := label_tests(fit)) and fit.design.groups:
+        held = in_words([f"`{each.label}`" for each in fit.design.groups])
+        message = f"The model has effects for {held}, and no other column of labels is at hand."
+        return Finding.ok(0, LEAST_CORRELATION, message)
+    if not tests:
+        return Finding.skipped(
+            f"No further column of labels with {LEAST_LEVELS} or more levels is at hand to test."
+        )
+    alarming = [
+        each
+        for each in tests
+        if each.p * len(tests) < ALPHA and each.correlation > LEAST_CORRELATION
+    ]
+    alarming.sort(key=lambda each: (each.p, -each.correlation))
+    worst = alarming[0] if alarming else min(tests, key=lambda each: each.p)
+    evidence = (
+        f"{worst.correlation:.2f} within the {worst.levels:,} levels of `{worst.name}` "
+        f"({p_clause(worst.p * len(tests))}; limits {LEAST_CORRELATION} and p = {ALPHA})"
+    )
+    if not alarming:
+        names = [f"`{each.name}`" for each in tests]
+        tried = in_words(names) if len(names) <= _MOST_NAMED else f"any of {len(names)} columns"
+        message = f"Rows aren't clearly related within {tried}: the correlation is {evidence}."
+        return Finding.ok(worst.correlation, LEAST_CORRELATION, message)
+    changes = [Change(f"(1 | {spell(each.name)})") for each in alarming[:_MOST_NAMED]]
+    others = in_words([f"`{each.name}`" for each in alarming[1:_MOST_NAMED]] or [""])
+    can_cluster = not fit.design.formula.has_variances and not fit.design.formula.cluster
+    can_cluster &= fit.family.reduces or fit.family.is_linked
+    return Finding.warning(
+        worst.correlation,
+        LEAST_CORRELATION,
+        f"Rows with the same label share their noise, so the intervals can't be taken at face "
+        f"value: residuals are correlated at {evidence}."
+        + f" So are those of {others}."
+        * bool(others),
+        f"Try adding `{changes[0].term}`"
+        + f", or `mle(cluster={worst.name!r})` for errors that allow for it" * can_cluster
+        + ". Don't if that column is itself a result of the outcome.",
+        changes,
+    )

@@ -1,0 +1,224 @@
+"""For each failed check, find the smallest change that mends it and predicts no worse."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+import numpy as np
+from tqdm import tqdm
+
+from probreg.checks.diagnosis import diagnose, find
+from probreg.checks.finding import Finding
+from probreg.design.held_out import HeldOut
+from probreg.fits import Fit, Mode
+from probreg.fits.base import require_fit
+from probreg.model import Model
+from probreg.repair.results import Repair, Repairs
+from probreg.repair.written import Written, table_of
+from probreg.scoring.leave_one_out import loo_of_groups, quiet_loo, total
+from probreg.support import arguments
+from probreg.support.errors import ProbregError, quietly
+from probreg.support.progress import progress_bar
+
+#: A fault in the mean or in the grouping also shows in later checks, so those are mended first.
+ORDER = ("grouping", "linearity", "dispersion", "constant_variance", "independence", "normality")
+_MOST_STEPS, _MOST_TOGETHER = 3, 4
+_NO_WORSE = -1.0  # in elpd, for which a repair may pay with its extra parameters
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class _Search:
+    """Changes are tried by maximum likelihood where that can stand in, and then refitted."""
+
+    original: Fit
+    table: object
+    deadline: float
+    bar: tqdm
+    longest: float = 0.0
+    _fits: dict[tuple[str, bool], Fit | str] = field(default_factory=dict)
+
+    def fit(self, written: Written, roughly: bool) -> Fit:
+        key = written.code(), roughly and self.original.is_posterior
+        if key not in self._fits:
+            if (began := monotonic()) + self.longest > self.deadline:
+                raise _OutOfTime
+            try:
+                self._fits[key] = self._made(written, key[1])
+            except ProbregError as error:
+                self._fits[key] = str(error)
+            self.longest = max(self.longest, monotonic() - began)
+            self.bar.set_postfix_str(written.description)
+        if isinstance(found := self._fits[key], str):
+            raise ProbregError(found)
+        return found
+
+    def _made(self, written: Written, roughly: bool) -> Fit:
+        model: Model = written.model(self.table)
+        if model.design.n != self.original.nobs:
+            raise ProbregError("It would use other rows.")
+        if roughly:
+            try:
+                if not model.prior.shrinks:
+                    return model.mle()
+            except ProbregError:  # then only the posterior can tell
+                pass
+            return self.fit(written, False)
+        found = written.fitted(model)
+        return replace(found, assumptions=(*found.assumptions, f"made by {written.code()}"))
+
+    def gain(self, fit: Fit) -> tuple[float, float]:
+        """Over the rows, or the original's clusters, that both can score."""
+        both, name = (fit, self.original), self.original.design.formula.cluster
+        held = HeldOut.of(self.original.design, name) if name else None
+        ours, theirs = (
+            (loo_of_groups(each, held.on(each.design)) if held else quiet_loo(each)).pointwise
+            for each in both
+        )
+        gains = ours.to_numpy() - theirs.to_numpy()
+        return total(gains[~np.isnan(gains)]) if np.isfinite(gains).any() else (np.nan, np.nan)
+
+    def mending(self, check: str, start: Written, finding: Finding) -> Iterator[Written | str]:
+        """The changes that mend the check, the smallest first; or why one doesn't."""
+        for _ in range(_MOST_STEPS):
+            tried = []
+            for written in map(start.changed, finding.changes):
+                try:
+                    fit = self.fit(written, roughly=not check.startswith("prior"))
+                except ProbregError as error:
+                    yield f"{written.description} can't be fitted: {error}"
+                    continue
+                found = find(fit, check) or find(self.fit(written, False), check)
+                if found is None or found.status != "warning":
+                    yield written
+                else:
+                    tried.append((np.nan_to_num(self.gain(fit)[0], nan=-np.inf), written, found))
+                    yield f"{written.description} doesn't mend it."
+            if not tried:
+                return
+            _, start, finding = max(tried, key=lambda each: each[0])
+
+    def judged(self, written: Written, failed: list[str]) -> Repair:
+        fit = self.fit(written, roughly=False)
+        now = diagnose(fit)
+        mends = tuple(each for each in failed if each not in now.warnings)
+        gain, se = self.gain(fit)
+        return Repair(fit, written.description, written.code(), mends, (*now.warnings,), gain, se)
+
+    def repair(
+        self, check: str, start: Written, finding: Finding, failed: list[str], least: float
+    ) -> tuple[Written, Repair] | str:
+        """The first that mends the check and gains at least so much; or why none does."""
+        reasons = []
+        for written in self.mending(check, start, finding):
+            if isinstance(written, str):
+                reasons.append(written)
+                continue
+            try:
+                found = self.judged(written, failed)
+            except ProbregError as error:
+                reasons.append(f"{written.description} can't be fitted: {error}")
+                continue
+            if check in found.leaves:
+                reasons.append(f"{written.description} doesn't mend it.")
+            elif "convergence" in found.leaves and "convergence" not in failed:
+                reasons.append(f"{written.description} gives chains that don't converge.")
+            elif not found.gain >= least:
+                reasons.insert(0, f"{written.description} mends it, but predicts worse.")
+            else:
+                return written, found
+        return f"Tried and not kept: {reasons[0]}" if reasons else ""
+
+
+def _in_order(warnings: dict[str, Finding]) -> list[str]:
+    return sorted(warnings, key=lambda name: ORDER.index(name) if name in ORDER else len(ORDER))
+
+
+def repairs(fit: Fit, seconds: float = 60) -> Repairs:
+    """For each failed check, the smallest change to the model that mends it, refitted.
+
+    The result is a dict of fits like `fit`, by check, and is empty if `fit` is sound.
+    A change is kept only if its check then passes and it predicts left-out rows no worse. One that
+    would estimate something else, such as a log outcome, is only described.
+
+    Parameters
+    ----------
+    seconds
+        No fit is started that seems likely to end after this long.
+    """
+    deadline = monotonic() + arguments.positive("seconds", seconds)
+    if isinstance(require_fit(fit), Mode):
+        raise ProbregError("A mode has no predictive score to judge repairs by. Use `sample()`.")
+    table, warnings = table_of(fit.design), diagnose(fit).warnings
+    failed, start = _in_order(warnings), Written.of(fit)
+    kept: dict[str, tuple[Written, Repair]] = {}
+    reasons = dict.fromkeys(failed, "")
+    with quietly(), progress_bar("Repairs", len(failed) + 1, "check") as bar:
+        search = _Search(fit, table, deadline, bar)
+        for check in failed:
+            try:
+                shared = next((each for each in kept.values() if check in each[1].mends), None)
+                found = shared or search.repair(check, start, warnings[check], failed, _NO_WORSE)
+            except _OutOfTime:
+                found = f"Not tried within {seconds:g} s; `repairs` takes more `seconds`."
+            if isinstance(found, str):
+                reasons[check] = found
+            else:
+                kept[check] = found
+            bar.update()
+        kept = {check: _most_thorough(check, kept) for check in kept}
+        details = {check: each[1] for check, each in kept.items()}
+        details |= _together(search, kept, warnings)
+    mended = {check for each in details.values() for check in each.mends}
+    unrepaired = {
+        check: f"{reason} {warnings[check].repair}".strip()
+        for check, reason in reasons.items()
+        if check not in mended
+    }
+    return Repairs(details, unrepaired)
+
+
+def _most_thorough(check: str, kept: dict[str, tuple[Written, Repair]]) -> tuple[Written, Repair]:
+    """Another check's repair may mend this one too, and more: a curve can mimic serial noise."""
+    own = kept[check]
+    better = (each for each in kept.values() if {*each[1].leaves} < {*own[1].leaves})
+    return min(better, key=lambda each: len(each[1].leaves), default=own)
+
+
+def _together(
+    search: _Search, kept: dict[str, tuple[Written, Repair]], warnings: dict[str, Finding]
+) -> dict[str, Repair]:
+    """From the first repair, add whatever each further check then needs."""
+    failed, starts = _in_order(warnings), list(kept.values())
+    if any(not each.leaves for _, each in starts):
+        return {}
+    if not starts:  # two faults may each keep the other's check failing
+        first = next((name for name in failed if warnings[name].changes), None)
+        if first is None:
+            return {}
+        try:
+            written = Written.of(search.original).changed(warnings[first].changes[0])
+            starts = [(written, search.judged(written, failed))]
+        except (ProbregError, _OutOfTime):
+            return {}
+    (written, best), checks = starts[0], list(starts[0][1].mends)
+    for _ in range(_MOST_TOGETHER):
+        now = diagnose(best.fit).warnings
+        try:
+            for check in _in_order(now):
+                least = max(best.gain, 0) + _NO_WORSE
+                found = search.repair(check, written, now[check], failed, least)
+                if not isinstance(found, str) and {*found[1].mends} >= {*best.mends}:
+                    (written, best), checks = found, [*checks, check]
+                    break
+            else:
+                break
+        except _OutOfTime:
+            break
+    if any(best.code == each.code for _, each in starts) or not best.mends:
+        return {}
+    names = dict.fromkeys(each for each in (*checks, *best.mends) if each not in best.leaves)
+    return {" + ".join(names): best} if " + ".join(names) not in kept else {}
