@@ -288,3 +288,15 @@ def test_small_clusters_match_stock_nuts():
     )
     ours = parameters(model.sample(seed=0).draws, names)
     assert_same_distribution(ours, stock_nuts(model.plain_program, names=names))
+
+
+def test_the_peak_is_found_among_counts_of_every_size():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        X = np.column_stack([np.ones(20), rng.normal(size=(20, 4))])
+        y = rng.poisson(np.exp((X @ rng.normal(0, 15, 5)).clip(-30, 30)))
+        table = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y)
+        if not is_separated(X, y, True):
+            root = np.exp(X @ pr.Model("y ~ .", table, family="poisson").mle().beta / 2) + 1e-150
+            step = np.linalg.lstsq(X * root[:, None], y / root - root, rcond=1e-15)[0]
+            assert np.abs(step).max() < 1e-4

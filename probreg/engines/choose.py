@@ -43,11 +43,14 @@ def _on_reduction(unsuited: Callable[[Problem], str | None]) -> Callable[[Proble
     return reason
 
 
+def _has_fixed_normal_prior(problem: Problem) -> bool:
+    return problem.joint.slopes.is_normal and problem.joint.slopes.variances == "fixed"
+
+
 def _not_from_sums(problem: Problem) -> str | None:
     if not problem.design.formula.has_variances:
         return "it is for groups, smooths, `sigma` and `correlation`"
-    slopes = problem.joint.slopes
-    if not (problem.family.reduces and slopes.is_normal and slopes.variances == "fixed"):
+    if not (problem.family.reduces and _has_fixed_normal_prior(problem)):
         return "it needs Gaussian noise with flat or Gaussian priors of given widths"
     return None
 
@@ -154,7 +157,7 @@ def _independence(problem: Problem, request: Request) -> Run:
 def _nuts(problem: Problem, request: Request) -> Run:
     from probreg.engines import nuts
 
-    if request.warmup is None and problem.family.is_linked and problem.joint.slopes.is_normal:
+    if request.warmup is None and problem.family.is_linked and _has_fixed_normal_prior(problem):
         request = replace(request, warmup=_WARMUP_AFTER_LAPLACE)
     run = nuts.sample(problem.fastest_program, problem.start, request, _jumps(problem))
     return _judged(problem, run, "Ask for more `draws` and a longer `warmup`.")

@@ -48,7 +48,7 @@ class Whitener:
 
         problem = self.problem
         if not problem.design.formula.has_variances:
-            return Whitened.of(program, problem.data.rough_sigma, self._seeing)
+            return Whitened.of(program, problem.noise or problem.data.rough_sigma, self._seeing)
         groups, seeing, _ = self.among_groups
         return Whitened.of(program, problem.noise or groups.noise, seeing, groups)
 

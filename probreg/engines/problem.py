@@ -189,7 +189,9 @@ class Problem:
     @property
     def noise(self) -> float | None:
         """What shrinkage is relative to in a family with no noise scale: the working response's."""
-        return None if self.family.is_additive else self.data.rough_sigma
+        if self.family.is_additive:
+            return None
+        return self.scales.noise if self.scales else self.data.rough_sigma
 
     @property
     def is_proper(self) -> bool:

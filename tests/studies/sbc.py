@@ -149,7 +149,7 @@ CASES = [
         )
     ),
     Case("nuts", None, 40, 2, "bernoulli", formula="y ~ x0 + (1 | uneven)", scales=ON_LINK),
-    Case("nuts", pr.Lasso(), *TALL, "poisson", scales=ON_LINK._replace(center=2.0)),
+    Case("nuts", pr.Lasso(), *TALL, "binomial", scales=ON_LINK),
 ]
 
 

@@ -132,7 +132,7 @@ class Surface:
     def _coefficients(self, start: Peak) -> Peak:
         b, free, rows, tried = start.b, start.logs, self._rows, 0
         height = self.log_density(b[None], free[None])[0]
-        for _ in range(_MOST_STEPS):
+        for number in range(_MOST_STEPS):
             score, curvature, _ = self.slopes(linear := self.linear(b), free)
             gradient = score @ self.basis - (rows[:, :-1] @ b - rows[:, -1]) @ rows[:, :-1]
             root = self.root(curvature)
@@ -149,7 +149,9 @@ class Surface:
                     return Peak(b, free, found)
             if gain < 1e-11 and (reach < 1e-5 or gain < 1e-26):
                 return Peak(b + step * (reach < _FAR), free)
-            for share in 0.5 ** np.arange(40) * min(1, 50 / reach):
+            # Far above its outcome, a log mean falls by only 1 at each of Newton's steps.
+            longest = 16 if number > 20 and gain > 1e6 else 1
+            for share in 0.5 ** np.arange(40) * min(longest, 50 / reach):
                 there = self.log_density((b + share * step)[None], free[None])[0]
                 if there >= height - 1e-12 * (1 + abs(height)):
                     break
