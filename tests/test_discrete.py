@@ -297,6 +297,5 @@ def test_the_peak_is_found_among_counts_of_every_size():
         y = rng.poisson(np.exp((X @ rng.normal(0, 15, 5)).clip(-30, 30)))
         table = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y)
         if not is_separated(X, y, True):
-            root = np.exp(X @ pr.Model("y ~ .", table, family="poisson").mle().beta / 2) + 1e-150
-            step = np.linalg.lstsq(X * root[:, None], y / root - root, rcond=1e-15)[0]
-            assert np.abs(step).max() < 1e-4
+            means = np.exp(X @ pr.Model("y ~ .", table, family="poisson").mle().beta)
+            assert np.abs((y - means) @ X).max() < 1e-9 * y.sum()
