@@ -12,6 +12,7 @@ from probreg.comparison import Comparison
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.model.path import PenaltyPath
 from probreg.model.simulation import PriorPredictive
+from probreg.repair import Repair, Repairs
 from probreg.scoring import Loo
 from probreg.sklearn import BayesianClassifier, BayesianRegressor
 
@@ -37,11 +38,14 @@ SECTIONS: dict[str, dict[Any, str]] = {
     "Checks and comparison": {
         pr.diagnose: "",
         Diagnosis: "to_frame rows flagged vif",
+        pr.repairs: "",
+        Repairs: "to_frame",
+        Repair: "",
         pr.loo: "",
         Loo: "withheld",
         pr.bayes_r2: "",
         pr.compare: "",
-        Comparison: "coefficients gaps predictive coefficient_text",
+        Comparison: "coefficients gaps predictive coefficient_text other_questions",
         pr.f_test: "",
         pr.report: "",
     },
@@ -53,7 +57,17 @@ SECTIONS: dict[str, dict[Any, str]] = {
     "Plots, in `pr.plot`": {getattr(pr.plot, name): "" for name in pr.plot.__all__},
     "Errors": dict.fromkeys([pr.ProbregError, pr.ProbregWarning], ""),
 }
-RESULTS = (Fit, PenaltyPath, PriorPredictive, Diagnosis, Loo, Comparison, Exception)
+RESULTS = (
+    Fit,
+    PenaltyPath,
+    PriorPredictive,
+    Diagnosis,
+    Repairs,
+    Repair,
+    Loo,
+    Comparison,
+    Exception,
+)
 
 
 def entry(name: str, thing: Any, depth: int) -> Iterator[str]:

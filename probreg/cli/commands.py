@@ -269,5 +269,6 @@ def _finish(
                 description=description,
                 focus=job.focus,
                 by=job.by,
+                repairs=job.repairs and not arguments.no_repairs,
             )
             print(printable(f"Wrote {arguments.report}"), file=sys.stderr)

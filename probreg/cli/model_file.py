@@ -27,6 +27,7 @@ class ModelFile:
     dataset: str | None = None
     focus: str | None = None
     by: str | None = None
+    repairs: bool = True
 
 
 def read_model_file(path: Path) -> ModelFile:
@@ -45,13 +46,15 @@ def read_model_file(path: Path) -> ModelFile:
 
 
 def _checked(content: dict[str, Any], folder: Path) -> ModelFile:
-    _require_keys(content, [*_TEXT_KEYS, *_RECIPE_KEYS, "read", "fits"], "at the top")
+    _require_keys(content, [*_TEXT_KEYS, *_RECIPE_KEYS, "repairs", "read", "fits"], "at the top")
     read, fits = content.get("read", {}), content.get("fits", {})
     _require_keys(read, READ_OPTIONS, "under [read]")
     texts = {key: content[key] for key in _TEXT_KEYS if key in content}
     for key, value in texts.items():
         if not isinstance(value, str):
             raise ProbregError(f"`{key}` must be text in quotes, got {value!r}.")
+    if not isinstance(repairs := content.get("repairs", True), bool):
+        raise ProbregError(f"`repairs` must be true or false, without quotes, got {repairs!r}.")
     if ("data" in texts) == ("dataset" in texts):
         raise ProbregError('Give either data = "FILE" or dataset = "NAME", at the top.')
     if not fits or not isinstance(fits, dict):
@@ -71,7 +74,7 @@ def _checked(content: dict[str, Any], folder: Path) -> ModelFile:
             for name, recipe in recipes.items():
                 if key not in fits[name] and not recipe.can_use(key):
                     recipes[name] = replace(recipe, **{key: None})  # type: ignore[arg-type]
-    return ModelFile(folder, recipes, read, **texts)
+    return ModelFile(folder, recipes, read, repairs=repairs, **texts)
 
 
 def _require_keys(table: object, known: Collection[str], where: str) -> None:

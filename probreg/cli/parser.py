@@ -182,6 +182,7 @@ def _add_outputs(parser: argparse.ArgumentParser, saved: str, save_help: str) ->
     add("--focus", metavar="COLUMN", help="the input whose effect to print, and to lead a report")
     add("--by", metavar="COLUMN", help="also give that effect within this input's subgroups")
     add("--report", metavar="FILE.html", help="write a report")
+    add("--no-repairs", action="store_true", help="don't fit repairs for the report")
     add("--save", metavar=saved, help=save_help)
     add("--no-rows", action="store_true", help="leave the data's rows out of what is saved")
     add("--json", action="store_true", help="print the fits as JSON, and nothing else, on stdout")

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from probreg.comparison import questions
 from probreg.comparison.kinds import has_sounder_twin, likelihood_of, model_of
 from probreg.comparison.names import all_quoted, quoted, with_prior
 from probreg.design.design import Design
@@ -41,11 +42,21 @@ def able_to_answer(designs: Mapping[str, Design], focus: str | None, by: str | N
 
 
 def able_to_lead(fits: Mapping[str, Fit], focus: str | None, by: str | None) -> list[str]:
-    """Of those able to answer, the fits of the mean or else of the most central quantile."""
+    """Of those able to answer, the fits of the question as it was first asked.
+
+    That is of the mean, or else of the most central quantile.
+    """
     able = able_to_answer({name: fit.design for name, fit in fits.items()}, focus, by)
     quantiles = {name: fits[name].family.quantile for name in able}
     chosen = min(quantiles.values(), key=lambda q: round(abs(q - 0.5), 9) if q else -1)
-    return [name for name in able if quantiles[name] == chosen]
+    alike = {name: fits[name] for name in able if quantiles[name] == chosen}
+    asked = questions.first_asked(alike)
+    others = (
+        questions.other_questions(alike, asked)
+        if focus is None
+        else Answers(alike, asked, focus, by).other_questions
+    )
+    return [name for name in alike if name not in others]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +147,10 @@ class Answers(Readable):
         changes = self._frames[self.lead].index.unique("change")
         return str(changes[0]) if len(changes) == 1 else ""
 
+    @property
+    def first_change(self) -> str:
+        return ", ".join(filter(None, self._frames[self.lead].index[0]))
+
     def text(self) -> pd.DataFrame:
         """Each fit's estimates with their intervals."""
         cells = {
@@ -193,7 +208,8 @@ class Answers(Readable):
             return []
         bayesian = [name for name in self._alike if not isinstance(self.fits[name], MLE)]
         priors = "the prior" if len(bayesian) == 1 else "the priors"
-        others = [name for name in self.tables if name not in self._alike]
+        apart = {*self._alike, *self.other_questions}
+        others = [name for name in self.tables if name not in apart]
         own = likelihood_of(self.fits[self.lead])
         twins = [name for name in others if likelihood_of(self.fits[name]) == own]
         if self.mle and bayesian:
@@ -214,6 +230,20 @@ class Answers(Readable):
             lines.append(self._compared("The models", others, self.lead))
         return [*lines, *self._other_questions(), *self._absences()]
 
+    @cached_property
+    def other_questions(self) -> dict[str, str]:
+        """By fit, what it estimates instead. Other covariates count if they change the effect."""
+        asked, found = self.fits[self.lead], {}
+        for name, fit in self.fits.items():
+            if self.focus not in fit.design.formula.inputs:
+                continue
+            conditions = questions.other_conditions(fit, asked)
+            if reason := questions.other_target(fit, asked, self.fits):
+                found[name] = reason
+            elif conditions and name in self.tables and self.gap(name, self.lead).iloc[0] > 1:
+                found[name] = conditions
+        return found
+
     def _asks_another(self, name: str) -> bool:
         """Whether it states the effect on another quantile than the lead's, or on the mean."""
         quantiles = (self.fits[each].family.quantile for each in (name, self.lead))
@@ -224,6 +254,13 @@ class Answers(Readable):
         for name in filter(self._asks_another, self.fits):
             first = self.each[name].answer[0]
             yield f"The fit {quoted(name)} answers another question. {first}"
+        for name, reason in self.other_questions.items():
+            if name in self.tables:
+                ours, theirs = (self.cell(self.tables[each], 0) for each in (name, self.lead))
+                own = f"For {self.first_change}, it gives {ours} in place of {theirs}."
+            else:
+                own = next(iter(self.each[name].answer), "")
+            yield f"{questions.in_words(name, self.lead, reason)} {own}".strip()
 
     def disagreement(self) -> str:
         """The widest gap between fits that differ only in their prior, if they disagree."""
@@ -262,7 +299,7 @@ class Answers(Readable):
     def _absences(self) -> Iterator[str]:
         reasons: dict[str, list[str]] = {}
         for name, fit in self.fits.items():
-            if self._asks_another(name):
+            if self._asks_another(name) or name in self.other_questions:
                 continue
             if name not in self.each:
                 reason = f"Not compared, for lack of {self.focus}"

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from probreg.comparison import crossing, differences, gaps, ranking, variances
+from probreg.comparison import crossing, differences, gaps, questions, ranking, variances
 from probreg.comparison.kinds import errors_of, mixed_links, noise_of
 from probreg.comparison.names import all_quoted, quoted
 from probreg.design.held_out import By, HeldOut
@@ -173,6 +173,12 @@ class Comparison(Readable):
         """How each other formula, family, noise or kind of errors differs from the first fit's."""
         return list(differences.of_models(self.fits))
 
+    def other_questions(self, asked: str | None = None) -> list[str]:
+        """What the fits estimate that don't share the question of `asked`, by default the first."""
+        asked = questions.first_asked(self.fits) if asked is None else asked
+        found = questions.other_questions(self.fits, asked)
+        return [questions.in_words(name, asked, reason) for name, reason in found.items()]
+
     def crossings(self) -> list[str]:
         """Where fits of different quantiles cross, among the data's rows."""
         return list(crossing.describe(self.fits))
@@ -183,6 +189,7 @@ class Comparison(Readable):
             self.coefficient_text(),
             *self.explanations(),
             *(self.model_differences() if len({*map(_unseen, self.fits.values())}) > 1 else []),
+            *self.other_questions(),
             *self.crossings(),
         ]
         if sum(not isinstance(fit, Mode) for fit in self.fits.values()) > 1:

@@ -1,5 +1,6 @@
 """Whether a failed check bears on the focus's effect: on its estimate, its interval or neither."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from probreg.fits.mixed_mle import MixedMLE
 from probreg.fits.robust_errors import SandwichMLE
 from probreg.formula.encoding import CodedTerm
 from probreg.model.fitting import refit
+from probreg.reporting.next_steps import AFTER, BEFORE
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import plain
 
@@ -42,8 +44,10 @@ class Bearing(NamedTuple):
     reason: str
 
 
-def bearing(check: str, answers: Answers) -> Bearing:
-    """For a check that the lead fit fails."""
+def bearing(
+    check: str, answers: Answers, repaired: Callable[[str], Answers | None] = lambda check: None
+) -> Bearing:
+    """For a check that the lead fit fails. `repaired` gives the effect around a check's repair."""
     fit = answers.fits[answers.lead]
     if check in fit.errors_allow_for:
         return Bearing(NEITHER, "its interval allows for that")
@@ -51,6 +55,12 @@ def bearing(check: str, answers: Answers) -> Bearing:
         return _of_collinearity(fit.design.fixed, answers.focus, answers.by)
     if check == "prior_conflict":
         return _of_the_prior(answers)
+    if check == "prior_sensitivity":
+        if answers.mle is None:
+            return Bearing(ESTIMATE, "a stronger or weaker prior moves the coefficients")
+        return _of_the_prior(answers)
+    if check == "grouping":
+        return _of_grouping(repaired(check))
     if check == "influence":
         return _of_influence(answers)
     if check not in _OF_THE_NOISE:
@@ -122,6 +132,16 @@ def _of_influence(answers: Answers) -> Bearing:
     if gaps.iloc[row] > 1:
         return Bearing(ESTIMATE, shift)
     return Bearing(INTERVAL, f"{shift}; no estimate moves by half a standard error")
+
+
+def _of_grouping(both: Answers | None) -> Bearing:
+    """Groups that differ in the focus too confound it, which only the repair can show."""
+    reason = "rows with the same label share their noise"
+    if both is None or np.isnan(gap := both.gap(BEFORE, AFTER).iloc[0]):
+        return Bearing(ESTIMATE, f"{reason}, and the shift from allowing for it wasn't computed")
+    before, after = (both.cell(table, 0) for table in both.tables.values())
+    shift = f"{reason}; allowing for that takes it from {before} to {after}"
+    return Bearing(ESTIMATE if gap > 1 else INTERVAL, shift)
 
 
 def _of_the_prior(answers: Answers) -> Bearing:

@@ -15,7 +15,7 @@ from probreg.checks import Diagnosis, diagnose
 from probreg.checks.influence import MOST_LISTED
 from probreg.checks.residuals import residuals_of
 from probreg.comparison import Comparison
-from probreg.comparison.answers import Answers, able_to_lead
+from probreg.comparison.answers import Answers, able_to_answer, able_to_lead
 from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.crossing import in_order
 from probreg.comparison.gaps import CHANCE
@@ -32,22 +32,20 @@ from probreg.plot.coefficients import largest_slopes
 from probreg.plot.relationships import sigma_reflects_lam
 from probreg.reporting import figures, selection, variation
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
+from probreg.reporting.next_steps import NextSteps, spaced
 from probreg.scoring import bayes_r2, loo
 from probreg.support.errors import ProbregError, listing, quietly
 from probreg.support.formatting import number, rounded_summary
 
 MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS, MOST_GROUPINGS = 30, 15, 2, 4
 COEFFICIENTS_IN_VIEW = 14
-_OF_THE_FIT_ALONE = ("convergence", "prior_conflict")
+_DOUBTS = ("convergence", "prior_conflict")
+_OF_THE_FIT_ALONE = (*_DOUBTS, "prior_sensitivity")
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
 
 
 def _share(value: float) -> str:
     return "over 99%" if value > 0.99 else f"{max(value, 0):.0%}"
-
-
-def _spaced(check: str) -> str:
-    return check.replace("_", " ")
 
 
 def _link_meanings(fit: Fit) -> Iterator[str]:
@@ -67,12 +65,11 @@ class Content:
     comparison: Comparison
     focus: str | None = None
     by: str | None = None
+    repairs: bool = False
 
     def __post_init__(self) -> None:
-        self._candidates()  # a question that no fit can answer is refused before any work
-
-    def _candidates(self) -> list[str]:
-        return able_to_lead(self.fits, self.focus, self.by)
+        # A question that no fit can answer is refused before any work.
+        able_to_answer({name: fit.design for name, fit in self.fits.items()}, self.focus, self.by)
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -84,15 +81,18 @@ class Content:
 
     @cached_property
     def lead(self) -> str:
-        """The fit that the report describes: the first sound posterior that predicts best."""
+        """Of the fits of the first question, the first sound posterior that predicts best."""
         try:
             behind = -self.comparison.predictive["elpd_diff"].dropna()
         except ProbregError:
             behind = pd.Series(dtype=float)
+        able = able_to_lead(self.fits, self.focus, self.by)
+        if len(rivals := behind[behind.index.isin(able)]):
+            behind = behind - rivals.min()
 
         def preference(name: str) -> tuple:
             fit, gap = self.fits[name], behind.get(name, 1e300)
-            doubted = self.diagnoses[name].warnings.keys() & _OF_THE_FIT_ALONE
+            doubted = self.diagnoses[name].warnings.keys() & _DOUBTS
             return (
                 isinstance(fit, Mode),
                 bool(doubted),
@@ -102,7 +102,7 @@ class Content:
                 gap // 2,
             )
 
-        return min(self._candidates(), key=preference)
+        return min(able, key=preference)
 
     @property
     def fit(self) -> Fit:
@@ -133,8 +133,8 @@ class Content:
         found: dict[str, list[str]] = {ESTIMATE: [], INTERVAL: [], NEITHER: []}
         if self.answers is not None:
             for check in self.diagnoses[self.lead].warnings:
-                on, reason = bearing(check, self.answers)
-                found[on].append(f"{_spaced(check)} ({reason})")
+                on, reason = bearing(check, self.answers, self.steps.effect)
+                found[on].append(f"{spaced(check)} ({reason})")
         return {on: checks for on, checks in found.items() if checks}
 
     def _gravest_bearing(self) -> str:
@@ -162,7 +162,7 @@ class Content:
         if warned:
             text = (
                 f"The fit {quoted(self.lead)} fails {len(warned)} of {len(made)} checks:"
-                f" {listing(map(_spaced, warned), 9)}.{self._gravest_bearing()}{unmade}"
+                f" {listing(map(spaced, warned), 9)}.{self._gravest_bearing()}{unmade}"
             )
             return {"status": "warning", "headline": "Read with care.", "text": text}
         if (
@@ -198,6 +198,7 @@ class Content:
         pictures += figures.forecast(fit)
         return {
             "sentences": [*sentences, *([] if self.focus else self._other_quantiles())],
+            "other_questions": [] if self.focus else self.comparison.other_questions(self.lead),
             "crossings": self.comparison.crossings(),
             "more_sentences": more_sentences,
             "forest": list(figures.forest(self.fits, fit)),
@@ -312,14 +313,14 @@ class Content:
     def trust(self) -> dict[str, object]:
         lead = self.diagnoses[self.lead]
         statuses = {name: each.to_frame()["status"] for name, each in self.diagnoses.items()}
-        matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=_spaced)
+        matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=spaced)
         others, told = [], set(lead.warnings)
         for name, diagnosis in self.diagnoses.items():
             for check, finding in diagnosis.warnings.items():
                 # Other checks fail for the same reason in each fit, so they are told once.
                 if name != self.lead and (check in _OF_THE_FIT_ALONE or check not in told):
                     told.add(check)
-                    others.append((name, _spaced(check), finding))
+                    others.append((name, spaced(check), finding))
         problems, healthy = self._check_figures()
         for name, diagnosis in self.diagnoses.items():
             if "convergence" in diagnosis.warnings and isinstance(diagnosis.fit, Posterior):
@@ -327,10 +328,10 @@ class Content:
                 break
         conflicts = (each for pair in self.diagnoses.items() for each in figures.priors(*pair))
         return {
-            "warnings": [(_spaced(check), each) for check, each in lead.warnings.items()],
+            "warnings": [(spaced(check), each) for check, each in lead.warnings.items()],
             "problems": [*problems, *islice(conflicts, 1)],
             "matrix": matrix if len(self.fits) > 1 else None,
-            "findings": [(_spaced(check), each) for check, each in lead.findings.items()],
+            "findings": [(spaced(check), each) for check, each in lead.findings.items()],
             "others": others,
             "sample_note": lead.sample_note,
             "flagged": self._flagged(),
@@ -429,16 +430,18 @@ class Content:
             "figures": list(figures.path(self.fits)),
         }
 
+    @cached_property
+    def steps(self) -> NextSteps:
+        return NextSteps(self.diagnoses[self.lead], self.focus, self.repairs)
+
     def next_steps(self) -> list[tuple[str, str]]:
-        steps = [
-            (_spaced(check), each.repair)
-            for check, each in self.diagnoses[self.lead].warnings.items()
-        ]
+        """The advice that no fitted repair stands for."""
+        steps = list(self.steps.in_words())
         for name, diagnosis in self.diagnoses.items():
             for check in _OF_THE_FIT_ALONE:
                 if name != self.lead and check in diagnosis.warnings:
                     steps.append(
-                        (f"{_spaced(check)} of {quoted(name)}", diagnosis.warnings[check].repair)
+                        (f"{spaced(check)} of {quoted(name)}", diagnosis.warnings[check].repair)
                     )
         return steps
 

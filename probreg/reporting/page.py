@@ -67,6 +67,7 @@ def report(
     description: str | None = None,
     focus: str | None = None,
     by: str | None = None,
+    repairs: bool = True,
 ) -> Report:
     """Write what was found, whether it can be trusted, why the fits differ and what to try next.
 
@@ -81,8 +82,11 @@ def report(
         whether the fits agree about it, and whether any failed check bears on it.
     by
         Another input column, within whose subgroups the effect is also given.
+    repairs
+        Whether to spend up to about 20 s fitting repairs for the leading fit's failed checks.
+        Without them, the advice is in words.
     """
-    content = Content(compare(fits), focus, by)
+    content = Content(compare(fits), focus, by, repairs)
 
     def render() -> str:
         with quietly(), one_blas_thread():  # whatever would be warned of is in the report
