@@ -156,7 +156,7 @@ def test_a_saved_sample_gives_the_right_number_or_none(data, tmp_path):
     ):
         with pytest.raises(pr.ProbregError, match="sample"):
             call()
-    page = pr.report({"curved": curved, "product": fit}).html
+    page = pr.report({"curved": curved, "product": fit}, repairs=False).html
     assert "needs every row" in page
     assert "in rows left out" not in page
 
@@ -177,6 +177,6 @@ def test_one_unpredictable_row_does_not_crown_the_worse_fit(method):
     assert '299 of 300 rows that every fit can score. Left out: row 0, since "better"' in " ".join(
         str(comparison).split()
     )
-    page = pr.report(fits).html
+    page = pr.report(fits, repairs=False).html
     assert "From the fit &#34;better&#34;" in page
     assert "Clearly worse than &#34;better&#34; at predicting: &#34;worse&#34;." in page

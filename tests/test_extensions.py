@@ -86,7 +86,7 @@ def test_one_definition_works_throughout(options, engine, scalars, tmp_path):
     assert_allclose(pr.slope(fit, "x0")["estimate"], fit.coef["x0"], rtol=1e-6)
     assert abs(pr.loo(fit).elpd - pr.loo(pr.Model("y ~ .", data).mle()).elpd) < 10
     assert pr.diagnose(fit).findings["convergence"].status == "ok"
-    pr.report({"MLE": model.mle(), "Bayes": fit}, tmp_path / "report.html")
+    pr.report({"MLE": model.mle(), "Bayes": fit}, tmp_path / "report.html", repairs=False)
     assert "x0" in (tmp_path / "report.html").read_text(encoding="utf-8")
     pr.save_fit(fit, tmp_path / "fit.nc")
     opened = pr.load_fit(tmp_path / "fit.nc", options.get("family"))

@@ -27,7 +27,7 @@ def test_the_sentences_give_lme4s_figures():
 def test_a_report_with_groups_and_a_smooth():
     table = SLEEP.assign(Subject="<b>$" + SLEEP["Subject"].astype(str))
     fit = pr.Model("Reaction ~ s(Days, k=5) + (1 | Subject)", table).mle()
-    page = pr.report(fit).html
+    page = pr.report(fit, repairs=False).html
     text = html.unescape(page)
     for words in ("The effects of Subject", "Pooling across Subject", "including the groups' own"):
         assert words in text

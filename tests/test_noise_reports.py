@@ -181,7 +181,7 @@ def test_a_fan_draws_each_quantile_and_a_report_shows_it(data):
     lines = pr.plot.fan(fits, "x").axes[0].lines[1:]
     for line, fit in zip(lines, fits.values(), strict=True):
         assert_allclose(line.get_ydata(), fit.coef["Intercept"] + fit.coef["x"] * line.get_xdata())
-    page = html.unescape(re.sub(r'src="[^"]*"', "", pr.report(fits).html))
+    page = html.unescape(re.sub(r'src="[^"]*"', "", pr.report(fits, repairs=False).html))
     for words in ("The quantiles along x", 'From the fit "q0.5": <code>', "0.9 quantile of y"):
         assert words in page
     assert not re.search(
@@ -200,7 +200,7 @@ def test_crossing_quantiles_are_located():
     with pytest.warns(pr.ProbregWarning, match=where):
         pr.plot.fan(fits)
     assert where in text_of(pr.compare(fits))
-    assert where in pr.report(fits).html
+    assert where in pr.report(fits, repairs=False).html
 
 
 @pytest.mark.filterwarnings("ignore:Extrapolating")

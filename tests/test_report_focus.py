@@ -52,7 +52,7 @@ def test_the_report_leads_with_a_fit_that_can_answer_and_names_the_rest(trial):
     assert 'From the fit "full"' in first
     assert 'for lack of treated: "bare".' in first
     assert 'for lack of site: "pooled".' in first
-    assert 'in other units or over another step: "logs".' in first
+    assert re.search('"logs" answers a different question from .*: it models log', first)
     assert f"{NEITHER}:</strong> collinearity (" in first
 
 

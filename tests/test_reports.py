@@ -62,6 +62,10 @@ def test_a_plot_draws_users_text_and_leaves_matplotlib_alone(name, model, fits):
         special["fan"] = [[pr.Model("y ~ `$a_$`", data, family=each).mle() for each in quantiles]]
         data["$a_$"] = np.arange(120) // 2
         special["forecast"] = [pr.Model("y ~ 1", data, correlation=pr.AR1("$a_$", "$g_$")).mle()]
+    if family := {"calibration": "bernoulli", "rootogram": "poisson"}.get(name):
+        data = simulated(120, 1).rename(columns={"x0": "$a_$"})
+        data["$y_$"] = (data["y"] > data["y"].median()).astype(int) * (np.arange(120) % 3 > 0)
+        special[name] = [pr.Model("`$y_$` ~ `$a_$`", data, family=family).mle()]
     before = dict(matplotlib.rcParams)
     figure = getattr(pr.plot, name)(*special.get(name, [posterior]))
     figure.savefig(io.BytesIO(), format="png", dpi=40)
@@ -128,7 +132,9 @@ def test_a_fits_name_never_runs_into_the_prose(cars):
         "zzc": model.map(),
         "zzd": pr.Model("log(mpg) ~ hp + wt", cars, family="laplace").mle(),
     }
-    prose = re.sub('<thead>.*?</thead>|<th .*?</th>|src="[^"]*"', "", pr.report(fits).html)
+    prose = re.sub(
+        '<thead>.*?</thead>|<th .*?</th>|src="[^"]*"', "", pr.report(fits, repairs=False).html
+    )
     assert set(re.findall("(.)zz[a-d](.)", html.unescape(prose))) == {('"', '"')}
 
 
