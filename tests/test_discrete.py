@@ -299,3 +299,12 @@ def test_the_peak_is_found_among_counts_of_every_size():
         if not is_separated(X, y, True):
             means = np.exp(X @ pr.Model("y ~ .", table, family="poisson").mle().beta)
             assert np.abs((y - means) @ X).max() < 1e-9 * y.sum()
+
+
+@pytest.mark.parametrize(("rows", "spread"), [(5, 1), (64, 3), (100, 10), (100, 300)])
+def test_the_logits_total_is_the_sum_of_its_rows(rows, spread):
+    rng = np.random.default_rng(0)
+    y, linear = rng.integers(2, size=rows) * 1.0, rng.normal(0, spread, (rows, 7))
+    expected = (y[:, None] * linear - np.logaddexp(0, linear)).sum(axis=0)
+    found = pr.families.Bernoulli().outcomes({}).total(y, linear, np.ones(rows))
+    assert_allclose(found, expected, rtol=1e-12)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jax.typing import ArrayLike
     from numpyro.distributions import Distribution
 
+_MULTIPLIED = 16
+
 
 class Successes(Counted):
     """`y` is the share of successes, and `weights` the number of trials."""
@@ -31,6 +33,17 @@ class Successes(Counted):
             return y * special.log_ndtr(linear) + (1 - y) * special.log_ndtr(-linear)
         rate = np.exp(linear.clip(-700, 300))
         return y * (np.log(-np.expm1(-rate)) + np.minimum(linear + 700, 0)) - (1 - y) * rate
+
+    def total(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        is_plain = self._link == "logit" and linear.shape[1] > 1 and (weights == 1).all()
+        if not is_plain or not linear.max() < 700 / _MULTIPLIED:
+            return super().total(y, linear, weights)
+        # Logarithms are most of the cost, so several rows share one.
+        found, whole = y @ linear, len(y) - len(y) % _MULTIPLIED
+        np.exp(linear, out=linear)
+        linear += 1
+        products = linear[:whole].reshape(_MULTIPLIED, -1, linear.shape[1]).prod(axis=0)
+        return found - np.log(products).sum(axis=0) - np.log(linear[whole:]).sum(axis=0)
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return -special.betaln(1 + y * weights, 1 + (1 - y) * weights) - np.log1p(weights)

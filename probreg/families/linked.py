@@ -58,6 +58,10 @@ class LinkedOutcomes(Outcomes):
     @abstractmethod
     def cdf(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray: ...
 
+    def total(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(draws,): the weighted kernel, summed over the rows. It may overwrite `linear`."""
+        return weights @ self.kernel(y[:, None], linear)
+
     def mean(self, linear: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return LINKS[self._link].mean(linear)
 

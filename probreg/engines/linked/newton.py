@@ -77,7 +77,7 @@ class Surface:
             linear = self.basis[at] @ columns
             if has_offset:
                 linear += self.offset[at, None]
-            found = found + self.weights[at] @ outcomes.kernel(self.y[at, None], linear)
+            found = found + outcomes.total(self.y[at], linear, self.weights[at])
         if self.family.size:
             pairs, counts = self._distinct
             for at in row_blocks(len(counts), len(free), _CACHED_CELLS):
