@@ -14,21 +14,20 @@ from probreg.data.columns import screen
 from probreg.design.block import Block
 from probreg.design.design import Design
 from probreg.design.passes import on_sample
-from probreg.design.sources import Partitioned, is_dask
+from probreg.design.sources import Partitioned
 from probreg.families import Family
 from probreg.families.on_link import OnLink
-from probreg.fits import group_tables, original_scale
+from probreg.fits import group_tables, predictions
 from probreg.fits.grouped import Grouped
-from probreg.fits.new_rows import NewRows
+from probreg.fits.predictions import INTERVAL as INTERVAL
 from probreg.fits.predictive import ClosedForm, Predictive, ThroughLink, WithEffects
 from probreg.fits.smearing import Smearing
-from probreg.fits.uncertainty import Draws, Elliptical, Inputs, bounds
+from probreg.fits.uncertainty import Draws, Elliptical, Inputs
 from probreg.formula.chain import Chain, NotInvertible, chain_of, column_in
-from probreg.support import arguments, limits
-from probreg.support.errors import ProbregError, warn
+from probreg.support import arguments
+from probreg.support.errors import ProbregError
 from probreg.support.formatting import Readable
 
-INTERVAL = ["estimate", "lower", "upper"]
 LABEL_TESTS = "label_tests"  # what is remembered of columns that a fit doesn't hold
 Result = TypeVar("Result")
 
@@ -131,6 +130,7 @@ class Fit(Readable, ABC):
         """Each grouping's share, and the noise's, of the variance that the fixed terms leave.
 
         With varying slopes it is averaged over the rows. Only a posterior gives intervals.
+        With known standard errors, as in a meta-analysis, the grouping's share is I².
         """
         return group_tables.variance_shares(self, arguments.probability("level", level))
 
@@ -163,20 +163,7 @@ class Fit(Readable, ABC):
 
     def sigmas(self, new: object = None, level: float = 0.95) -> pd.DataFrame:
         """Each row's own noise scale: `estimate`, `lower` and `upper`, on the index of `new`."""
-        if not self.family.is_additive:
-            raise ProbregError(f"The {self.family.label} family has no sigma. See `parameters`.")
-        draws, level = self.require_draws("intervals"), arguments.probability("level", level)
-
-        def scales(rows: Inputs) -> np.ndarray:
-            found = np.empty((3, len(rows.X)))
-            for at in draws.blocks(len(rows.X)):
-                each = draws.parameters["sigma"] / np.sqrt(draws.weights(rows.take(at)))
-                found[0, at], found[1:, at] = each.mean(axis=1), bounds(each, level)
-            found[0] = found[0] if self.is_posterior else self.sigma * rows.noise
-            return found
-
-        rows = self._rows(new, True, "typical", only_noise=True)
-        return pd.DataFrame(rows.map(scales, 3).T, rows.index, INTERVAL)
+        return predictions.sigmas(self, new, level)
 
     @property
     def df(self) -> float | None:
@@ -310,25 +297,6 @@ class Fit(Readable, ABC):
         # Reading a linear chain, such as abs(y), may still have needed the column's range.
         return vars(self).get("smearing") if chain.is_linear else self.smearing
 
-    def _rows(self, new: object, with_noise: bool, groups: str, **options: bool) -> NewRows:
-        if new is None and self.design.is_sampled:
-            raise ProbregError(
-                f"Only a sample of this fit's {self.nobs:,} rows is in memory. "
-                "Pass the rows that you want as `new`."
-            )
-        return NewRows.of(self.design, self.kept, new, with_noise, groups=groups, **options)
-
-    @property
-    def _counts_successes(self) -> bool:
-        """Whether a new outcome is a count out of the row's weight, though its mean is a share."""
-        return self.family.predicts == "probability"
-
-    def _is_observation(self, kind: str) -> bool:
-        if arguments.one_of("kind", kind, ("mean", "observation")) == "mean":
-            return False
-        self.family.require_outcomes("new outcomes")
-        return True
-
     def predict(
         self,
         new: object = None,
@@ -360,73 +328,7 @@ class Fit(Readable, ABC):
             holds their spread. "typical" sets the effects to zero. The last two need no grouping
             column.
         """
-        if scale == "link":
-            return self.on_link.predict(new, kind, level, "model", groups)
-        with_noise = self._is_observation(kind)
-        level, chain = arguments.probability("level", level), self.chain_for(scale)
-        columns = original_scale.COLUMNS if scale == "original" else INTERVAL
-        if new is None and isinstance(self.design.source, Partitioned):
-            new = self.design.source.frame
-        if is_dask(new):
-            carried = self.to_carry() if scale == "original" else None
-            sent = replace(self.portable(), carried=carried)
-            vars(sent.design)["ends"] = self.design.ends
-            predict = partial(
-                type(self).predict, sent, kind=kind, level=level, scale=scale, groups=groups
-            )
-            return new.map_partitions(predict, meta=pd.DataFrame(columns=columns, dtype=float))
-        # A quantile of a transformed outcome is that transformation of the quantile.
-        is_exact = chain.is_linear or bool(self.family.quantile)
-        smearer = None if is_exact else self._smearer(level)
-
-        def predict_block(block: Inputs) -> np.ndarray:
-            predictive = self.predictive(block)
-            location, ends = predictive.mean(), predictive.interval(level, with_noise)
-            if with_noise and self._counts_successes:
-                location, ends = location * block.weights, np.round(ends * block.weights)
-            if scale == "model":
-                return np.vstack([location, ends])
-            inner = predictive.interval(level) if with_noise else ends
-            median = np.vstack([chain.undo(location), original_scale.undo_bounds(chain, inner)])
-            if smearer is not None and self.design.formula.has_variances:
-                new_groups = self.grouped.new_variance(block) if block.groups else 0 * location
-                mean = smearer.among_groups(block.at_estimate(), location, inner, new_groups)
-                if self.design.formula.models_noise and not with_noise:
-                    mean[1:] = smearer.bounds_by_draws(
-                        self.require_draws("means"), block, self.sigma
-                    )
-            elif smearer is not None:
-                mean = smearer.mean(block, location, None if with_noise else ends)
-            else:
-                mean = median.copy() if is_exact else np.full_like(median, np.nan)
-            if with_noise:
-                mean[1:] = original_scale.undo_bounds(chain, ends)
-            return np.vstack([mean, median])
-
-        rows = self._rows(new, with_noise or not is_exact, groups, forecast=with_noise)
-        values = rows.map(predict_block, len(columns))
-        if smearer is not None and (count := (np.isnan(values[0]) & ~np.isnan(values[3])).sum()):
-            warn(
-                f"The mean is infinite, and given as NaN, in {count:,} of {len(rows.index):,} "
-                f"rows: the noise reaches values that {self.design.formula.outcome.label} takes "
-                "only in the limit. Use the median, or another transformation."
-            )
-        return pd.DataFrame(values.T, rows.index, columns, copy=False)
-
-    def _smearer(self, level: float) -> original_scale.Smearer | None:
-        smearing = self.smearing
-        if smearing is None and self.family.reduces:
-            smearing = Smearing.gaussian(self.design, self.sigma)
-        if smearing is None:
-            warn(
-                "The mean on the original scale needs the residuals, which weren't saved with "
-                "this fit, so it is given as NaN. Use the median, or fit the model again."
-            )
-            return None
-        root = getattr(self, "root", None)  # a mode has none
-        return original_scale.Smearer(
-            self.chain, smearing, self.design.reduction, self.kept, root, level
-        )
+        return predictions.predict(self, new, kind, level, scale, groups)
 
     def predictive_draws(
         self,
@@ -441,62 +343,13 @@ class Fit(Readable, ABC):
         With ``kind="mean"`` they are draws of each row's mean outcome, without the noise.
         `groups` is as in `predict`.
         """
-        if scale == "link":
-            return self.on_link.predictive_draws(new, "model", seed, kind, groups)
-        with_noise = self._is_observation(kind)
-        count, chain = len(self.require_draws("predictive draws")), self.chain_for(scale)
-        is_exact = chain.is_linear or bool(self.family.quantile)
-        rows = self._rows(new, with_noise or not is_exact, groups, forecast=with_noise)
-        limits.require(
-            len(rows.index) * count, limits.DRAW_CELLS, "rows × draws", "Pass fewer rows."
-        )
-        # A stream of its own, since the same seed may have drawn the group effects.
-        rng = np.random.default_rng(arguments.seed_or_fresh(seed)).spawn(1)[0]
-        smearer = None if with_noise or is_exact else self._smearer(0.95)
-        scores = rows.paths(self.require_draws("draws").rho, rng) if with_noise else None
-
-        def draw(block: Inputs) -> np.ndarray:
-            nonlocal scores
-            if scores is not None:
-                own, scores = np.split(scores, [len(block.X)])
-                return chain.undo(self.predictive(block).from_scores(own, rng))
-            if with_noise:
-                return chain.undo(
-                    self.family.counted(self.predictive(block).simulate(rng), block.weights)
-                )
-            means = self.predictive(block).mean_draws(rng)
-            if smearer is not None and self.design.formula.models_noise:
-                return smearer.by_draws(self.require_draws("means"), block, self.sigma, means.T).T
-            if smearer is not None and self.design.formula.is_mixed:
-                return smearer.smeared(means, block.noise)
-            if smearer is not None:
-                return smearer.mean_draws(
-                    block, means, self.require_draws("draws").beta - self.beta
-                )
-            return chain.undo(means if is_exact else np.nan * means)
-
-        found = rows.map(draw, count, in_order=True).T
-        return pd.DataFrame(found, rows.index, pd.RangeIndex(count, name="draw"), copy=False)
+        return predictions.predictive_draws(self, new, scale, seed, kind, groups)
 
     def probability_above(
         self, threshold: float, new: object = None, scale: str = "model", groups: str = "known"
     ) -> pd.Series:
         """For each row, the probability that a new outcome exceeds `threshold`."""
-        self.require_draws("probabilities")
-        (self.on_link if scale == "link" else self).family.require_outcomes("probabilities")
-        threshold = arguments.finite("threshold", threshold)
-        chain, rows = self.chain_for(scale), self._rows(new, True, groups, forecast=True)
-        low, high = np.sort(chain.undo([-np.inf, np.inf]))
-
-        def above(block: Inputs) -> np.ndarray:
-            if not low <= threshold < high:
-                return np.full(len(block.X), float(threshold < low))
-            per = block.weights if self._counts_successes else 1
-            tail = self.predictive(block).above(float(chain.apply(threshold)) / per)
-            return tail if chain.increases else 1 - tail
-
-        found = rows.map(lambda block: above(block)[None], 1)[0]
-        return pd.Series(found, rows.index, name="probability")
+        return predictions.probability_above(self, threshold, new, scale, groups)
 
     def require_draws(self, what: str) -> Draws:
         if self.plausible is None:
