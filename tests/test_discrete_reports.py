@@ -237,3 +237,46 @@ def test_a_report_has_its_familys_picture_and_no_r2(request, tmp_path, name, tit
     assert f"{title} of" in text
     assert "R²" not in text
     assert "Gaussian" not in text
+
+
+def test_a_grouped_logistic_fits_effects_lie_in_the_middle_of_their_intervals():
+    table = mle("y ~ x + (1 | g)").group_effects("g")
+    half = stats.norm.ppf(0.975) * table["sd"]
+    assert (table["sd"] > 0.1).all()
+    assert_allclose(table["lower"], table["estimate"] - half, atol=1e-4)
+    assert_allclose(table["upper"], table["estimate"] + half, atol=1e-4)
+
+
+@pytest.mark.parametrize("terms", ["x * arm", "x * arm + (1 | g)"])
+@pytest.mark.parametrize("outcome", ["cbind(k, n - k)", "share"])
+def test_effects_are_the_same_whether_trials_are_tallied_or_listed(outcome, terms):
+    rng = np.random.default_rng(0)
+    tallied = DATA[["x", "g"]][:60].assign(arm=rng.choice(["a", "b"], 60))
+    tallied["n"] = np.where(tallied["x"] > 0.5, 30, 3)
+    linear = 1.5 * tallied["x"] + rng.normal(size=20)[tallied["g"].astype(int)]
+    tallied["k"] = rng.binomial(tallied["n"], special.expit(linear))
+    tallied["share"] = tallied["k"] / tallied["n"]
+    listed = tallied.loc[tallied.index.repeat(tallied["n"])]
+    listed = listed.assign(y=listed.groupby(level=0).cumcount() < listed["k"])
+    weights = "n" if outcome == "share" else None
+    few = mle(f"{outcome} ~ {terms}", "binomial", tallied, weights=weights)
+    many = mle(f"y ~ {terms}", data=listed.reset_index(drop=True))
+    for var, options in [("x", {}), ("arm", {}), ("x", {"by": "arm", "step": 0.5})]:
+        found, expected = (pr.slope(each, var, **options) for each in (few, many))
+        assert_allclose(found, expected, rtol=2e-3, atol=1e-4)
+    assert "averaged over its trials" in pr.explain(few).caveat
+
+
+def test_a_binomial_posteriors_average_from_a_sample_of_rows_counts_the_trials(monkeypatch):
+    n = np.where(DATA["x"] > 1, 200, 2)
+    data = DATA.assign(n=n, k=np.random.default_rng(0).binomial(n, special.expit(2 * DATA["x"])))
+    fit = pr.Model("cbind(k, n - k) ~ x", data, family="binomial").sample(seed=0)
+    low, high = fit.predictive_draws({"x": [0, 1]}, "link", kind="mean").to_numpy()
+    before, after = (
+        pd.Series(n @ special.expit(low + np.outer(data["x"] + step, high - low)) / n.sum())
+        for step in (0, 1)
+    )
+    monkeypatch.setattr(through_link, "_MOST_ROWS", 100)
+    found = pr.slope(fit, "x", step=1).iloc[0]
+    change = after - before
+    assert_allclose(found[BOUNDS], [change.mean(), *change.quantile([0.025, 0.975])], rtol=5e-3)

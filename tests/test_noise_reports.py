@@ -223,3 +223,46 @@ def test_a_monthly_forecast_keeps_to_the_calendar(data):
     fit = pr.Model("z ~ 1", table, correlation=pr.AR1("month")).mle()
     drawn = pr.plot.forecast(fit, 2).axes[0].lines[-1].get_xdata()
     assert [str(each)[:10] for each in drawn] == ["2024-02-29", "2024-03-31", "2024-04-30"]
+
+
+@pytest.fixture(scope="module")
+def trials():
+    rng = np.random.default_rng(0)
+    se, x = np.geomspace(0.05, 0.8, 14), rng.normal(size=14)
+    return pd.DataFrame({"trial": range(14), "x": x, "se": se, "y": x + rng.normal(0, se + 0.4)})
+
+
+def meta(terms, trials):
+    return pr.Model(f"y ~ {terms} + (1 | trial)", trials, sigma="~ 0 + offset(log(se))").mle()
+
+
+def test_a_meta_analysis_gives_i_squared_as_the_share_between_trials(trials):
+    w, X = trials["se"].to_numpy() ** -2, np.column_stack([np.ones(14), trials["x"]])
+    P = np.diag(w) - (X.T * w).T @ np.linalg.solve(X.T * w @ X, X.T * w)
+    typical = {"1": 13 * w.sum() / (w.sum() ** 2 - w @ w), "x": 12 / np.trace(P)}
+    for terms, within in typical.items():
+        fit = meta(terms, trials)
+        between = fit.parameters["sd(Intercept|trial)"] ** 2
+        assert between > 0
+        assert_allclose(fit.variance_shares()["estimate"]["trial"], between / (between + within))
+
+
+def test_a_meta_analysis_is_pooled_against_its_standard_errors(trials):
+    (axes,) = pr.plot.pooling(meta("x", trials)).axes
+    assert axes.get_xlabel() == "standard error of each trial"
+    joins = axes.collections[0].get_segments()
+    assert_allclose(sorted(each[0, 0] for each in joins), trials["se"])
+
+
+def test_groups_and_errors_are_not_other_inputs_to_hold_alike(trials, data):
+    assert "other inputs" not in pr.explain(meta("x", trials)).caveat
+    assert "other inputs" in pr.explain(pr.Model("z ~ t + x + (1 | g)", data).mle()).caveat
+
+
+def test_flagged_rows_that_lie_together_share_one_label(data):
+    far = data.assign(y=data["x"] + np.random.default_rng(0).normal(size=180))
+    far.loc[[3, 4, 5], ["x", "y"]] = [[2, 14], [2.01, 14.1], [2, -10]]
+    (axes,) = pr.plot.residuals(pr.Model("y ~ x", far).mle()).axes
+    labels = [sorted(each.get_text().split(", ")) for each in axes.texts]
+    assert ["3", "4"] in labels
+    assert ["5"] in labels

@@ -15,7 +15,7 @@ from probreg.data.columns import Rows
 from probreg.design.passes import reduce_over
 from probreg.effects.averages import Pair, Setting, Slope, differentiate, set_inputs, with_setting
 from probreg.effects.linear import Linear
-from probreg.effects.subgroups import Subgroups
+from probreg.effects.subgroups import Subgroups, Trials
 from probreg.formula.groups import GroupCoder, Groups
 from probreg.support import limits
 
@@ -45,7 +45,7 @@ class AmongGroups(Linear):
                 "results × group effects",
                 'Use groups="typical".',
             )
-            work = partial(_sums, coder, self.groups, inputs, self.by, settings, slope)
+            work = partial(_sums, coder, self.groups, inputs, self.by, self.trials, settings, slope)
             if only is not None and not set(only) & set(inputs):
                 found.append(np.zeros((count, width)))
                 continue
@@ -107,13 +107,14 @@ def _sums(
     groups: Groups,
     inputs: list[str],
     by: Subgroups,
+    trials: Trials,
     settings: Sequence[Setting],
     slope: Slope | None,
     data: Rows,
 ) -> np.ndarray:
     """For each setting and subgroup: the number of rows, and the total of their loadings."""
     found, data = [], by.members(data)
-    summing = sparse.csr_array(by.summing(data))
+    summing = sparse.csr_array(by.summing(data, trials))
     for setting in settings:
         own = {name: value for name, value in setting.items() if name in inputs}
         rows = with_setting(data, [name for name in inputs if name not in set_inputs(own)], own)

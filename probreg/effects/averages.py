@@ -20,7 +20,7 @@ from probreg.data.columns import Rows, Values
 from probreg.design.design import Design
 from probreg.design.passes import lacks_rows, reduce_over
 from probreg.effects.inputs import has_slope
-from probreg.effects.subgroups import ALL_ROWS, Subgroups
+from probreg.effects.subgroups import ALL_ROWS, Subgroups, Trials
 from probreg.formula.chain import NotInvertible, chain_of
 from probreg.formula.encoding import CodedTerm, Encoder
 from probreg.formula.expressions import Variable
@@ -92,6 +92,10 @@ class Averager:
     design: Design
     by: Subgroups = ALL_ROWS
     _found: dict[_Factor, Total] = field(default_factory=dict)
+
+    @property
+    def trials(self) -> Trials:
+        return None
 
     def row(self, setting: Setting) -> np.ndarray:
         return self.rows([setting])[0]
@@ -274,7 +278,7 @@ class Averager:
         if wanted:
             counts = {each.by: _Factor((), (), (), (), by=each.by) for each in wanted}
             wanted = list(dict.fromkeys([*wanted, *counts.values()]))
-            work = partial(_totals, design.encoder, wanted)
+            work = partial(_totals, design.encoder, wanted, self.trials)
             width = max(prod(each.widths) for each in wanted)
             totals = dict(
                 zip(wanted, reduce_over(design, "An average", work, _add, width), strict=True)
@@ -306,8 +310,8 @@ class Averager:
         return found
 
 
-def _totals(encoder: Encoder, factors: list[_Factor], rows: Rows) -> list[Total]:
-    return [_total(encoder, factor, rows) for factor in factors]
+def _totals(encoder: Encoder, factors: list[_Factor], trials: Trials, rows: Rows) -> list[Total]:
+    return [_total(encoder, factor, rows, trials) for factor in factors]
 
 
 def _add(first: list[Total], second: list[Total]) -> list[Total]:
@@ -317,7 +321,7 @@ def _add(first: list[Total], second: list[Total]) -> list[Total]:
     ]
 
 
-def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
+def _total(encoder: Encoder, factor: _Factor, data: Rows, trials: Trials = None) -> Total:
     term = CodedTerm(factor.variables, factor.contrasted, slice(0, prod(factor.widths)))
     data = factor.by.members(data)
     rows = with_setting(data, factor.free, dict(factor.setting))
@@ -329,7 +333,7 @@ def _total(encoder: Encoder, factor: _Factor, data: Rows) -> Total:
 
     try:
         values = differentiate(factor.slope, encode, rows) if factor.slope else encode(rows)
-        return factor.by.summing(data) @ values
+        return factor.by.summing(data, trials) @ values
     except ProbregError as error:
         return error.with_traceback(None)
 

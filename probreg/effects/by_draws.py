@@ -21,6 +21,7 @@ from probreg.effects.averages import (
     set_inputs,
     with_setting,
 )
+from probreg.effects.linear import trials_of
 from probreg.effects.subgroups import ALL_ROWS, Subgroups
 from probreg.fits import MLE, Fit
 from probreg.fits.robust_errors import SandwichMLE
@@ -113,7 +114,7 @@ class ByDraws:
     ) -> np.ndarray:
         """(settings, subgroups, 1 + values): the number of rows, and their totals."""
         data = self.by.members(data)
-        found, summing = [], self.by.summing(data)
+        found, summing = [], self.by.summing(data, trials_of(self.fit))
         for setting in settings:
             free = [name for name in self.design.formula.inputs if name not in set_inputs(setting)]
             rows = with_setting(data, free, setting)

@@ -11,6 +11,7 @@ from probreg.design.passes import lacks_rows
 from probreg.effects import noise, wording
 from probreg.effects.agenda import Agenda, shortlist
 from probreg.effects.inputs import require_input
+from probreg.effects.linear import trials_of
 from probreg.effects.measuring import Measurer
 from probreg.effects.ratios import ratio_name
 from probreg.effects.scenarios import averager_for, usual_groups
@@ -142,13 +143,15 @@ def _average(fit: Fit, level: float) -> str:
 
 def _caveat(measurer: Measurer, telling: Telling) -> str:
     text = "These are associations in the data"
-    if len(telling.design.formula.inputs) > 1:
+    formula = telling.design.formula
+    terms = (*formula.predictors, *formula.varying, *formula.offsets)
+    if len({name for each in terms for name in each.columns}) > 1:
         text += ", comparing rows alike in the other inputs"
     if measurer.averager is not measurer.linear or any(
         telling.partners(name) or (telling.takes_steps(name) and not telling.is_straight(name))
         for name in telling.names
     ):
-        text += ", and averaged over its rows"
+        text += f", and averaged over its {'trials' if trials_of(measurer.fit) else 'rows'}"
     fit, groups = measurer.fit, " and ".join(each.label for each in telling.design.formula.groups)
     if fit.family.is_linked:
         ratio = ratio_name(fit).replace("_", " ") * bool(telling.names)
@@ -158,7 +161,9 @@ def _caveat(measurer: Measurer, telling: Telling) -> str:
             exposure = " and ".join(
                 dict.fromkeys(name for each in offsets for name in each.columns)
             )
-            text += f". Rates allow for the exposure, {exposure}, and counts are at the rows' own"
+            text += (
+                f". Rates are per unit of {exposure}; differences are at each row's own exposure"
+            )
         return f"{text}."
     if groups:
         text += f", for a typical {groups}"

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from probreg.effects.averages import Averager
+from probreg.effects.subgroups import Trials
+from probreg.families.on_link import OnLink
 from probreg.fits import Fit
 from probreg.fits.robust_errors import SandwichMLE
 from probreg.fits.uncertainty import Inputs
@@ -17,6 +19,10 @@ class Linear(Averager):
     """Average rows of the design, of which a fit's averages are a linear function."""
 
     fit: Fit
+
+    @property
+    def trials(self) -> Trials:
+        return trials_of(self.fit)
 
     def estimate(self, rows: np.ndarray, level: float) -> np.ndarray:
         """(rows, 3): each one's value and bounds. NaN where unidentified."""
@@ -30,6 +36,13 @@ class Linear(Averager):
         if isinstance(self.fit, SandwichMLE):  # it can't see the error of every combination
             known &= ~np.isnan(self.fit.dof_along(rows[:, self.fit.kept] @ self.fit.root))
         return np.where(known[:, None], found, np.nan)
+
+
+def trials_of(fit: Fit) -> Trials:
+    """A binomial row counts once for each trial, so that averages don't depend on the tallying."""
+    family = fit.family.family if isinstance(fit.family, OnLink) else fit.family
+    is_tallied = family.predicts == "probability" and fit.design.formula.is_weighted
+    return fit.design.encoder.weights if is_tallied else None
 
 
 def identified(fit: Fit, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The rows of a design, split by the values of some columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import prod
@@ -18,6 +18,7 @@ from probreg.support import limits
 from probreg.support.errors import ProbregError, suggestion
 
 By: TypeAlias = str | pd.Series | Sequence[str | pd.Series] | Mapping[str, Sequence[object]] | None
+Trials: TypeAlias = Callable[[Rows], np.ndarray] | None  # how many times each row counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +93,13 @@ class Subgroups:
             return rows
         return rows.take(inside)
 
-    def summing(self, rows: Rows) -> np.ndarray | csr_array:
+    def summing(self, rows: Rows, trials: Trials = None) -> np.ndarray | csr_array:
         """The (subgroups, rows) matrix that sums `members` over each subgroup."""
+        counts = np.ones(len(rows)) if trials is None else np.asarray(trials(rows), float)
         if not self.splits:
-            return np.ones((1, len(rows)))
+            return counts[None]
         at = self.codes(rows), np.arange(len(rows))
-        return csr_array((np.ones(len(rows)), at), (len(self), len(rows)))
+        return csr_array((counts, at), (len(self), len(rows)))
 
 
 ALL_ROWS = Subgroups()

@@ -85,8 +85,10 @@ class Linked(ByDraws):
     ) -> np.ndarray:
         fit, (draws,) = self.fit, self._draws
         mean = self._mean
-        sizes = summing.T @ summing.sum(axis=1)
-        chance = np.clip(_LEAST_IN_SUBGROUP / sizes, self._share, 1)
+        counts, sizes = summing.sum(axis=0), (summing > 0).T @ summing.sum(axis=1)
+        by_size = self._share * len(counts) / max(counts.sum(), 1)
+        chance = np.minimum(counts * np.maximum(_LEAST_IN_SUBGROUP / sizes, by_size), 1)
+        chance = chance.clip(min=self._share)
         chosen = np.flatnonzero(np.random.default_rng(0).random(len(linear)) < chance)
         weights = sparse.csc_array(summing / chance)[:, chosen]
         found = np.zeros((summing.shape[0], len(draws)))

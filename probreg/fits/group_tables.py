@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from probreg.data.columns import PLAIN
 from probreg.data.levels import value_of
+from probreg.design.block import Block
 from probreg.design.design import Design
 from probreg.fits.uncertainty import Inputs, bounds
 from probreg.formula.groups import JOIN, GroupCoder, Loading
@@ -87,6 +89,24 @@ def group_effects(fit: Fit, name: str | None, level: float) -> pd.DataFrame:
     return pd.DataFrame(found.T, index, ["estimate", "sd", "lower", "upper"])
 
 
+def _weighted_squares(columns: np.ndarray, block: Block) -> np.ndarray:
+    X = block.X[:, columns]
+    weighted = X.T * block.weights
+    return np.array([weighted @ X, weighted @ weighted.T])
+
+
+def _typical_variance(fit: Fit) -> float:
+    """Higgins and Thompson's, of known errors. It makes the groups' share a meta-analysis's I²."""
+    design = fit.design
+    design.require_every_row("The typical size of the known errors")
+    once, twice = design.reduce_blocks(partial(_weighted_squares, fit.fixed), np.add)
+    scale = np.outer(*[np.diag(once) ** -0.5] * 2)
+    spent, _, rank, _ = np.linalg.lstsq(once * scale, twice * scale)
+    if rank >= design.n:
+        return design.n / design.reduction.weight
+    return (design.n - rank) / (design.reduction.weight - np.trace(spent))
+
+
 def variance_shares(fit: Fit, level: float) -> pd.DataFrame:
     design = fit.design
     grouping_named(design, design.groups[0].label if design.groups else None)
@@ -104,6 +124,8 @@ def variance_shares(fit: Fit, level: float) -> pd.DataFrame:
     if design.sigma and design.sigma.size:
         rows = design.rows
         noise = noise * design.encoder.weights(rows).sum() / design.noise_of(rows)[0].sum()
+    elif design.sigma and not design.sigma.has_scale:
+        noise = draws.outcomes.variance() * _typical_variance(fit)  # type: ignore[attr-defined]
     with np.errstate(invalid="ignore"):  # heavy tails may have an infinite variance
         shares = np.nan_to_num(np.array([*groups, noise]) / (sum(groups) + noise), nan=1.0)
     interval = (

@@ -92,6 +92,7 @@ class Pooled(NamedTuple):
     partial: np.ndarray
     complete: np.ndarray
     sizes: np.ndarray
+    weights: np.ndarray
 
 
 def _sums(fit: Fit, at: int, block: Block) -> np.ndarray:
@@ -116,7 +117,7 @@ def pooled(fit: Fit, at: int) -> Pooled:
     none = np.full_like(effects, np.nan)
     none[supported] = np.linalg.solve(ZZ[supported], Zy[supported])[..., 0]
     complete = np.linalg.lstsq(ZZ.sum(axis=0), Zy.sum(axis=0))[0].T
-    return Pooled(none, effects, complete.repeat(len(ZZ), axis=0), sums[:, -1])
+    return Pooled(none, effects, complete.repeat(len(ZZ), axis=0), sums[:, -1], ZZ[:, 0, 0])
 
 
 def varying_input(fit: Fit, at: int) -> str | None:
@@ -131,9 +132,9 @@ def pooling(fit: Fit, grouping: str | None = None) -> Figure:
     """The fit's partial pooling, beside each group fitted alone and all groups fitted as one.
 
     Where a numeric input's slope varies, there is a panel of lines for each of up to 20 levels.
-    Otherwise the estimates are set against the groups' sizes. Both alternatives are least squares,
-    with the rest of the model held at the fit's estimates. A group whose rows can't determine its
-    own fit has none drawn.
+    Otherwise the estimates are set against the groups' sizes or, if each is one weighted row, their
+    standard errors. Both alternatives are least squares, with the rest of the model held at the
+    fit's estimates. A group whose rows can't determine its own fit has none drawn.
     """
     at = grouping_named(require_fit(fit).design, grouping)
     if not fit.family.is_additive or fit.family.quantile:
@@ -170,7 +171,11 @@ def _by_size(fit: Fit, at: int, found: Pooled) -> Figure:
     design = fit.design
     coder, label = design.groups[at], f"rows in each {design.groups[at].label}"
     none, own, complete = (each @ coder.basis.T for each in found[:3])
-    typical = 0.0
+    typical, sizes = 0.0, found.sizes
+    # As in a meta-analysis, where the number of rows doesn't tell the groups apart.
+    by_error = coder.names == ["Intercept"] and sizes.max() == 1 and np.ptp(found.weights) > 0
+    if by_error:
+        sizes, label = fit.sigma / found.weights**0.5, f"standard error of each {coder.label}"
     if coder.names == ["Intercept"]:
         means = np.append(np.ones(int(design.formula.intercept)), design.reduction.mean[:-1])
         typical = float(means[fit.kept] @ fit.beta + design.encoder.offset(design.rows).mean())
@@ -184,9 +189,9 @@ def _by_size(fit: Fit, at: int, found: Pooled) -> Figure:
         for axes, name in zip(frames, coder.names, strict=True):
             axes.set_title(wrapped(name, 22), fontsize=9)
     # Groups of one size are spread a little, so that each can be seen.
-    is_log = found.sizes.max() > 8 * found.sizes.min()
+    is_log = sizes.max() > 8 * sizes.min()
     spread = np.random.default_rng(0).permutation(np.linspace(-1, 1, len(own)))
-    x = found.sizes * 1.12**spread if is_log else found.sizes + 0.3 * spread
+    x = sizes if by_error else sizes * 1.12**spread if is_log else sizes + 0.3 * spread
     for term, axes in enumerate(frames):
         alone, partly = typical + none[:, term], typical + own[:, term]
         if len(x) <= _MOST_JOINED:
@@ -196,13 +201,13 @@ def _by_size(fit: Fit, at: int, found: Pooled) -> Figure:
         axes.axhline(typical + complete[0, term], color=INK, ls="--", lw=1)
         if is_log:
             axes.set(xscale="log", xlim=(x.min() / 1.15, x.max() * 1.15))
-            wide = found.sizes.max() > 300 * found.sizes.min()
+            wide = sizes.max() > 300 * sizes.min()
             axes.xaxis.set(
                 major_locator=LogLocator(subs=(1,) if wide else (1, 2, 5)),
                 major_formatter=FuncFormatter(lambda size, _: short(size)),
                 minor_formatter=NullFormatter(),
             )
-        else:
+        elif not by_error:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     handles = [Line2D([], [], color=each, marker="o", ms=4, ls="") for each in (ORANGE, BLUE)]
     handles.append(Line2D([], [], color=INK, ls="--", lw=1))

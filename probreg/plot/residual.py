@@ -33,6 +33,7 @@ from probreg.plot.style import (
 from probreg.support.errors import ProbregError
 
 MOST_PANELS = 6
+_LABEL_ROOM = 0.25, 0.05  # as shares of the axes
 _MOST_NAMED, _MOST_LEVELS = 4, 8
 
 
@@ -78,6 +79,20 @@ def _trend_along_predictions(
         _trend(axes, x, y, quantile=quantile)
 
 
+def _crowds(axes: Axes, spots: np.ndarray) -> list[list[int]]:
+    """Points whose names would overprint, and so share one label."""
+    axes.get_ylim()  # settles the limits, on which the transform depends
+    shares = (axes.transScale + axes.transLimits).transform(spots)
+    crowds: list[list[int]] = []
+    for at, spot in enumerate(shares):
+        near = (each for each in crowds if (np.abs(shares[each[0]] - spot) < _LABEL_ROOM).all())
+        if (crowd := next(near, None)) is None:
+            crowds.append([at])
+        else:
+            crowd.append(at)
+    return crowds
+
+
 def _scatter(
     found: Residuals, x: str, y: str, labels: tuple[str, str], transform: Callable | None = None
 ) -> tuple[Figure, Axes]:
@@ -97,11 +112,15 @@ def _scatter(
     if is_linear := axes.get_xscale() == "linear":
         axes.locator_params(axis="x", nbins=5)
     middle = (low + high) / 2 if is_linear else np.sqrt(abs(low * high))
-    for name, left, up in zip(flagged.index, across(flagged), height(flagged[y]), strict=True):
-        side = -1 if left > middle else 1
-        axes.plot(left, up, "o", ms=6, mfc="none", color=INK, mew=0.8)
+    spots = np.column_stack([across(flagged), height(flagged[y])]).astype(float)
+    for spot in spots:
+        axes.plot(*spot, "o", ms=6, mfc="none", color=INK, mew=0.8)
+    for near in _crowds(axes, spots):
+        side = -1 if spots[near[0], 0] > middle else 1
+        left, up = side * (side * spots[near, 0]).max(), spots[near, 1].mean()
+        names = flagged.index[near]
         axes.annotate(
-            text(name, 20),
+            ", ".join(text(name, 20 // len(near) + 4 * (len(near) > 1)) for name in names),
             (left, up),
             (5 * side, 0),
             textcoords="offset points",
