@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from studies import alarms, coverage, groups, linked_alarms, noise, sbc
+from studies import alarms, coverage, groups, linked_alarms, noise, repairs, sbc
 
 STUDIES = {
     "sbc": sbc.tables,
@@ -12,6 +12,7 @@ STUDIES = {
     "linked_alarms": linked_alarms.tables,
     "groups": groups.tables,
     "noise": noise.tables,
+    "repairs": repairs.tables,
 }
 
 warnings.simplefilter("ignore")
