@@ -62,7 +62,7 @@ def test_a_sound_model_seldom_raises_an_alarm(name):
 def test_a_grouped_fit_has_the_checks_that_mean_something(family, own):
     found = pr.diagnose(Case(family, group_size=5).model(150, 0).mle()).to_frame()
     shared = {"linearity", "independence", "influence", "collinearity", "group_effects"}
-    assert set(found.index) == shared | own
+    assert set(found.index) == shared | {"grouping"} | own
     assert "skipped" not in set(found["status"])
 
 

@@ -107,6 +107,12 @@ class AddedTerm:
         variance = np.where(free > 1e-6, left**2 / free.clip(1e-6), left @ left / df) + 1e-100
         expected, even = (np.bincount(self.levels, each) for each in (added * variance, added))
         columns = max(self.columns * min(_effective(expected) / _effective(even), 1), 1)
+        if len(expected) == 1 and self.columns > 1:
+            # One curve's columns may all lean on the same few noisy rows.
+            B = np.linalg.svd(self.auxiliary.unexplained(self.U.toarray()), full_matrices=False)[0]
+            B = B[:, : self.columns]
+            columns = _effective(np.linalg.eigvalsh((B.T * variance) @ B))
+            df = min(df, round(3 * _effective(added * variance)))
         return special.fdtrc(columns, df, explained / expected.sum())
 
 

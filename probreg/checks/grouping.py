@@ -21,8 +21,8 @@ from probreg.fits.base import once_per_fit
 from probreg.fits.pooling import squares_by_row
 from probreg.formula.expressions import spell
 
-LEAST_CORRELATION = 0.02
-_LEAST_SAMPLED_GROUPS, _MOST_NAMED, _FARTHEST = 1000, 3, 3.5
+LEAST_CORRELATION = 0.02  # or less, in groups so large that less doubles a mean's variance
+_LEAST_SAMPLED_GROUPS, _MOST_NAMED, _FARTHEST = 1000, 3, 2.5
 
 
 class LabelTest(NamedTuple):
@@ -30,6 +30,8 @@ class LabelTest(NamedTuple):
     levels: int
     correlation: float
     p: float
+    limit: float = LEAST_CORRELATION
+    unlabelled: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +59,13 @@ def _sample(residuals: Residuals, codes: np.ndarray) -> tuple[Residuals, np.ndar
 def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     residuals, codes = _sample(residuals, labels.codes)
     present, codes = np.unique(codes, return_inverse=True)
-    if _follows_outcome(residuals.block.y, codes):
+    is_labelled = present[codes] < labels.levels
+    if not is_labelled.any() or _follows_outcome(
+        residuals.block.y[is_labelled], codes[is_labelled]
+    ):
         return None
     weights, parts = residuals.weighted.innovations().weights, residuals.hat_parts
-    errors = residuals.pulls / (residuals.pulls.std() or 1)
-    if residuals.fit.family.is_additive:
-        errors = errors.clip(-_FARTHEST, _FARTHEST)
+    errors = _tamed(residuals)
     # Each group's own column, of unit length.
     U = sparse.csr_array(
         (np.sqrt(weights / np.bincount(codes, weights)[codes]), (codes, np.arange(len(codes))))
@@ -80,7 +83,7 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     squares, df = np.sum(2 * free - 1) + crossed, free.sum()
     if labels.values is not None:
         # A number may be a measurement. A smooth trend along it is a missing term, not a grouping.
-        trend = _trend(labels.values[present][used], np.bincount(codes, weights)[used])
+        trend = _trend(labels.values[present[used]], np.bincount(codes, weights)[used])
         along, taken = along - trend @ (along @ trend), (trend**2).sum(axis=1)
         df, squares = free @ (1 - taken), squares * (1 - taken @ free / df)
     if df < (LEAST_LEVELS - 2) * min(free.max(), 1) or not (noise := free @ within / free.sum()):
@@ -90,9 +93,22 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     uneven = max(free**2 @ (within**2 * spare / (spare + 2)) / (free @ free) / noise**2, 1)
     dfs = df**2 / squares / uneven, free.sum() ** 2 / (free**2 @ (1 / spare)) / uneven
     correlation = max(F - 1, 0) / (max(F - 1, 0) + np.average(sizes * free, weights=free))
-    return LabelTest(
-        labels.name, int(labels.codes.max()) + 1, float(correlation), float(special.fdtrc(*dfs, F))
-    )
+    counts = np.bincount(labels.codes)
+    limit = min(LEAST_CORRELATION, counts.sum() / (counts @ (counts - 1)))
+    found = map(float, (correlation, special.fdtrc(*dfs, F), limit))
+    return LabelTest(labels.name, labels.levels, *found, len(counts) - labels.levels)  # type: ignore[arg-type]
+
+
+def _tamed(residuals: Residuals) -> np.ndarray:
+    """The rows' pulls, with far ones drawn in so that they can't hide a grouping or mimic one."""
+    errors = residuals.pulls
+    if not residuals.fit.family.reduces:
+        return errors / (errors.std() or 1)
+    errors = errors / (np.abs(errors).mean() * np.sqrt(np.pi / 2) or 1)
+    beyond = errors - errors.clip(-_FARTHEST, _FARTHEST)
+    # An outlier also moved the fit, and with it the residuals of the rows around it.
+    share = len(errors) / residuals.fit.nobs
+    return errors - beyond + sum(Q @ (Q.T @ beyond) / share for Q in residuals.hat_parts)
 
 
 def _trend(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -107,7 +123,7 @@ def _trend(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _follows_outcome(y: np.ndarray, codes: np.ndarray) -> bool:
     """Whether the labels are only bands of the outcome, as grades are of marks."""
     changes = np.count_nonzero(np.diff(codes[np.lexsort([codes, y])]))
-    return bool(changes == codes.max()) and bool(np.ptp(y))
+    return bool(changes == np.count_nonzero(np.bincount(codes)) - 1) and bool(np.ptp(y))
 
 
 @once_per_fit
@@ -115,6 +131,15 @@ def label_tests(fit: Fit) -> list[LabelTest]:
     residuals, columns = residuals_of(fit), label_columns(fit.design)
     tests = (_test(residuals, each) for each in columns if not residuals.obstacle)
     return [] if fit.design.is_sampled else list(filter(None, tests))
+
+
+def alarming_labels(fit: Fit) -> list[LabelTest]:
+    """The clearest first."""
+    tests = label_tests(fit)
+    found = [
+        each for each in tests if each.p * len(tests) < ALPHA and each.correlation > each.limit
+    ]
+    return sorted(found, key=lambda each: (each.p, -each.correlation))
 
 
 def check(residuals: Residuals) -> Finding:
@@ -129,35 +154,37 @@ def check(residuals: Residuals) -> Finding:
         return Finding.skipped(
             f"No further column of labels with {LEAST_LEVELS} or more levels is at hand to test."
         )
-    alarming = [
-        each
-        for each in tests
-        if each.p * len(tests) < ALPHA and each.correlation > LEAST_CORRELATION
-    ]
-    alarming.sort(key=lambda each: (each.p, -each.correlation))
+    alarming = alarming_labels(fit)
     worst = alarming[0] if alarming else min(tests, key=lambda each: each.p)
+    digits = 2 if worst.limit == LEAST_CORRELATION else 1 - int(np.log10(worst.limit) // 1)
+    digits = 2 if worst.correlation > 0.1 else digits
     evidence = (
-        f"{worst.correlation:.2f} within the {worst.levels:,} levels of `{worst.name}` "
-        f"({p_clause(worst.p * len(tests))}; limits {LEAST_CORRELATION} and p = {ALPHA})"
+        f"{worst.correlation:.{digits}f} within the {worst.levels:,} levels of `{worst.name}` "
+        f"({p_clause(worst.p * len(tests))}; limits {worst.limit:.2g} and p = {ALPHA})"
     )
     if not alarming:
         names = [f"`{each.name}`" for each in tests]
         tried = in_words(names) if len(names) <= _MOST_NAMED else f"any of {len(names)} columns"
         message = f"Rows aren't clearly related within {tried}: the correlation is {evidence}."
-        return Finding.ok(worst.correlation, LEAST_CORRELATION, message)
-    changes = [Change(f"(1 | {spell(each.name)})") for each in alarming[:_MOST_NAMED]]
+        return Finding.ok(worst.correlation, worst.limit, message)
+    terms = {f"(1 | {spell(each.name)})": each for each in alarming[:_MOST_NAMED]}
+    changes = [Change(term) for term, each in terms.items() if not each.unlabelled]
+    lost = (
+        f" That leaves out the rows that have no label ({worst.unlabelled:,}), so label them first."
+    )
     others = in_words([f"`{each.name}`" for each in alarming[1:_MOST_NAMED]] or [""])
     can_cluster = not fit.design.formula.has_variances and not fit.design.formula.cluster
     can_cluster &= fit.family.reduces or fit.family.is_linked
     return Finding.warning(
         worst.correlation,
-        LEAST_CORRELATION,
+        worst.limit,
         f"Rows with the same label share their noise, so the intervals can't be taken at face "
         f"value: residuals are correlated at {evidence}."
         + f" So are those of {others}."
         * bool(others),
-        f"Try adding `{changes[0].term}`"
+        f"Try adding `{next(iter(terms))}`"
         + f", or `mle(cluster={worst.name!r})` for errors that allow for it" * can_cluster
-        + ". Don't if that column is itself a result of the outcome.",
+        + ". Don't if that column is itself a result of the outcome."
+        + lost * bool(worst.unlabelled),
         changes,
     )

@@ -1,6 +1,8 @@
 """The columns of the user's table that could name groups of rows, the formula's or not."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,56 +15,68 @@ from probreg.formula.formula import is_factor
 from probreg.support.errors import ProbregError
 
 LEAST_LEVELS = 5
-_MOST_COLUMNS, _GLANCE = 30, 500
+_MOST_CELLS, _ALWAYS_READ, _GLANCE = 1e7, 30, 500
 
 
 class Labels(NamedTuple):
-    """A code for each row used. `values` are the levels' own, if they are numbers or dates."""
+    """A code for each row used; one without a label has a code of its own, from `levels` up.
+
+    `values` are the levels' own, if they are numbers or dates.
+    """
 
     name: str
     codes: np.ndarray
+    levels: int
     values: np.ndarray | None
 
 
 def label_columns(design: Design) -> Iterator[Labels]:
-    """Those with a value in every row, several levels, and most rows not alone in theirs."""
+    """Those with several levels, and most rows not alone in theirs. A huge table's first 30."""
     if not isinstance(design.source, InMemory):
-        return
-    formula, frame, count = design.formula, design.table.frame, 0
+        return iter(())
+    kept = slice(None) if design.table.frame is None else design.source.screened.kept
+    # Text is likelier than numbers to name groups, so it is read first.
+    columns = sorted(_columns(design), key=lambda each: (each[1].dtype.kind in "iuf", each[0]))
+    found = filter(None, (_as_labels(name, column, kept) for name, column in columns))
+    return islice(found, max(_ALWAYS_READ, int(_MOST_CELLS / design.n)))
+
+
+def _columns(design: Design) -> Iterator[tuple[str, pd.Series]]:
+    """But for the outcome, the measurements and the groups that the model has."""
+    formula, frame = design.formula, design.table.frame
     numeric = (each for each in (*formula.predictors, *formula.offsets) if not is_factor(each))
     taken = {name for each in (formula.outcome, *numeric) for name in each.columns}
     taken |= {formula.weights, formula.cluster, *(each.label for each in design.groups)}  # type: ignore[arg-type]
     table = None if frame is None else Columns(frame)
-    for name in sorted(formula.used if table is None else table, key=str):
+    for name in formula.used if table is None else table:
         if name in taken or name.startswith("("):
             continue
-        try:
-            if table is None:
-                column = pd.Series(as_numbers(design.rows.columns[name], formula.used[name]))
-            else:
-                column = table[name]
-            found = _as_labels(name, column, design.source.screened.kept if table else slice(None))
-        except (ProbregError, TypeError):  # it holds lists, say, or its name repeats
-            continue
-        if found:
-            yield found
-            if (count := count + 1) == _MOST_COLUMNS:
-                return
+        if table is None:
+            yield name, pd.Series(as_numbers(design.rows.columns[name], formula.used[name]))
+        else:
+            with suppress(ProbregError):  # its name repeats
+                yield name, table[name]
 
 
 def _as_labels(name: str, column: pd.Series, kept: np.ndarray | slice) -> Labels | None:
     if column.dtype.kind == "f" and (column.iloc[:_GLANCE].dropna() % 1).any():
         return None
-    kind, column = kind_of(column), column[kept]
-    if kind in ("logical", "duration"):
+    try:
+        kind, column = kind_of(column), column[kept]
+        if kind in ("logical", "duration"):
+            return None
+        codes, distinct = pd.factorize(as_categories(column) if kind in LABELLED else column)
+    except (ProbregError, TypeError):  # it holds lists, say
         return None
-    codes, distinct = pd.factorize(as_categories(column) if kind in LABELLED else column)
-    if codes.min() < 0 or len(distinct) < LEAST_LEVELS:
-        return None
-    if np.mean(np.bincount(codes)[codes] > 1) < 0.5 or len(distinct) > 0.75 * len(codes):
+    levels, is_missing = len(distinct), codes < 0
+    codes = np.where(is_missing, levels + np.cumsum(is_missing) - 1, codes)
+    if levels < LEAST_LEVELS or np.mean(np.bincount(codes)[codes] > 1) < 0.5:
         return None
     if kind in LABELLED:
-        return Labels(name, codes, None)
-    order = pd.Series(distinct).rank().to_numpy(float)
-    values = order if kind == "date" else pd.Series(distinct).to_numpy(float)
-    return None if (values % 1).any() else Labels(name, codes, values)
+        return Labels(name, codes, levels, None)
+    own = pd.Series(distinct)
+    # Long IDs are all one number as floats.
+    own = own - own.min() if own.dtype.kind in "iu" else own
+    values = (own.rank() if kind == "date" else own).to_numpy(float)
+    is_whole = (np.abs(values) < 1e20).all() and not (values % 1).any() and np.ptp(values)
+    return Labels(name, codes, levels, values) if is_whole else None

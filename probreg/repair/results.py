@@ -20,7 +20,8 @@ class Repair(NamedTuple):
     Attributes
     ----------
     code
-        The line that makes `fit`, with `data` for your table and `fit` for the original.
+        The line that makes `fit`, with `data` for your table and `fit` for the original; and
+        `weights` for yours, if they were an array.
     mends, leaves
         The original's failed checks that now pass; and the checks that this fit fails.
     gain, se

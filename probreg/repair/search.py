@@ -9,7 +9,9 @@ from tqdm import tqdm
 
 from probreg.checks.diagnosis import diagnose, find
 from probreg.checks.finding import Finding
+from probreg.checks.grouping import alarming_labels
 from probreg.design.held_out import HeldOut
+from probreg.design.sources import InMemory
 from probreg.fits import Fit, Mode
 from probreg.fits.base import require_fit
 from probreg.model import Model
@@ -104,14 +106,19 @@ class _Search:
     def judged(self, written: Written, failed: list[str]) -> Repair:
         fit = self.fit(written, roughly=False)
         now = diagnose(fit)
-        mends = tuple(each for each in failed if each not in now.warnings)
-        gain, se = self.gain(fit)
-        return Repair(fit, written.description, written.code(), mends, (*now.warnings,), gain, se)
+        # A check that can no longer be run isn't thereby mended.
+        unseen = [name for name, each in now.findings.items() if each.status == "skipped"]
+        unseen += ["grouping"] * _lacks_labels(self.original)
+        leaves = (*dict.fromkeys([*now.warnings, *(each for each in unseen if each in failed)]),)
+        mends = tuple(each for each in failed if each not in leaves)
+        return Repair(fit, written.description, written.code(), mends, leaves, *self.gain(fit))
 
     def repair(
         self, check: str, start: Written, finding: Finding, failed: list[str], least: float
     ) -> tuple[Written, Repair] | str:
         """The first that mends the check and gains at least so much; or why none does."""
+        if check == "grouping" and _lacks_labels(self.original):
+            return "Not tried, since a saved or pickled fit doesn't hold that column."
         reasons = []
         for written in self.mending(check, start, finding):
             if isinstance(written, str):
@@ -131,6 +138,13 @@ class _Search:
             else:
                 return written, found
         return f"Tried and not kept: {reasons[0]}" if reasons else ""
+
+
+def _lacks_labels(fit: Fit) -> bool:
+    """Whether rows are grouped by a column that was left behind with the table."""
+    if fit.design.table.frame is not None or not isinstance(fit.design.source, InMemory):
+        return False
+    return any(each.name not in fit.design.formula.used for each in alarming_labels(fit))
 
 
 def _in_order(warnings: dict[str, Finding]) -> list[str]:
@@ -169,21 +183,21 @@ def repairs(fit: Fit, seconds: float = 60) -> Repairs:
             else:
                 kept[check] = found
             bar.update()
-        kept = {check: _most_thorough(check, kept) for check in kept}
+        mended = (check for check in failed if any(check in r.mends for _, r in kept.values()))
+        kept = {check: _most_thorough(check, kept) for check in mended}
         details = {check: each[1] for check, each in kept.items()}
         details |= _together(search, kept, warnings)
-    mended = {check for each in details.values() for check in each.mends}
     unrepaired = {
         check: f"{reason} {warnings[check].repair}".strip()
         for check, reason in reasons.items()
-        if check not in mended
+        if not any(check in each.mends for each in details.values())
     }
     return Repairs(details, unrepaired)
 
 
 def _most_thorough(check: str, kept: dict[str, tuple[Written, Repair]]) -> tuple[Written, Repair]:
     """Another check's repair may mend this one too, and more: a curve can mimic serial noise."""
-    own = kept[check]
+    own = kept.get(check) or next(each for each in kept.values() if check in each[1].mends)
     better = (each for each in kept.values() if {*each[1].leaves} < {*own[1].leaves})
     return min(better, key=lambda each: len(each[1].leaves), default=own)
 

@@ -14,6 +14,8 @@ from probreg.design.sources import Partitioned
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.robust_errors import SandwichMLE
 from probreg.formula.correlation import AR1
+from probreg.formula.formula import is_factor
+from probreg.formula.tokens import column_names
 from probreg.model import Model
 from probreg.support.errors import ProbregError
 
@@ -68,7 +70,17 @@ class Written:
             each.correlation for each in self.changes
         )
         parts += [f"family={_quoted(self.family)}"] * bool(self.family)
+        parts += ["no HC3 errors"] * self._replaces_hc3
         return "; ".join(parts + ["the default priors"] * self.default_priors)
+
+    @property
+    def _replaces_hc3(self) -> bool:
+        """A model of the noise takes the place of errors that only allow for it."""
+        fit = self.original
+        has_hc3 = isinstance(fit, SandwichMLE) and not fit.clusters
+        return has_hc3 and any(
+            each.sigma or each.correlation or each.term.startswith("(") for each in self.changes
+        )
 
     def _options(self) -> dict[str, tuple[object, str]]:
         """`Model`'s, each as a value and as code."""
@@ -98,7 +110,7 @@ class Written:
             chains, draws = fit.run.sites["beta"].shape[:2]
             own = {"draws": draws} if draws != 1000 else {}
             return own | ({"chains": chains} if chains != 4 else {}) | {"seed": fit.seed}
-        if isinstance(fit, SandwichMLE):
+        if isinstance(fit, SandwichMLE) and not self._replaces_hc3:
             return {"cluster": fit.design.formula.cluster} if fit.clusters else {"cov": "HC3"}
         return {"reml": False} if fit.method == "ml" else {}
 
@@ -139,18 +151,34 @@ def table_of(design: Design) -> object:
         return design.source.frame
     if design.source is None or design.is_sampled:
         raise ProbregError("Repairs are refitted, and this fit was saved without all of its rows.")
-    rows, cluster = design.rows, design.formula.cluster
-    if (frame := design.table.frame) is not None and (not cluster or cluster in frame.columns):
+    formula, frame = design.formula, design.table.frame
+    if frame is not None and (not formula.cluster or formula.cluster in frame.columns):
         return frame
-    columns = {}
-    for name, kind in design.formula.used.items():
-        values = pd.Series(as_numbers(rows.columns[name], kind), rows.index)
-        if kind == "date":
-            utc = pd.to_datetime((values * 86_400e6).round(), unit="us", utc=True)
-            values = in_zone(utc, design.stored.get(name, PLAIN).zone)
-        elif kind == "duration":
-            values = pd.to_timedelta(values, unit="D")
-        elif kind not in LABELLED:
-            values = values.astype(bool) if kind == "logical" else values
-        columns[name] = values.astype(object) if kind == "text" else values
-    return pd.DataFrame(columns)
+    table = pd.DataFrame({name: _restored(design, name) for name in formula.used})
+    # `. - x` needs there to be an x.
+    absent = [name for name in column_names(formula.text) if name not in table]
+    return table.assign(**dict.fromkeys(absent, 0.0))
+
+
+def _restored(design: Design, name: str) -> pd.Series:
+    """A column as the table had it, as far as the formula can tell."""
+    rows, kind, stored = design.rows, design.formula.used[name], design.stored.get(name, PLAIN)
+    values = pd.Series(held := rows.columns[name], rows.index)
+    if kind == "category":
+        # A saved column has lost the order of its levels, which says which is the reference.
+        for variable in filter(is_factor, design.formula.variables):
+            if variable.is_column_as_factor(name):
+                levels = pd.Categorical(variable.values(rows, design.encoder.states)).categories
+                if set(values.unique()) == set(levels):
+                    return values.cat.set_categories(levels)
+    if kind in LABELLED:
+        return values.astype(object) if kind == "text" else values
+    if stored.whole and isinstance(held, pd.Categorical):  # long IDs don't survive being floats
+        return pd.Series(pd.to_numeric(held.categories)[held.codes], rows.index)
+    values = pd.Series(as_numbers(held, kind), rows.index)
+    if kind == "date":
+        utc = pd.to_datetime((values * 86_400e6).round(), unit="us", utc=True)
+        return in_zone(utc, stored.zone)
+    if kind == "duration":
+        return pd.to_timedelta(values, unit="D")
+    return values.astype(bool) if kind == "logical" else values
