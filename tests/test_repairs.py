@@ -197,3 +197,29 @@ def test_deliberate_shrinkage_is_described_and_a_tight_prior_is_blamed():
     assert min(meant.value, tight.value) > meant.threshold
     assert (meant.status, tight.status) == ("ok", "warning")
     assert "as it is meant to" in meant.message
+
+
+def test_the_default_prior_is_blamed_only_where_it_supplies_the_answer():
+    t = parts(100)
+    noise = np.random.default_rng(0).logistic(size=100)
+    strong, separated = (
+        find(
+            pr.Model("y ~ x", t.assign(y=y), family="bernoulli").sample(seed=0), "prior_sensitivity"
+        )
+        for y in (noise < 3.5 * t.x, t.x > 0)
+    )
+    assert strong.value > 0.05
+    assert (strong.status, separated.status) == ("ok", "warning")
+
+
+def test_a_table_that_was_edited_since_is_not_refitted():
+    fit = pr.Model("y ~ x", grouped()).mle()
+    fit.design.table.frame["y"] *= 2  # as the user's own edit would, before pandas 3
+    assert "'y' has changed" in pr.repairs(fit).unrepaired["grouping"]
+
+
+def test_an_outlier_does_not_pass_a_groups_effect_to_its_parts():
+    table = parts().eval("y = x + u + e + 150 * (index == 0)")
+    table = table.assign(part=table.site + np.resize(["a", "b"], len(table)))
+    fit = pr.Model("y ~ x + (1 | site)", table[["y", "x", "site", "part"]]).mle()
+    assert find(fit, "grouping").status == "ok"

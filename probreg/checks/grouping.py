@@ -102,13 +102,13 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
 def _tamed(residuals: Residuals) -> np.ndarray:
     """The rows' pulls, with far ones drawn in so that they can't hide a grouping or mimic one."""
     errors = residuals.pulls
-    if not residuals.fit.family.reduces:
+    # Fitted variances suit the residuals as they are, outliers and all.
+    if not residuals.fit.family.reduces or residuals.is_mixed:
         return errors / (errors.std() or 1)
     errors = errors / (np.abs(errors).mean() * np.sqrt(np.pi / 2) or 1)
     beyond = errors - errors.clip(-_FARTHEST, _FARTHEST)
     # An outlier also moved the fit, and with it the residuals of the rows around it.
-    share = len(errors) / residuals.fit.nobs
-    return errors - beyond + sum(Q @ (Q.T @ beyond) / share for Q in residuals.hat_parts)
+    return errors - beyond + sum(Q @ (Q.T @ beyond) for Q in residuals.hat_parts)
 
 
 def _trend(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ from probreg.support.errors import ProbregError, quietly
 from probreg.support.lazy import arviz_stats
 
 MOST_SENSITIVITY = 0.05
+# The defaults are meant to steady a few rows or groups. Past this they supply the answer.
+MOST_BY_DEFAULT = 0.15
 _POWERS = 1 / 1.01, 1.01
 _CANDIDATES, _LEAST_DRAWS, _MANY_SLOPES = 6, 200, 5
 
@@ -46,20 +48,24 @@ def check(fit: Posterior) -> Finding:
         return Finding.ok(0, MOST_SENSITIVITY, "The priors are flat, so there is nothing to scale.")
     name = max(found, key=found.__getitem__)
     value, prior = found[name], fit.prior
-    evidence = f"{name}, at {value:.2g} (power-scaling sensitivity; limit {MOST_SENSITIVITY})"
+    is_own = prior.shrinks or bool(fit.parameter_priors)
+    limit = MOST_SENSITIVITY if is_own else MOST_BY_DEFAULT
+    evidence = f"{name}, at {value:.2g} (power-scaling sensitivity; limit {limit})"
     if value <= MOST_SENSITIVITY:
         learned = ", given the scale that the data chose" * ("tau" in prior.parameters)
         message = (
             f"Stronger or weaker priors barely move any coefficient{learned}: most, {evidence}."
         )
-        return Finding.ok(value, MOST_SENSITIVITY, message)
+        return Finding.ok(value, limit, message)
+    if value <= limit:
+        message = f"The data say little enough that the default priors have some say in {evidence}."
+        return Finding.ok(value, limit, message)
     if reason := _why_it_is_meant(fit):
         message = (
             f"The prior shrinks the slopes, as it is meant to, and {reason}. The one that follows "
             f"it most is {evidence}."
         )
-        return Finding.ok(value, MOST_SENSITIVITY, message)
-    is_own = prior.shrinks or bool(fit.parameter_priors)
+        return Finding.ok(value, limit, message)
     repair = (
         "If the prior is what you believe, report it with the result. If not, widen it, or use the "
         "default."
@@ -69,7 +75,7 @@ def check(fit: Posterior) -> Finding:
     )
     return Finding.warning(
         value,
-        MOST_SENSITIVITY,
+        limit,
         f"The answer depends on the prior: a stronger or weaker one moves {evidence}.",
         repair,
         [Change(default_priors=True)] * is_own,

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from probreg.checks.diagnosis import diagnose, find
 from probreg.checks.finding import Finding
 from probreg.checks.grouping import alarming_labels
+from probreg.design.design import Design
 from probreg.design.held_out import HeldOut
 from probreg.design.sources import InMemory
 from probreg.fits import Fit, Mode
@@ -62,6 +63,8 @@ class _Search:
         model: Model = written.model(self.table)
         if model.design.n != self.original.nobs:
             raise ProbregError("It would use other rows.")
+        if changed := _changed_column(self.original.design, model.design):
+            raise ProbregError(f"The table's {changed!r} has changed since the fit. Fit it again.")
         if roughly:
             try:
                 if not model.prior.shrinks:
@@ -138,6 +141,17 @@ class _Search:
             else:
                 return written, found
         return f"Tried and not kept: {reasons[0]}" if reasons else ""
+
+
+def _changed_column(before: Design, now: Design) -> str | None:
+    """Before pandas 3, an edit in place also reaches the table that a fit has at hand."""
+    if before.table.frame is None:
+        return None
+    for name, values in before.rows.columns.items():
+        again = now.rows.columns.get(name)
+        if type(again) is type(values) and not np.array_equal(again, values):  # type: ignore[arg-type]
+            return name
+    return None
 
 
 def _lacks_labels(fit: Fit) -> bool:

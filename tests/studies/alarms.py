@@ -94,7 +94,8 @@ def false_alarms(n, repeats, family="gaussian", method="sample"):
     found = []
     for seed in range(repeats):
         table = simulated(n, 3, [seed, n], NOISES[family]).assign(g=np.resize(list("abc"), n))
-        model = pr.Model("y ~ .", table, family=family)
+        table["site"] = [f"site {at}" for at in np.arange(n) * 10 // n]
+        model = pr.Model("y ~ . - site", table, family=family)
         found.append(warned(model.mle() if method == "mle" else model.sample(seed=seed)))
     found = pd.DataFrame(found)
     return found.assign(any=found.any(axis=1)).mean()
