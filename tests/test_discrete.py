@@ -307,4 +307,4 @@ def test_the_logits_total_is_the_sum_of_its_rows(rows, spread):
     y, linear = rng.integers(2, size=rows) * 1.0, rng.normal(0, spread, (rows, 7))
     expected = (y[:, None] * linear - np.logaddexp(0, linear)).sum(axis=0)
     found = pr.families.Bernoulli().outcomes({}).total(y, linear, np.ones(rows))
-    assert_allclose(found, expected, rtol=1e-12)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)

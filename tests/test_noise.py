@@ -306,3 +306,21 @@ def test_the_tables_other_columns_are_never_pickled_or_saved(options, tmp_path):
         for held in (*map(pickle.dumps, (model, fit, again)), (tmp_path / "fit.nc").read_bytes()):
             assert b"secret" not in held
             assert b"classified" not in held
+
+
+def test_a_forecast_of_a_random_walk_is_as_wide_as_its_steps():
+    t = np.arange(400)
+    walk = {"t": t, "y": np.random.default_rng(3).normal(size=400).cumsum()}
+    fit = pr.Model("y ~ 1", walk, correlation=pr.AR1("t")).mle()
+    ahead = fit.predict({"t": [400, 403]}, kind="observation")
+    assert fit.parameters["rho"] > 0.97
+    np.testing.assert_allclose(ahead["upper"] - ahead["lower"], [3.92, 7.84], rtol=0.08)
+
+
+def test_a_tail_quantiles_errors_do_not_hang_on_one_row():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.lognormal(0, 0.4, 230), 5.5)
+    table = pd.DataFrame({"x": x, "y": x * (1 + 0.15 * np.append(rng.normal(size=230), -2.5))})
+    fits = (pr.Model("y ~ x", each, family=pr.families.Quantile(0.9)) for each in (table, table[:-1]))
+    with_it, without = (each.mle().summary().loc["x", "sd"] for each in fits)
+    assert 1 / 1.5 < with_it / without < 1.5

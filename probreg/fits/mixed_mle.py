@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from probreg.data.columns import Rows
+from probreg.design.series import correlation
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.reml import Variances
 from probreg.fits.grouped import Estimated
@@ -18,6 +19,8 @@ from probreg.priors.variances import blocks_of
 from probreg.support import formatting
 from probreg.support.errors import ProbregError, listing
 from probreg.support.formatting import number
+
+_NUDGE = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -76,6 +79,7 @@ class MixedMLE(MLE):
 
         A known group's mean takes the degrees of freedom of the population's.
         """
+        before, rows = rows.before, rows.at_estimate()
         errors, found = rows.X @ self.root, self.variances
         own = (errors**2).sum(axis=1)
         moves = self._moves(errors) / np.where(own > 0, own, 1)
@@ -87,12 +91,26 @@ class MixedMLE(MLE):
             moves += np.outer(found.of_noise, 1 / rows.weights)
             if self.noise_root is not None and rows.spread is not None:
                 moves += 2 * self.sigma**2 * (rows.spread @ self.noise_root[1:-1]).T / rows.weights
+            if self.noise_root is not None and before is not None:
+                # An error in rho undoes most of that in sigma, for a step or two ahead.
+                moves += (
+                    np.outer(self.noise_root[-1], self._unknown_slope(before.gap))
+                    * self.sigma**2
+                    / rows.weights
+                )
             variance = variance + self.sigma**2 / rows.weights
         found_dof = _satterthwaite(variance, moves)
         # A small variance is poorly known for its size, which would leave almost no degrees of
         # freedom. The groups support as many as the least well known coefficient has.
         is_new = variance > known + observation * self.working_sigma**2 / rows.weights
         return np.where(is_new, np.maximum(found_dof, self._dof), found_dof)
+
+    def _unknown_slope(self, gap: np.ndarray) -> np.ndarray:
+        """Of the log of the share that the row before leaves unknown, in the unconstrained rho."""
+        series, shape = self.design.series, self.design.shape
+        assert series is not None and shape is not None  # noqa: PT018
+        rho = series.rho_at(series.free(shape.rho) + np.array([[_NUDGE], [-_NUDGE]]))
+        return np.subtract(*np.log1p(-(correlation(rho, gap) ** 2))) / (2 * _NUDGE)
 
     @cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -179,7 +179,7 @@ class WithEffects(ClosedForm):
     def _student(self, observation: bool) -> tuple[np.ndarray, np.ndarray | float]:
         noise = self.shape.sigma**2 / self._rows.weights if observation else 0
         return np.sqrt(self.variance() + noise), self.fit.dof_of(
-            self._rows, self._known, observation
+            self.rows, self._known, observation
         )
 
     def sd(self) -> np.ndarray:

@@ -11,6 +11,7 @@ _BANDWIDTH_FACTOR = 0.4
 _SAMPLE = 5000  # rows from which a median is estimated
 _PERTURBATION = 1e-6  # breaks ties: far above the simplex's tolerance, far below a row's score
 _MOST_REPEATS, _LEAST_DF = 4, 3
+_ROWS_PER_SLOPE, _LEAST_GAP = 3, 0.2
 
 
 def weighted_gram(Q: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -127,26 +128,38 @@ def exact_but_for_outliers(exact: np.ndarray, outcome: np.ndarray, k: int) -> bo
     return bool(min(repeats.clip(max=_MOST_REPEATS).sum(), exact.sum() - k) >= 2 * (~exact).sum())
 
 
-def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray, q: float) -> np.ndarray:
+def sandwich_root(Q: np.ndarray, residuals: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A square root of Powell's covariance, which allows the noise to differ between rows."""
     (n, k), spread, exact = Q.shape, robust_sd(residuals, y), fitted_exactly(residuals, y)
     # The fit must pass through k rows, which say nothing about the noise's density.
     forced = exact * k / max(exact.sum(), k)
     # Hall and Sheather's bandwidth is for a box kernel; in full it makes the intervals too wide.
-    share = _bandwidth(q, n - k)
-    width = spread * (special.ndtri(q + share) - special.ndtri(q - share)) / 2
-    if q != 0.5:  # in a tail, the rows' own spacing says more than a normal's does
-        width = np.ptp(np.quantile(residuals[~exact], [q - share, q + share])) / 2 or width
-    width *= _BANDWIDTH_FACTOR
+    width = _BANDWIDTH_FACTOR * spread * special.ndtri(0.5 + _bandwidth(0.5, n - k))
     density = np.exp(-0.5 * (residuals / width).clip(-30, 30) ** 2) / (width * (2 * np.pi) ** 0.5)
     typical = np.average(density, weights=1 - forced)
     # Their residuals would be small even if they were left out, so they get half weight overall.
     correction = density @ (1 - forced / 2) / (n - k) / typical
     density = correction * (density + forced * (typical - density))
-    # In a tail the density rests on fewer rows than at the median, so it is less well known.
-    rows = 2 * np.pi**0.5 * _BANDWIDTH_FACTOR * (n - k) * np.array([share, _bandwidth(0.5, n - k)])
-    own, at_median = special.stdtrit(np.maximum(rows / 2, _LEAST_DF), 0.975)
-    return own / at_median * (q * (1 - q)) ** 0.5 * np.linalg.inv(weighted_gram(Q, density))
+    return 0.5 * np.linalg.inv(weighted_gram(Q, density))
+
+
+def tail_sandwich_root(
+    Q: np.ndarray, y: np.ndarray, b: np.ndarray, signatures: np.ndarray, q: float
+) -> np.ndarray:
+    """Hendricks and Koenker's. A tail has too few rows for a kernel, so each row's density comes
+    from the gap between the quantiles on either side.
+    """
+    (n, k), share = Q.shape, _bandwidth(q, len(Q) - len(b))
+    below, above = (Q @ solve(Q, y, b, signatures, each) for each in (q - share, q + share))
+    gaps, typical = above - below, float(np.mean(above - below))
+    if typical <= 1e-9 * robust_sd(y - Q @ b, y):  # ties hold all three lines together
+        return 2 * (q * (1 - q)) ** 0.5 * sandwich_root(Q, y - Q @ b, y)
+    # The gaps' own slopes are noisy, so they are drawn towards their mean by as much.
+    rows = 2 * share * (n - k)
+    kept = rows / (rows + _ROWS_PER_SLOPE * (k - 1))
+    gaps = (typical + kept * (gaps - typical)).clip(_LEAST_GAP * typical)
+    widening = special.stdtrit(max(2 * rows, _LEAST_DF), 0.975) / special.ndtri(0.975)
+    return widening * (q * (1 - q)) ** 0.5 * np.linalg.inv(weighted_gram(Q, 2 * share / gaps))
 
 
 def _bandwidth(q: float, df: int) -> float:

@@ -96,7 +96,11 @@ class LeastAbsolute(Robust):
     def maximum(self) -> Maximum:
         root = np.zeros((self.Q.shape[1],) * 2)
         if not self._is_exact_but_for_outliers:
-            root = lad.sandwich_root(self.Q, self.y - self.Q @ self.best[0], self.y, self._q)
+            Q, y, b = self.Q, self.y, self.best[0]
+            if self._q == 0.5:
+                root = lad.sandwich_root(Q, y - Q @ b, y)
+            else:
+                root = lad.tail_sandwich_root(Q, y, b, self._signatures, self._q)
         return self._maximum("simplex", root)
 
     def notes(self, at_maximum: bool) -> list[str]:
