@@ -321,6 +321,8 @@ def test_a_tail_quantiles_errors_do_not_hang_on_one_row():
     rng = np.random.default_rng(0)
     x = np.append(rng.lognormal(0, 0.4, 230), 5.5)
     table = pd.DataFrame({"x": x, "y": x * (1 + 0.15 * np.append(rng.normal(size=230), -2.5))})
-    fits = (pr.Model("y ~ x", each, family=pr.families.Quantile(0.9)) for each in (table, table[:-1]))
+    fits = (
+        pr.Model("y ~ x", each, family=pr.families.Quantile(0.9)) for each in (table, table[:-1])
+    )
     with_it, without = (each.mle().summary().loc["x", "sd"] for each in fits)
     assert 1 / 1.5 < with_it / without < 1.5

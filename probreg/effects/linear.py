@@ -7,7 +7,6 @@ from scipy.sparse import csr_array
 
 from probreg.effects.averages import Averager
 from probreg.effects.subgroups import Trials
-from probreg.families.on_link import OnLink
 from probreg.fits import Fit
 from probreg.fits.robust_errors import SandwichMLE
 from probreg.fits.uncertainty import Inputs
@@ -40,8 +39,7 @@ class Linear(Averager):
 
 def trials_of(fit: Fit) -> Trials:
     """A binomial row counts once for each trial, so that averages don't depend on the tallying."""
-    family = fit.family.family if isinstance(fit.family, OnLink) else fit.family
-    is_tallied = family.predicts == "probability" and fit.design.formula.is_weighted
+    is_tallied = fit.family.weighs_by_trials and fit.design.formula.is_weighted
     return fit.design.encoder.weights if is_tallied else None
 
 

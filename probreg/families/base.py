@@ -59,6 +59,10 @@ class Family(ABC):
         """Whether no scale is estimated, so that its tests are normal and not Student's."""
         return self.predicts != "mean" or not self.parameters
 
+    @property
+    def weighs_by_trials(self) -> bool:
+        return self.predicts == "probability"
+
     def counted(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Outcomes as the NumPyro distribution has them, where a mean is of a share."""
         return y

@@ -29,6 +29,10 @@ class OnLink(Family):
     def is_exact_in_scale(self) -> bool:
         return self.family.is_exact_in_scale
 
+    @property
+    def weighs_by_trials(self) -> bool:
+        return self.family.weighs_by_trials
+
     def default_prior(self, name: str) -> Distribution | None:
         return self.family.default_prior(name)
 

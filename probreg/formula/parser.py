@@ -307,11 +307,13 @@ def _outcome(variable: Variable, is_binary: bool) -> Variable:
 
 def _numeric(variable: Variable, role: str) -> Variable:
     if variable.expression.kind in LABELLED or is_call(variable.expression, *BASES):
-        advice = ', or use family="bernoulli"' * (role == "outcome")
+        advice = 'For two values, such as yes and no, use family="bernoulli". ' * (
+            role == "outcome"
+        )
         raise NotNumbers(
-            f"The {role} {variable.label!r} must be one column of numbers. If it is meant to be, "
-            f"as.numeric({variable.label}) converts it or names the value that isn't a number."
-            f' For 0 or 1, write I({variable.label} == "level"){advice}.',
+            f"The {role} {variable.label!r} must be one column of numbers. {advice}If it is meant "
+            f"to be numbers, as.numeric({variable.label}) converts it or names the value that "
+            f'is not one. For 0 or 1, write I({variable.label} == "level").',
             column_of(variable.expression),
         )
     return variable

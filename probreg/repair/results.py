@@ -74,7 +74,7 @@ class Repairs(Readable, dict[str, Fit]):
     def parts(self) -> Sequence[str | pd.DataFrame]:
         lines = []
         for checks, each in self.distinct:
-            left = f"It still fails {', '.join(each.leaves)}." if each.leaves else "No check fails."
+            left = f"It fails {', '.join(each.leaves)}." if each.leaves else "No check fails."
             gain = f"{number(each.gain, each.se)} ± {number(each.se, each.se)}"
             lines += [
                 f"{', '.join(checks)}: {each.description}. It gains {gain} in elpd. {left}",

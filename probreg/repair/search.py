@@ -94,14 +94,14 @@ class _Search:
                 try:
                     fit = self.fit(written, roughly=not check.startswith("prior"))
                 except ProbregError as error:
-                    yield f"{written.description} can't be fitted: {error}"
+                    yield _unfitted(written, error)
                     continue
                 found = find(fit, check) or find(self.fit(written, False), check)
                 if found is None or found.status != "warning":
                     yield written
                 else:
                     tried.append((np.nan_to_num(self.gain(fit)[0], nan=-np.inf), written, found))
-                    yield f"{written.description} doesn't mend it."
+                    yield _rejected(written, "the check still fails")
             if not tried:
                 return
             _, start, finding = max(tried, key=lambda each: each[0])
@@ -130,17 +130,25 @@ class _Search:
             try:
                 found = self.judged(written, failed)
             except ProbregError as error:
-                reasons.append(f"{written.description} can't be fitted: {error}")
+                reasons.append(_unfitted(written, error))
                 continue
             if check in found.leaves:
-                reasons.append(f"{written.description} doesn't mend it.")
+                reasons.append(_rejected(written, "the check still fails"))
             elif "convergence" in found.leaves and "convergence" not in failed:
-                reasons.append(f"{written.description} gives chains that don't converge.")
+                reasons.append(_rejected(written, "its chains don't converge"))
             elif not found.gain >= least:
-                reasons.insert(0, f"{written.description} mends it, but predicts worse.")
+                reasons.insert(0, _rejected(written, "it predicts worse, though the check passes"))
             else:
                 return written, found
-        return f"Tried and not kept: {reasons[0]}" if reasons else ""
+        return reasons[0] if reasons else ""
+
+
+def _rejected(written: Written, why: str) -> str:
+    return f"One change was tried ({written.description}) and not kept, since {why}."
+
+
+def _unfitted(written: Written, error: ProbregError) -> str:
+    return f"One change was tried ({written.description}), but can't be fitted: {error}"
 
 
 def _changed_column(before: Design, now: Design) -> str | None:
