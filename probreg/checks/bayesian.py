@@ -22,8 +22,9 @@ LEAST_MISCALIBRATION = 0.05  # the largest gap between nominal and actual probab
 def convergence(fit: Posterior) -> Finding:
     worst = chains.worst(fit.by_parameter()[1])
     if fit.run.troubles:
-        each = (" ".join(dict.fromkeys(parts)) for parts in zip(*fit.run.troubles, strict=True))
-        return Finding.warning(worst.r_hat, chains.MOST_R_HAT, *each)
+        parts = zip(*fit.run.troubles, strict=True)
+        evidence, repair = (" ".join(dict.fromkeys(each)) for each in parts)
+        return Finding.warning(worst.r_hat, chains.MOST_R_HAT, evidence, repair)
     verdict = "The draws are exact and independent" if fit.method == "exact" else "The chains agree"
     evidence = (
         f"largest R-hat {worst.r_hat:.3f}, limit {chains.MOST_R_HAT}; "

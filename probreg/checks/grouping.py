@@ -95,8 +95,8 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     correlation = max(F - 1, 0) / (max(F - 1, 0) + np.average(sizes * free, weights=free))
     counts = np.bincount(labels.codes)
     limit = min(LEAST_CORRELATION, counts.sum() / (counts @ (counts - 1)))
-    found = map(float, (correlation, special.fdtrc(*dfs, F), limit))
-    return LabelTest(labels.name, labels.levels, *found, len(counts) - labels.levels)  # type: ignore[arg-type]
+    p, unlabelled = float(special.fdtrc(*dfs, F)), len(counts) - labels.levels
+    return LabelTest(labels.name, labels.levels, float(correlation), p, float(limit), unlabelled)
 
 
 def _tamed(residuals: Residuals) -> np.ndarray:

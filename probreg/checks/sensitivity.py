@@ -30,10 +30,10 @@ def sensitivities(fit: Posterior) -> dict[str, float]:
     stats, found = arviz_stats.base.array_stats, {}
     # So slight a change leaves the weights nearly equal, with no tail to smooth.
     weights = [np.exp((power - 1) * (logs - logs.max()))[None] for power in _POWERS]
-    weights = [each / each.sum() for each in weights]
+    weaker, stronger = (each / each.sum() for each in weights)
     for at in np.argsort(-shifts)[:_CANDIDATES]:
         name = fit.kept_names[first + at]
-        found[name] = float(stats.power_scale_sense(z[None, :, at], *weights, *_POWERS))
+        found[name] = float(stats.power_scale_sense(z[None, :, at], weaker, stronger, *_POWERS))
     return found
 
 

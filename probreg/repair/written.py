@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
@@ -104,7 +105,7 @@ class Written:
                 found["parameter_priors"] = fit.parameter_priors, "fit.parameter_priors"
         return found
 
-    def _how(self) -> dict[str, object]:
+    def _how(self) -> dict[str, Any]:
         fit = self.original
         if isinstance(fit, Posterior):
             chains, draws = fit.run.sites["beta"].shape[:2]
@@ -131,7 +132,7 @@ class Written:
     def fitted(self, model: Model) -> MLE | Posterior:
         """Of the original's kind."""
         fit = model.sample if self.original.is_posterior else model.mle
-        return fit(**self._how())  # type: ignore[operator]
+        return fit(**self._how())
 
 
 def _usual(family: object) -> object:
