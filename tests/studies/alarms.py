@@ -134,9 +134,9 @@ def linearity_alarms(n, levels, slope_sd, repeats):
 
 def tables():
     sizes = (30, 150, 1000)
-    columns = {f"{n:,} rows": false_alarms(n, 1000) for n in sizes}
+    columns = {f"{n:,} rows": false_alarms(n, 200) for n in sizes}
     columns |= {
-        f"{family} MLE, 150 rows": false_alarms(150, 1000, family, "mle")
+        f"{family} MLE, 150 rows": false_alarms(150, 200, family, "mle")
         for family in ("laplace", "student_t")
     }
     rates = (

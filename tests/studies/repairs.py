@@ -127,7 +127,7 @@ def is_offered(family, seed):
     return bool(pr.repairs(pr.Model("y ~ x + w", table, family=family).mle()))
 
 
-def tables(repeats=200):
+def tables(repeats=100):
     def row(name, faint):
         shares = pd.DataFrame([trial(name, seed, faint) for seed in range(repeats)]).mean()
         return [name, FAULTS[name].sizes[faint], *(f"{each:.1%}" for each in shares)]
