@@ -14,8 +14,8 @@ import probreg as pr
 from probreg.cli import main
 from probreg.cli.model_file import read_model_file
 from probreg.comparison.answers import Answers
-from probreg.repair import Repairs
 from probreg.repair.results import OPTIMISM
+from probreg.repair.written import Written
 from probreg.reporting import next_steps
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, bearing
 from probreg.reporting.content import Content
@@ -56,12 +56,14 @@ def test_a_column_outside_the_formula_is_named_and_its_values_are_not():
 
 
 def test_the_error_of_a_failed_repair_stays_off_the_page(monkeypatch):
+    def refuse(*_):
+        raise pr.ProbregError("'secret1' is odd.")
+
     fit = pr.Model("y ~ x", clinics()).mle()
-    advice = pr.diagnose(fit).warnings["grouping"].repair
-    failed = {"grouping": f"add (1 | site) can't be fitted: 'secret1' is odd. {advice}"}
-    monkeypatch.setattr(next_steps, "repairs", lambda fit, seconds: Repairs({}, failed))
+    monkeypatch.setattr(Written, "model", refuse)
     told = dict(content_of(fit).next_steps())["grouping"]
-    assert told == f"{advice} add (1 | site) can't be fitted."
+    assert told.startswith(pr.diagnose(fit).warnings["grouping"].repair)
+    assert told.endswith("(add (1 | site)) and not kept: it can't be fitted to these rows.")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,9 @@ from studies import repairs as study
 import probreg as pr
 from probreg.checks.diagnosis import find
 from probreg.checks.grouping import label_tests
+from probreg.checks.question import misses_the_mean
 from probreg.checks.sensitivity import sensitivities
+from probreg.support.progress import OutOfTime, until
 
 
 def parts(n=240, groups=20, seed=2):
@@ -223,3 +225,54 @@ def test_an_outlier_does_not_pass_a_groups_effect_to_its_parts():
     table = table.assign(part=table.site + np.resize(["a", "b"], len(table)))
     fit = pr.Model("y ~ x + (1 | site)", table[["y", "x", "site", "part"]]).mle()
     assert find(fit, "grouping").status == "ok"
+
+
+def panel(rng, series=30, length=12):
+    noise = rng.normal(size=(series, length))
+    for step in range(1, length):
+        noise[:, step] += 0.6 * noise[:, step - 1]
+    table = pd.DataFrame({"unit": np.repeat([f"u{each}" for each in range(series)], length)})
+    table = table.assign(year=np.tile(np.arange(length), series), x=rng.normal(size=len(table)))
+    return table.assign(y=table["x"] + noise.ravel())
+
+
+def test_a_panel_is_correlated_within_its_series():
+    found = pr.diagnose(pr.Model("y ~ x", panel(np.random.default_rng(0))).mle())
+    assert found.warnings["independence"].changes[0].correlation == pr.AR1("year", "unit")
+
+
+def test_a_repair_says_what_it_takes_for_granted():
+    table = panel(np.random.default_rng(0), 1, 300)[["x", "y"]]
+    found = pr.repairs(pr.Model("y ~ x", table).mle())
+    assert found.details["independence"].condition == "It assumes that the rows are in time order."
+
+
+def test_a_measurement_is_not_fitted_as_a_grouping():
+    rng = np.random.default_rng(0)
+    weeks, x = rng.integers(25, 45, 600), rng.normal(size=600)
+    y = x + 3 * np.tanh(weeks - 35.0) + rng.normal(size=600)
+    found = pr.diagnose(pr.Model("y ~ x", {"x": x, "weeks": weeks, "y": y}).mle())
+    assert not found.warnings["grouping"].changes
+    assert "among the predictors" in found.warnings["grouping"].repair
+
+
+def test_an_outcome_that_is_constant_within_groups_fails_grouping():
+    rng = np.random.default_rng(0)
+    town = rng.integers(30, size=300)
+    table = {"town": [f"t{each}" for each in town], "x": rng.normal(size=300), "y": town % 7}
+    assert "grouping" in pr.diagnose(pr.Model("y ~ x", table).mle()).warnings
+
+
+def test_a_few_lopsided_rows_keep_the_question():
+    y = np.append(np.random.default_rng(0).normal(size=18), [20, 35, 50, 60, 90, 120])
+    assert misses_the_mean(pr.Model("y ~ 1", {"y": y}, family="student_t").mle())
+    even = np.append(y, -y[18:])
+    assert not misses_the_mean(pr.Model("y ~ 1", {"y": even}, family="student_t").mle())
+
+
+def test_a_deadline_stops_a_running_fit():
+    model = pr.Model("y ~ x + (1 | unit)", panel(np.random.default_rng(0)))
+    with until(0), pytest.raises(OutOfTime):
+        model.mle()
+    found = pr.repairs(pr.Model("y ~ x", panel(np.random.default_rng(0))).mle(), seconds=1e-9)
+    assert "ran out" in found.unrepaired["grouping"]

@@ -18,6 +18,8 @@ class Change(NamedTuple):
         A term to add to the formula for sigma.
     default_priors
         Whether to drop the user's priors.
+    condition
+        What the change takes for granted that only the user can know, as a clause.
     """
 
     term: str = ""
@@ -26,3 +28,4 @@ class Change(NamedTuple):
     correlation: AR1 | None = None
     family: str = ""
     default_priors: bool = False
+    condition: str = ""

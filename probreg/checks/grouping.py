@@ -32,6 +32,7 @@ class LabelTest(NamedTuple):
     p: float
     limit: float = LEAST_CORRELATION
     unlabelled: int = 0
+    has_trend: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +82,11 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     overlaps, sizes = [each[np.flatnonzero(used)] for each in overlaps], np.bincount(codes)[used]
     crossed = sum(((each := a.T @ b) * each).sum() for a in overlaps for b in overlaps)
     squares, df = np.sum(2 * free - 1) + crossed, free.sum()
+    along_trend, trend_df = 0.0, 1
     if labels.values is not None:
         # A number may be a measurement. A smooth trend along it is a missing term, not a grouping.
         trend = _trend(labels.values[present[used]], np.bincount(codes, weights)[used])
+        along_trend, trend_df = np.sum((along @ trend) ** 2), trend.shape[1] - 1
         along, taken = along - trend @ (along @ trend), (trend**2).sum(axis=1)
         df, squares = free @ (1 - taken), squares * (1 - taken @ free / df)
     if df < (LEAST_LEVELS - 2) * min(free.max(), 1) or not (noise := free @ within / free.sum()):
@@ -96,7 +99,11 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     counts = np.bincount(labels.codes)
     limit = min(LEAST_CORRELATION, counts.sum() / (counts @ (counts - 1)))
     p, unlabelled = float(special.fdtrc(*dfs, F)), len(counts) - labels.levels
-    return LabelTest(labels.name, labels.levels, float(correlation), p, float(limit), unlabelled)
+    against_levels = along_trend / max(trend_df, 1) / max(F * noise, 1e-300)
+    has_trend = bool(special.fdtrc(max(trend_df, 1), dfs[0], against_levels) < ALPHA)
+    return LabelTest(
+        labels.name, labels.levels, float(correlation), p, float(limit), unlabelled, has_trend
+    )
 
 
 def _tamed(residuals: Residuals) -> np.ndarray:
@@ -123,7 +130,8 @@ def _trend(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _follows_outcome(y: np.ndarray, codes: np.ndarray) -> bool:
     """Whether the labels are only bands of the outcome, as grades are of marks."""
     changes = np.count_nonzero(np.diff(codes[np.lexsort([codes, y])]))
-    return bool(changes == np.count_nonzero(np.bincount(codes)) - 1) and bool(np.ptp(y))
+    # Bands can't outnumber the outcome's values, as groups with one outcome each can.
+    return bool(changes == np.count_nonzero(np.bincount(codes)) - 1 < len(np.unique(y)))
 
 
 @once_per_fit
@@ -168,7 +176,15 @@ def check(residuals: Residuals) -> Finding:
         message = f"Rows aren't clearly related within {tried}: the correlation is {evidence}."
         return Finding.ok(worst.correlation, worst.limit, message)
     terms = {f"(1 | {spell(each.name)})": each for each in alarming[:_MOST_NAMED]}
-    changes = [Change(term) for term, each in terms.items() if not each.unlabelled]
+    changes = [
+        Change(term, condition=f"`{each.name}` names groups and isn't a result of the outcome")
+        for term, each in terms.items()
+        if not each.unlabelled and not each.has_trend
+    ]
+    trend = (
+        f" The residuals also rise or fall along `{worst.name}`, so if it is a measurement or a "
+        "time, it may belong among the predictors."
+    )
     lost = (
         f" That leaves out the rows that have no label ({worst.unlabelled:,}), so label them first."
     )
@@ -185,6 +201,7 @@ def check(residuals: Residuals) -> Finding:
         f"Try adding `{next(iter(terms))}`"
         + f", or `mle(cluster={worst.name!r})` for errors that allow for it" * can_cluster
         + ". Don't if that column is itself a result of the outcome."
+        + trend * worst.has_trend
         + lost * bool(worst.unlabelled),
         changes,
     )

@@ -2,6 +2,8 @@
 if the model has a correlation, what that leaves in the order of time.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special
 
@@ -9,6 +11,7 @@ from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.residuals import LEAST_DF, Residuals
 from probreg.data.columns import as_numbers
+from probreg.design.label_columns import label_columns
 from probreg.fits import Fit
 from probreg.fits.pooling import squares_by_row
 from probreg.formula.correlation import AR1
@@ -98,11 +101,40 @@ def check(residuals: Residuals) -> Finding:
         f"If the rows are in time order, add {serial_repair}a trend or a season; if they come"
         f" in {'further ' * bool(beyond)}groups, add `(1 | g)` for the column g that names them; "
         "if they are sorted by a predictor, see linearity.",
-        [Change(correlation=_likely_series(fit))] if fit.family.reduces else [],
+        _likely_series(fit) if fit.family.reduces else [],
     )
 
 
-def _likely_series(fit: Fit) -> AR1:
+def _is_time(steps: np.ndarray) -> bool:
+    return bool(steps.min() > 0 and np.mean(steps < 1.15 * steps.min()) > 0.7)
+
+
+def _panels(fit: Fit) -> Iterator[Change]:
+    """Several series, if a time starts afresh with each run of rows that share a label."""
+    design = fit.design
+    if design.groups or design.is_sampled:
+        return
+    labels = [each for each in label_columns(design) if each.codes.max() < each.levels]
+    times = _numeric_inputs(fit) | {
+        each.name: each.values[each.codes] for each in labels if each.values is not None
+    }
+    for each in sorted(labels, key=lambda each: -each.levels):
+        starts = np.diff(each.codes) != 0
+        for name, values in times.items() if starts.sum() < each.levels else ():
+            if _is_time((steps := np.diff(values))[~starts]) and (steps[starts] < 0).any():
+                yield Change(correlation=AR1(name, each.name), condition=f"`{name}` is a time")
+
+
+def _numeric_inputs(fit: Fit) -> dict[str, np.ndarray]:
+    formula, rows = fit.design.formula, fit.design.rows
+    return {
+        name: as_numbers(rows.columns[name], kind)
+        for name, kind in formula.inputs.items()
+        if kind in ("number", "date") and name not in formula.labels
+    }
+
+
+def _likely_series(fit: Fit) -> list[Change]:
     """Within the innermost groups if their rows are together, and by a time if one is evident."""
     design = fit.design
     rows, by, starts = design.rows, list[str](), np.zeros(len(design.rows) - 1, dtype=bool)
@@ -111,9 +143,8 @@ def _likely_series(fit: Fit) -> AR1:
         changes = np.diff(coder.codes(rows)) != 0
         if changes.sum() < len(coder.levels) < len(rows) / 2 and all(names):
             by, starts = list(filter(None, names)), changes
-    for name, kind in design.formula.inputs.items():
-        if kind in ("number", "date") and name not in design.formula.labels:
-            steps = np.diff(as_numbers(rows.columns[name], kind))[~starts]
-            if steps.min() > 0 and np.mean(steps < 1.15 * steps.min()) > 0.7:
-                return AR1(name, by or None)
-    return AR1(by=by or None)
+    for name, values in _numeric_inputs(fit).items():
+        if _is_time(np.diff(values)[~starts]):
+            return [Change(correlation=AR1(name, by or None), condition=f"`{name}` is a time")]
+    in_order = Change(correlation=AR1(by=by or None), condition="the rows are in time order")
+    return [next(_panels(fit), in_order)]

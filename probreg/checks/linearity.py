@@ -21,7 +21,7 @@ from probreg.formula.formula import is_factor
 
 LEAST_SHARE = 0.01  # of the residual variance, beyond what so many columns explain by chance
 _MOST_CURVES, _MOST_INTERACTING, _MOST_NAMED = 100, 10, 3
-_WAVES, _ROWS_FOR_WAVES = 7, 60
+_WAVES, _ROWS_FOR_WAVES, _ROWS_PER_BASIS = 7, 60, 5
 _LEAST_SIGNAL = 4  # the fitted values' variance, over what noise alone would give them
 #: Each kind of term's part of the error rate.
 _KINDS = {"intercept": 4, "power": 8, "two powers": 1, "interaction": 8, "fitted": 2}
@@ -61,6 +61,8 @@ def check(residuals: Residuals) -> Finding:
         return Finding.skipped("The model has too few rows per coefficient to test another term.")
     inputs = _by_columns(residuals)
     tests = _tests(auxiliary, inputs)
+    if not tests and residuals.fit.design.encoder.smooths:
+        return Finding.ok(0, LEAST_SHARE, "The smooths leave no curve that these rows could show.")
     if not tests:
         return Finding.skipped("The model leaves no curve or interaction that these rows can test.")
     alarming = [each for each in tests if each.p < ALPHA and each.share > each.threshold]
@@ -262,7 +264,9 @@ def _finer_smooths(auxiliary: Auxiliary, inputs: list[list[Variable]]) -> Iterat
         finer = f"a larger basis for `{term.label}` (`k={2 * k}`)"
         larger = f"s({spell(term.inputs[0])}, k={2 * k})"
         is_plain = column_of(term.variables[0].expression.arguments[0])  # type: ignore[union-attr]
-        change = Change(larger, (re.escape(term.label), larger)) if is_plain else Change()
+        # A basis nearly as large as the data would follow the noise.
+        is_fitted = is_plain and 2 * k * _ROWS_PER_BASIS <= len(x)
+        change = Change(larger, (re.escape(term.label), larger)) if is_fitted else Change()
         yield _Candidate("finer", "", finer, AddedTerm.of(auxiliary, waves), change)
 
 

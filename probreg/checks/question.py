@@ -60,6 +60,16 @@ def _moves_the_line(Q: np.ndarray, errors: np.ndarray) -> bool:
     return bool(special.chdtrc(len(shift), statistic) < _CHANCE and is_large)
 
 
+def misses_the_mean(fit: Fit) -> bool:
+    """Whether a Student-t fit's residuals clearly don't average zero, as even few rows can show."""
+    block = residuals_of(fit).block
+    errors = block.y - fit.mean_of(block)
+    # One outlier gives a t statistic of 1. Tails with no variance get less leeway.
+    t = 1.5 if fit.parameters["df"] < 2 else 2
+    least = max(_LEAST_LOPSIDED, t / len(errors) ** 0.5)
+    return bool(abs(errors.mean()) > least * errors.std())
+
+
 def heavy_tails(fit: Fit) -> tuple[str, list[Change]]:
     """Student-t noise as advice, and as a change if it keeps the question."""
     if not is_lopsided(fit):

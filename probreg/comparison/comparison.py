@@ -139,7 +139,7 @@ class Comparison(Readable):
             lambda weight: MISSING if pd.isna(weight) else f"{weight:.2f}"
         )
         stacking = "The weights are the fits' shares in the mixture of them that predicts best."
-        return shown, [*self._verdict(), *[stacking] * (table["weight"].count() > 1), *notes]
+        return shown, [*self._verdict(), *[stacking] * bool(table["weight"].count() > 1), *notes]
 
     def explanations(self) -> list[str]:
         """Why the Bayesian fits differ from the MLE, and from each other."""

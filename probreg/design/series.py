@@ -223,8 +223,9 @@ def learn_series(encoder: Encoder, rows: Rows) -> tuple[State, Rows]:
     gaps = np.round(gaps / _MONTH) if calendar else gaps
     least, usual = gaps.min(), np.quantile(gaps, 0.5, method="lower")
     # Times may have been rounded, as months are when they are written as fractions of a year.
-    average = np.median if formula.mentioned[plain.given.clock] == "date" else np.mean
-    base = average(gaps[gaps < least * (1 + 2 * _STEP_SLACK)])
+    shortest = gaps[gaps < least * (1 + 2 * _STEP_SLACK)]
+    is_date = formula.mentioned[plain.given.clock] == "date"
+    base = float(np.median(shortest) if is_date else shortest.mean())
     signed = bool(np.abs(gaps / base - np.round(gaps / base)).max() < _STEP_SLACK)
     signed &= bool(usual < (_MOST_STEPS_IN_USUAL_GAP + 0.5) * base)
     step = float(f"{base if signed else usual:.10g}")

@@ -101,7 +101,9 @@ def shape_optimism(fit: Fit, block: Block) -> np.ndarray:
         return np.zeros(len(block.y))
     # Along the axes of the shape's error, with the sigma that goes with each.
     _, d, Vt = np.linalg.svd(fit.noise_root[1:], full_matrices=False)
-    axes = _PROBE * fit.noise_root @ Vt[d > 1e-12].T
+    axes = fit.noise_root @ Vt[d > 1e-12].T
+    # Near a unit root the likelihood is flat, and no quadratic describes it far along these logs.
+    axes *= _PROBE / np.abs(axes).max(axis=0, initial=1)
     if not axes.size:
         return np.zeros(len(block.y))
     count, point = 2 * axes.shape[1] + 1, fit.point

@@ -129,7 +129,7 @@ class MixedMLE(MLE):
         low, share = at.astype(int), at[:, None] % 1
         stretch = np.exp((1 - share) * table[low] + share * table[low + 1]).T
         t = stretch * np.random.default_rng(0).standard_normal(stretch.shape) @ axes.T
-        df = 2 / max(np.sum((self.variances.of_noise / self.working_sigma**2) ** 2), 1e-14)
+        df = 2 / np.sum((self.variances.of_noise / self.working_sigma**2) ** 2).clip(1e-14, 2)
         return np.vstack([t, -t]), np.tile(np.sqrt(df / special.chdtri(df, shares)), 2)
 
     @cached_property

@@ -26,6 +26,8 @@ class Repair(NamedTuple):
         The original's failed checks that now pass; and the checks that this fit fails.
     gain, se
         In leave-one-out elpd over the original, and its standard error.
+    condition
+        What it takes for granted that only you can know, such as that the rows are in time order.
     """
 
     fit: Fit
@@ -35,6 +37,7 @@ class Repair(NamedTuple):
     leaves: tuple[str, ...]
     gain: float
     se: float
+    condition: str = ""
 
 
 class Repairs(Readable, dict[str, Fit]):
@@ -77,7 +80,8 @@ class Repairs(Readable, dict[str, Fit]):
             left = f"It fails {', '.join(each.leaves)}." if each.leaves else "No check fails."
             gain = f"{number(each.gain, each.se)} ± {number(each.se, each.se)}"
             lines += [
-                f"{', '.join(checks)}: {each.description}. It gains {gain} in elpd. {left}",
+                f"{', '.join(checks)}: {each.description}. It gains {gain} in elpd. {left}"
+                + f" {each.condition}" * bool(each.condition),
                 f"\n    {each.code}",
                 "",
             ]

@@ -75,6 +75,12 @@ class Written:
         return "; ".join(parts + ["the default priors"] * self.default_priors)
 
     @property
+    def condition(self) -> str:
+        """What the changes take for granted, as a sentence."""
+        clauses = dict.fromkeys(each.condition for each in self.changes if each.condition)
+        return f"It assumes that {', and that '.join(clauses)}." * bool(clauses)
+
+    @property
     def _replaces_hc3(self) -> bool:
         """A model of the noise takes the place of errors that only allow for it."""
         fit = self.original

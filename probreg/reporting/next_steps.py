@@ -92,7 +92,7 @@ class NextSteps:
     def rows(self) -> list[Row]:
         return [
             Row(
-                each.description,
+                f"{each.description}. {each.condition}" if each.condition else each.description,
                 each.code,
                 listing(map(spaced, each.mends), 13),
                 listing(map(spaced, each.leaves), 13) if each.leaves else "none",
@@ -132,9 +132,5 @@ class NextSteps:
         """The failed checks that no fitted repair mends, each with its advice."""
         found = self._repairs
         for check, finding in self.diagnosis.warnings.items():
-            if any(check in each.mends for each in found.details.values()):
-                continue
-            tried = found.unrepaired.get(check, "").removesuffix(finding.repair).strip()
-            # The error may quote a level of a column outside the formula.
-            tried = re.sub(r"(?s)(can't be fitted): .*", r"\1.", tried)
-            yield spaced(check), f"{finding.repair} {tried}".strip()
+            if check in found.unrepaired or not found.details:
+                yield spaced(check), found.unrepaired.get(check, finding.repair)

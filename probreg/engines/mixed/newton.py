@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probreg.support.progress import require_time
+
 Batched = Callable[[np.ndarray], np.ndarray]  # from (points, parameters) to minus a log density
 
 STEP = 0.01  # standard errors
@@ -43,6 +45,7 @@ def minimise(
     value, gain = float(f(x[None])[0]), np.inf if root is None else 0.0
     root = 0.3 * np.eye(len(x)) if root is None else root
     for _ in range(_MOST_ITERATIONS * bool(len(x))):
+        require_time()
         with np.errstate(invalid="ignore"):
             gradient, hessian = derivatives(f, x, value, root, crossed=gain > 1e-3)
         if not np.isfinite(hessian).all():
