@@ -32,12 +32,17 @@ def require_time(seconds: float = 0) -> None:
 
 
 class _Bar(tqdm):
+    deadline = inf  # its own, since other threads update it
+
     def update(self, n: float | None = 1) -> bool | None:
-        require_time()
+        if monotonic() > self.deadline:
+            raise OutOfTime
         return super().update(n)
 
 
 def progress_bar(description: str, total: int, unit: str = "it") -> tqdm:
     """A bar on stderr that appears after two seconds, and never in a log file."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return _Bar(desc=description, total=total, unit=unit, delay=2, leave=False, disable=not watched)
+    bar = _Bar(desc=description, total=total, unit=unit, delay=2, leave=False, disable=not watched)
+    bar.deadline = _deadline.get()
+    return bar
