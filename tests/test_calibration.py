@@ -11,7 +11,7 @@ from probreg.priors.penalties import LassoSlopes
 
 
 def is_quick(case):
-    """Those of the exact engine, and one of each other's. The long run has them all."""
+    """Those of the exact engine, and one of each other fast engine's. The long run has them all."""
     if case.engine == "gibbs":
         return case.prior == pr.Lasso() and case.n > case.p
     if case.engine == "marginal":
@@ -19,7 +19,7 @@ def is_quick(case):
     return (
         case.engine == "exact"
         or (case.engine == "independence" and case.family == "poisson")
-        or case.family == "laplace"
+        or (case.engine == "independence" and case.family == "laplace")
     )
 
 
@@ -50,6 +50,7 @@ def test_a_broken_sampler_fails_the_calibration(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", coverage.NOISES)
+@pytest.mark.long
 def test_lad_intervals_cover(kind):
     assert 0.92 <= coverage.robust("laplace", "mle", kind, 200, 300).mean() <= 0.98
 
@@ -85,7 +86,8 @@ def test_modelled_noise_seldom_raises_any_alarm(design):
     assert noise.false_alarms(design, 200)["any"] < 0.05 + 3 * (0.05 * 0.95 / 200) ** 0.5
 
 
-@pytest.mark.parametrize("method", ["mle", pytest.param("sample", marks=pytest.mark.long)])
+@pytest.mark.parametrize("method", ["mle", "sample"])
+@pytest.mark.long
 def test_slopes_contrasts_and_inverse_predictions_cover(method):
     with ignoring_warnings():
         for rate in coverage.questions(method, 80):

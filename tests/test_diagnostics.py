@@ -110,6 +110,7 @@ def test_least_squares_is_scored_as_by_refitting(cars):
     assert_allclose(pr.loo(pr.Model("mpg ~ wt", cars, weights="carb").mle()).pointwise, expected)
 
 
+@pytest.mark.long
 def test_screening_many_rows_agrees_with_arviz():
     fit = pr.Model("y ~ .", simulated(6000, 3), prior=pr.Lasso()).sample(500, seed=0)
     # The total log likelihood has sd √(parameters / 2) over draws, and 250 are used.

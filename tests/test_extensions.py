@@ -67,7 +67,7 @@ class LogNormalScales(Pooled):
     ("options", "engine", "scalars"),
     [
         ({"family": Skewed()}, "nuts", ["spread"]),
-        ({"prior": Pooled()}, "nuts", ["sigma"]),
+        pytest.param({"prior": Pooled()}, "nuts", ["sigma"], marks=pytest.mark.long),
         ({"prior": LogNormalScales()}, "gibbs", ["sigma", "tau"]),
     ],
     ids=["family", "prior", "mixture"],

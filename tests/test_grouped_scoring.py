@@ -167,7 +167,6 @@ def test_a_group_with_its_own_coefficient_is_withheld(table):
     fit = pr.Model("y ~ x + own", table.assign(own=table["c"] == 2)).mle()
     with pytest.warns(match="other levels of c can't predict 2"):
         assert list(pr.loo(fit, by=table["c"]).withheld) == ["2"]
-    with pytest.raises(pr.ProbregError, match=r"by=table\['g'\]"):
-        pr.loo(fit, by="g")
+    assert pr.loo(fit, by="g").elpd == pr.loo(fit, by=table["g"]).elpd
     with pytest.raises(pr.ProbregError, match="g has no value in row 50"):
         pr.loo(fit, by=table["g"].drop(50))

@@ -383,7 +383,11 @@ def baseline(name):
 
 @pytest.mark.parametrize(
     ("name", "changed"),
-    [(name, changed) for name, recipe in FITS.items() for changed in recipe.changes],
+    [
+        pytest.param(name, changed, marks=[pytest.mark.long] * (name == "own family"))
+        for name, recipe in FITS.items()
+        for changed in recipe.changes
+    ],
 )
 def test_the_answers_stay_the_same(name, changed, tmp_path):
     change = CHANGES[changed]

@@ -37,12 +37,32 @@ OWN_PRIORS = runpy.run_path(Path(__file__).parent.parent / "models" / "priors.py
     [
         ("exact", 30, {}),
         ("exact", 30, {"prior": pr.Ridge(lam=9), "weights": np.linspace(1, 9, 30)}),
-        ("exact", 30, {"prior": pr.Ridge(), "sigma_prior": dist.Uniform(1.0, 1.4)}),
+        pytest.param(
+            "exact",
+            30,
+            {"prior": pr.Ridge(), "sigma_prior": dist.Uniform(1.0, 1.4)},
+            marks=pytest.mark.long,
+        ),
         ("gibbs", 30, {"prior": pr.Lasso(lam=12)}),
-        ("gibbs", 30, {"prior": pr.Lasso(), "sigma_prior": dist.LogNormal(0.5, 0.05)}),
+        pytest.param(
+            "gibbs",
+            30,
+            {"prior": pr.Lasso(), "sigma_prior": dist.LogNormal(0.5, 0.05)},
+            marks=pytest.mark.long,
+        ),
         ("gibbs", 30, {"prior": pr.Horseshoe()}),
-        ("nuts", 30, {"prior": OWN_PRIORS["r2d2"], "weights": np.linspace(1, 9, 30)}),
-        ("independence", 1000, {"family": "student_t", "prior": pr.Lasso()}),
+        pytest.param(
+            "nuts",
+            30,
+            {"prior": OWN_PRIORS["r2d2"], "weights": np.linspace(1, 9, 30)},
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            "independence",
+            1000,
+            {"family": "student_t", "prior": pr.Lasso()},
+            marks=pytest.mark.long,
+        ),
         ("independence", 1000, {"family": "laplace", "weights": np.linspace(1, 2, 1000)}),
     ],
 )
@@ -183,7 +203,7 @@ def test_a_huge_penalty_leaves_the_mean_alone(kind, cars):
         ({"prior": {"hp": dist.Normal()}}, "improper.*twin equals wt"),
         ({"prior": pr.Horseshoe(9)}, "expected_nonzero"),
         ({"prior": lambda names: jnp.zeros(9)}, "one slope for each"),
-        ({"family": "poisson"}, "student_t"),
+        ({"family": "weibull"}, "student_t"),
     ],
 )
 def test_an_unusable_prior_is_refused_with_a_way_out(options, named, cars):

@@ -63,6 +63,7 @@ def test_priors_with_the_same_fields_do_not_share_compiled_code(cars):
     assert ridge != lasso
 
 
+@pytest.mark.long
 def test_a_prior_on_tau_reaches_the_fast_engine(cars):
     model = pr.Model(
         "mpg ~ wt + qsec", cars, prior=pr.Lasso(), parameter_priors={"tau": dist.LogNormal(-2, 0.2)}

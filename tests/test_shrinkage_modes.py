@@ -56,7 +56,7 @@ def large_share(data, horseshoe, count=60_000):
         (pr.Lasso(), 10, 14.6, "gibbs"),
         (pr.Horseshoe(), 1, 7, "gibbs"),
         (pr.Horseshoe(), 10, 8, "gibbs"),
-        (pr.Lasso(), 1, 6.8, "nuts"),
+        pytest.param(pr.Lasso(), 1, 6.8, "nuts", marks=pytest.mark.long),
     ],
     ids=str,
 )
@@ -74,7 +74,9 @@ def test_both_modes_get_their_share_of_the_draws(prior, others, t, method):
     [
         ({"prior": pr.Lasso()}, 30, 0, 300, 40),
         ({"prior": pr.Horseshoe()}, 0, 70, 60, 40),
-        ({"prior": pr.Ridge(), "family": "student_t"}, 1, 0, 300, 11),
+        pytest.param(
+            {"prior": pr.Ridge(), "family": "student_t"}, 1, 0, 300, 11, marks=pytest.mark.long
+        ),
     ],
     ids=str,
 )

@@ -133,7 +133,9 @@ def test_scores_on_wide_data_are_those_of_refitting_under_the_same_prior(prior):
     assert (np.abs(found.pointwise - exact) < 4.5 * error).all()
 
 
-@pytest.mark.parametrize("prior", [pr.Lasso(), pr.Horseshoe()], ids=repr)
+@pytest.mark.parametrize(
+    "prior", [pr.Lasso(), pytest.param(pr.Horseshoe(), marks=pytest.mark.long)], ids=repr
+)
 def test_scores_given_the_local_scales_are_those_of_plain_weights(prior, monkeypatch):
     """With few slopes a row, plain weights are sound, so the two must agree."""
     data = simulated(40, 2).assign(g=list("abcd") * 10)

@@ -85,7 +85,7 @@ def test_the_mle_is_warned_of_a_rival():
     ("prior", "log_prior"),
     [
         (dist.Normal(0, 6), stats.norm(0, 6).logpdf),
-        (dist.Uniform(-3, 10), stats.uniform(-3, 13).logpdf),
+        pytest.param(dist.Uniform(-3, 10), stats.uniform(-3, 13).logpdf, marks=pytest.mark.long),
     ],
     ids=["whitened", "bounded"],
 )
@@ -112,6 +112,7 @@ def two_lines():
     )
 
 
+@pytest.mark.long
 def test_modes_with_different_sigmas_share_the_draws_as_quadrature_does():
     data, slopes = two_lines(), np.linspace(-1, 3, 401)[:, None, None]
     residuals = (data.y.to_numpy() - slopes * data.x.to_numpy())[..., None, :]

@@ -15,7 +15,7 @@ from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
 from probreg.checks.residuals import Residuals, residuals_of
 from probreg.data.columns import Rows
 from probreg.design.label_columns import LEAST_LEVELS, Labels, label_columns
-from probreg.design.sources import SAMPLE_ROWS, Partitioned
+from probreg.design.sources import SAMPLE_ROWS
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.pooling import squares_by_row
@@ -152,7 +152,7 @@ def alarming_labels(fit: Fit) -> list[LabelTest]:
 
 def check(residuals: Residuals) -> Finding:
     fit = residuals.fit
-    if isinstance(fit.design.source, Partitioned) or fit.design.is_sampled:
+    if fit.design.is_sampled:
         return Finding.skipped("It reads the table's other columns, which needs them in memory.")
     if not (tests := label_tests(fit)) and fit.design.groups:
         held = in_words([f"`{each.label}`" for each in fit.design.groups])

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probreg.data.columns import LABELLED, Columns, as_categories, as_numbers, kind_of
 from probreg.design.design import Design
-from probreg.design.sources import InMemory
+from probreg.design.sources import Partitioned
 from probreg.formula.formula import is_factor
 from probreg.support.errors import ProbregError
 
@@ -32,18 +32,26 @@ class Labels(NamedTuple):
 
 def label_columns(design: Design) -> Iterator[Labels]:
     """Those with several levels, and most rows not alone in theirs. A huge table's first 30."""
-    if not isinstance(design.source, InMemory):
+    source, frame = design.source, design.table.frame
+    if source is None or design.is_sampled:
         return iter(())
-    kept = slice(None) if design.table.frame is None else design.source.screened.kept
+    kept: np.ndarray | slice = slice(None)
+    if isinstance(source, Partitioned):
+        with suppress(ValueError):  # Dask guessed wrong about a column that the model never needed
+            frame = source.with_every_column()
+    elif frame is not None:
+        kept = source.screened.kept
     # Text is likelier than numbers to name groups, so it is read first.
-    columns = sorted(_columns(design), key=lambda each: (each[1].dtype.kind in "iuf", each[0]))
+    columns = sorted(
+        _columns(design, frame), key=lambda each: (each[1].dtype.kind in "iuf", each[0])
+    )
     found = filter(None, (_as_labels(name, column, kept) for name, column in columns))
     return islice(found, max(_ALWAYS_READ, int(_MOST_CELLS / design.n)))
 
 
-def _columns(design: Design) -> Iterator[tuple[str, pd.Series]]:
+def _columns(design: Design, frame: pd.DataFrame | None) -> Iterator[tuple[str, pd.Series]]:
     """But for the outcome, the measurements and the groups that the model has."""
-    formula, frame = design.formula, design.table.frame
+    formula = design.formula
     numeric = (each for each in (*formula.predictors, *formula.offsets) if not is_factor(each))
     taken = {name for each in (formula.outcome, *numeric) for name in each.columns}
     taken |= {formula.weights, formula.cluster, *(each.label for each in design.groups)}  # type: ignore[arg-type]

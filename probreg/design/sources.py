@@ -94,6 +94,15 @@ class Partitioned:
         task = delayed(lambda frame: summarise(read(frame)))
         return _merge_as_tree([task(each) for each in self._used.to_delayed()], merge)
 
+    def with_every_column(self) -> pd.DataFrame:
+        """All the usable rows, in memory."""
+        from dask import delayed
+
+        read = self._screen
+        task = delayed(lambda frame: frame[read(frame).kept])
+        parts = [task(each) for each in self.frame.to_delayed()]
+        return _merge_as_tree(parts, lambda a, b: pd.concat([a, b]))
+
     @cached_property
     def rows(self) -> Rows:
         """A uniform sample in the table's order: the rows that draw the smallest random keys."""

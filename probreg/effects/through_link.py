@@ -121,8 +121,8 @@ class Linked(ByDraws):
             found[known, 1:] = bounds(self.draws(rows).copy(), level).T
         if self.fit.is_posterior:
             # Under a log link a few draws can carry the mean beyond the interval.
-            centre = np.median if self.fit.family.link == "log" else np.mean
-            found[known, 0] = centre(rows[:, 1 : 1 + len(self._draws[0])], axis=1)
+            drawn, is_log = rows[:, 1 : 1 + len(self._draws[0])], self.fit.family.link == "log"
+            found[known, 0] = np.median(drawn, axis=1) if is_log else drawn.mean(axis=1)
         return found
 
     def draws(self, rows: np.ndarray) -> np.ndarray:

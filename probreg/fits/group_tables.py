@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -99,7 +100,9 @@ def _typical_variance(fit: Fit) -> float:
     """Higgins and Thompson's, of known errors. It makes the groups' share a meta-analysis's I²."""
     design = fit.design
     design.require_every_row("The typical size of the known errors")
-    once, twice = design.reduce_blocks(partial(_weighted_squares, fit.fixed), np.add)
+    work = partial(_weighted_squares, fit.fixed)
+    sums: np.ndarray = design.reduce_blocks(work, operator.add)
+    once, twice = sums
     scale = np.outer(*[np.diag(once) ** -0.5] * 2)
     spent, _, rank, _ = np.linalg.lstsq(once * scale, twice * scale)
     if rank >= design.n:

@@ -37,7 +37,7 @@ class Normal:
         """How the first grouping's effects follow their pseudo-rows; and their own root."""
         levels = self.marginal.levels
         unit = np.broadcast_to(np.eye(levels.k)[:, None], (levels.k, levels.count, levels.k))
-        roots = np.repeat(self.first, levels.k, axis=0)  # type: ignore[arg-type]
+        roots = np.repeat(np.asarray(self.first), levels.k, axis=0)
         pull, own = (
             levels.effects(slice(None), roots, *each)
             for each in ((unit, 0.0), (0 * unit, self.sigma * unit))

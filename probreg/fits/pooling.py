@@ -110,7 +110,8 @@ def redundancy(parts: list[Part], left: np.ndarray) -> float:
     parts = [_scaled(each, np.nan_to_num(left**-0.5)) for each in parts]
     products = (a.T @ b for a in parts for b in parts)
     whole = sum((each * each).sum() for each in products)
-    return float(1 + max(whole - np.sum((1 / left[usable] - 1) ** 2), 0) / max(usable.sum(), 1))
+    shared = float(whole - np.sum((1 / left[usable] - 1) ** 2))
+    return 1 + max(shared, 0) / max(int(usable.sum()), 1)
 
 
 def _noise(fit: Fit) -> float:

@@ -36,7 +36,7 @@ def to_record(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
     arrays |= {"kept": fit.kept.astype(np.int64), "beta": fit.beta}
     if (smearing := fit.to_carry()) is not None:
         arrays |= {f"smearing_{name}": each for name, each in smearing._asdict().items()}
-    record = {
+    record: dict[str, object] = {
         "kind": next(name for name, kind in _KINDS.items() if isinstance(fit, kind)),
         "design": design,
         "family": families.to_record(fit),

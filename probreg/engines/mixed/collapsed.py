@@ -57,7 +57,8 @@ class _Move:
 
     def draw(self, x: np.ndarray, density: Density, rng: np.random.Generator) -> None:
         tries = np.repeat(x[None], _TRIES + 1, axis=0)
-        z, log_proposal = rng.standard_normal((_TRIES + 1, len(x), len(self.at))), 0.0
+        z = rng.standard_normal((_TRIES + 1, len(x), len(self.at)))
+        log_proposal: np.ndarray | float = 0.0
         if self.mean is None:
             tries[1:, :, self.at] += (z[0] + z[1:]) @ self.root.T
         else:
