@@ -154,7 +154,8 @@ def check(residuals: Residuals) -> Finding:
         f"their variance is {ratio:,.{2 if ratio < 10 else 0}f} times what {family} allows "
         f"({p_clause(p)}; limits {limit:.2f} and p = {ALPHA})"
     )
-    zeros = f"{seen:,} of {len(zero):,} are zero, where it expects {expected:,.0f}"
+    zeros = f"{seen:,} of {len(zero):,} {'is' if seen == 1 else 'are'} zero"
+    zeros += f", where it expects {expected:,.0f}"
     if not is_amiss and not has_zeros:
         message = f"The counts aren't clearly over- or underdispersed: {spread}"
         if is_fitted:

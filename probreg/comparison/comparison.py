@@ -19,6 +19,8 @@ from probreg.support.formatting import MISSING, Readable, number
 
 SMALL_GAP = 4.0  # in elpd, whatever its standard error
 
+_STACKING = "The weights are the fits' shares in the mixture of them that predicts best."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Readable):
@@ -138,8 +140,7 @@ class Comparison(Readable):
         shown["weight"] = table["weight"].map(
             lambda weight: MISSING if pd.isna(weight) else f"{weight:.2f}"
         )
-        stacking = "The weights are the fits' shares in the mixture of them that predicts best."
-        return shown, [*self._verdict(), *[stacking] * bool(table["weight"].count() > 1), *notes]
+        return shown, [*self._verdict(), *notes]
 
     def explanations(self) -> list[str]:
         """Why the Bayesian fits differ from the MLE, and from each other."""
@@ -201,6 +202,8 @@ class Comparison(Readable):
                 *([] if table is None else [table]),
                 *notes,
             ]
+            if table is not None and self.predictive["weight"].count() > 1:
+                parts += [_STACKING]
         return parts
 
 
