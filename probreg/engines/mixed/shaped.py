@@ -195,9 +195,11 @@ class ShapedMarginal(Marginal):
 
 
 def require_noise_everywhere(design: Design, logs: np.ndarray) -> None:
-    """Refuse a fit in which some row's log sigma runs off towards minus infinity."""
+    """Refuse a fit in which some row's log sigma runs off towards infinity."""
     if logs.min() - logs.max() < np.log(_LEAST_SIGMA):
-        raise no_noise_at(design, int(logs.argmin()))
+        # A row with its own coefficient says nothing of its sigma, which may drift up instead.
+        is_alone_above = int(np.sum(logs > (logs.min() + logs.max()) / 2)) == 1
+        raise no_noise_at(design, int(logs.argmax() if is_alone_above else logs.argmin()))
 
 
 def no_noise_at(design: Design, position: int) -> ProbregError:
