@@ -138,7 +138,7 @@ def _follows_outcome(y: np.ndarray, codes: np.ndarray) -> bool:
 def label_tests(fit: Fit) -> list[LabelTest]:
     residuals, columns = residuals_of(fit), label_columns(fit.design)
     tests = (_test(residuals, each) for each in columns if not residuals.obstacle)
-    return [] if fit.design.is_sampled else list(filter(None, tests))
+    return list(filter(None, tests))
 
 
 def alarming_labels(fit: Fit) -> list[LabelTest]:

@@ -307,7 +307,7 @@ class Content:
             text += " when each row is predicted one step ahead, with the help of the row before"
         else:
             text += " in rows left out of the fit"
-            has_company = any(each.size < fit.nobs * len(each.names) for each in fit.design.groups)
+            has_company = any(len(each.levels) < fit.nobs for each in fit.design.groups)
             text += " while the rest of their group stays in" * has_company
         return f"{text}."
 

@@ -152,8 +152,7 @@ def groups(fit: Fit, at: int) -> Iterator[Shown]:
         " them all as one. The model's partial pooling draws each group towards the typical one,"
         " the more so the less its own rows say."
     )
-    coder = fit.design.groups[at]
-    if varying_input(fit, at) is None and coder.size < fit.nobs * len(coder.names):
+    if varying_input(fit, at) is None and len(fit.design.groups[at].levels) < fit.nobs:
         caption += " Groups of the same size are spread out a little."
     yield from _show(f"Pooling across {name}", caption, plot.pooling, fit, name)
 
