@@ -88,6 +88,8 @@ def finish(encoder: Encoder, partial: Partial | None) -> Reduction:
     start, width = (group.columns.start - first, group.width) if group else (0, 0)
     reduction = partial.finish(formula.intercept, slice(start, start + width))
     _require_sane_magnitudes(reduction, [*encoder.names[first:], formula.outcome.label])
+    if not reduction.constant.any():  # a wide table's R is as large as the table
+        return reduction
     return replace(reduction, R=reduction.R * ~reduction.constant)
 
 
@@ -103,7 +105,8 @@ def _require_room(encoder: Encoder, rows: int) -> None:
 
 def _require_sane_magnitudes(reduction: Reduction, names: list[str]) -> None:
     """Squares of the columns, and of their ratios, must stay within float64."""
-    size = np.maximum(np.abs(reduction.R).max(axis=0), np.abs(reduction.mean))
+    largest = np.maximum(reduction.R.max(axis=0), -reduction.R.min(axis=0))
+    size = np.maximum(largest, np.abs(reduction.mean))
     sane = (size == 0) | ((size > 1 / limits.MAGNITUDE) & (size < limits.MAGNITUDE))
     if not sane.all():
         raise ProbregError(

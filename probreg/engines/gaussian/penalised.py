@@ -35,18 +35,21 @@ class AtLam:
     @cached_property
     def mode(self) -> Penalised:
         """Minimise SSE + lam · penalty."""
-        data, conditional, lam = self.slopes.coded, self.slopes.conditional, self.lam
+        data, lam = self.slopes.coded, self.lam
         if self.slopes.is_normal:
+            conditional = self.slopes.conditional
             theta = conditional.whitening(1.0, lam**-0.5).forward(np.zeros(data.p))
-            left = conditional.leftover(lam**-0.5)
-            return Penalised(theta, (left.sse / left.df_squared) ** 0.5, left.df_squared, False)
+            rest = conditional.leftover(lam**-0.5)
+            return Penalised(theta, (rest.sse / rest.df_squared) ** 0.5, rest.df_squared, False)
         theta = lasso.solve(data.X, data.y, lam)
-        sse, used = max(data.sse(theta), conditional.sse), int(np.count_nonzero(theta))
+        sse, used = max(data.sse(theta), data.rounding[-1] ** 2), int(np.count_nonzero(theta))
         if self.slopes.coding.mixes and used:
             theta, used = lasso.shortest(data.X, data.y, lam, theta)
         df = max(data.total_df - used, 1)
-        reflects = 2 * used > data.total_df and 2 * conditional.spare_df <= data.total_df - used
-        return Penalised(theta, (sse / df) ** 0.5, df, bool(reflects))
+        # `conditional` costs an SVD, so it is asked last.
+        left = data.total_df - used
+        reflects = used > left and 2 * self.slopes.conditional.spare_df <= left
+        return Penalised(theta, float(sse / df) ** 0.5, df, bool(reflects))
 
     @cached_property
     def left_out(self) -> LeftOutSigma:
