@@ -197,3 +197,22 @@ def test_a_percent_is_a_change_in_the_column_itself(outcome, cars):
     public = pr.slope(fit, "hp", step="10%", scale="model" if told.unit else "original")
     assert told.outcome == "mpg"
     assert told.estimate == pytest.approx(public["percent" if told.unit else "estimate"].item())
+
+
+def test_with_groups_the_mean_allows_for_shrunken_residuals_and_for_their_own_error():
+    """With two rows to a group, the residuals hold little more than half of the noise."""
+    rng, g = np.random.default_rng(0), np.arange(2000) // 2
+    y = np.exp(rng.normal(size=1000)[g] + 1.2 * rng.normal(size=2000))
+    fit = pr.Model("log(y) ~ 1 + (1 | g)", {"y": y, "g": g}).mle()
+    new = {"g": [0]}
+    found = fit.predict(new, scale="original", groups="typical").iloc[0]
+    assert np.log(found["estimate"] / found["median"]) == pytest.approx(fit.sigma**2 / 2, abs=0.05)
+
+    residuals = fit.residuals * fit.sigma / fit.residuals.std(ddof=0)
+    factors = np.exp(residuals) / np.exp(residuals).mean()
+    own = np.sqrt(factors.var() * (1 - factors.corr(residuals) ** 2) / len(y))
+    width = np.log(found["upper"] / found["lower"])
+    of_median = np.log(found["median_upper"] / found["median_lower"])
+    assert width == pytest.approx(np.hypot(of_median, 3.92 * own), rel=2e-3)
+    draws = fit.predictive_draws(new, "original", kind="mean", groups="typical")
+    assert 3.92 * np.log(draws.iloc[0]).std() == pytest.approx(width, rel=0.04)

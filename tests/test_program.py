@@ -1,5 +1,9 @@
 """The plain program, priors on its parameters, and NumPyro's and ArviZ's tools on our draws."""
 
+import pickle
+import subprocess
+import sys
+
 import arviz_base
 import arviz_stats
 import jax
@@ -17,6 +21,7 @@ from support import assert_same_distribution, parameters, stock_nuts
 
 import probreg as pr
 from probreg.engines.target import split
+from probreg.support.errors import quietly
 
 
 def density(model, **values):
@@ -135,3 +140,36 @@ def test_arviz_takes_the_idata(cars, tmp_path):
     fit.idata.to_netcdf(tmp_path / "idata.nc")
     with xr.open_datatree(tmp_path / "idata.nc") as opened:
         assert_allclose(opened["posterior"]["mu"].mean(["chain", "draw"]), fit.fitted)
+
+
+def test_a_plain_posteriors_idata_leaves_jax_until_the_priors_groups_are_read():
+    code = (
+        "import sys, probreg as pr; "
+        "tree = pr.Model('mpg ~ wt', pr.datasets.load('mtcars')).sample().idata; "
+        "print(tree['prior'].sizes['draw'], *tree['log_prior'].data_vars, 'jax' in sys.modules)"
+    )
+    found = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert found.split() == ["1000", "beta", "sigma", "False"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"prior": pr.Ridge()},
+        pytest.param({"prior": pr.Horseshoe()}, marks=pytest.mark.long),
+        pytest.param({"family": "student_t"}, marks=pytest.mark.long),
+        pytest.param({"sigma": "~ wt", "correlation": pr.AR1()}, marks=pytest.mark.long),
+        pytest.param({"formula": "mpg ~ s(hp) + (wt | cyl)"}, marks=pytest.mark.long),
+    ],
+)
+def test_the_deferred_prior_is_the_programs(options, cars):
+    model = pr.Model(**{"formula": "mpg ~ wt + hp", "data": cars} | options)
+    with quietly():
+        fit = model.sample(draws=50, seed=0)
+    prior = pickle.loads(pickle.dumps(fit.idata))["prior"].to_dataset()
+    expected = model.prior_predictive(1000, seed=0).draws
+    assert set(prior.data_vars) == set(expected.data_vars)
+    for name in ("beta", *fit.family.parameters * (not fit.design.sigma)):
+        assert_allclose(prior[name].isel(draw=[3, 1]), expected[name].isel(draw=[3, 1]))
+    assert prior.load().sizes == expected.sizes

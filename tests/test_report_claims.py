@@ -56,7 +56,7 @@ def test_outliers_are_judged_by_the_effect_without_them(rows, expected):
 def test_subgroups_and_the_mle_stay_on_the_first_screen(growth):
     model = pr.Model("y ~ time * factor(diet)", growth)
     answers = Answers.of({"OLS": model.mle(), "Bayes": model.sample(seed=0)}, "diet", "time")
-    shown, _ = selection.of_the_answer(answers.each["Bayes"].answer, "time")
+    shown, _ = selection.of_the_answer(answers.each["Bayes"])
     assert any(each.startswith("By time: having diet = 4 rather than 1") for each in shown)
     (axes,) = draw_answers(answers, 3.4).axes
     labels = [" ".join(each.get_text().split()) for each in axes.get_yticklabels()]
@@ -67,7 +67,7 @@ def test_subgroups_and_the_mle_stay_on_the_first_screen(growth):
 def test_no_input_crowds_out_the_others(growth):
     fit = pr.Model("y ~ time * factor(diet) + u + v + w", growth).mle()
     explanation = pr.explain(fit)
-    shown, folded = selection.of_the_rest(explanation, None)
+    shown, folded = selection.of_the_rest(explanation)
     assert {each.split()[4] for each in shown[-3:]} == {"u", "v", "w"}
     assert len(shown) == 7
     assert sorted(shown + folded) == sorted(explanation.sentences)

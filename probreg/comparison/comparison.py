@@ -10,7 +10,7 @@ from probreg.comparison import crossing, differences, gaps, questions, ranking, 
 from probreg.comparison.kinds import errors_of, mixed_links, noise_of
 from probreg.comparison.names import all_quoted, quoted
 from probreg.design.held_out import By, HeldOut
-from probreg.fits import Fit, Mode, Posterior
+from probreg.fits import MLE, Fit, Mode, Posterior, noise_table
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
 from probreg.support import arguments
@@ -219,6 +219,8 @@ def _scale(fit: Fit, name: str) -> str:
         return number(value, abs(value) / (2 * fit.nobs) ** 0.5)
     if isinstance(fit, Posterior):
         return _cell(value, float(fit.reported[name].std()), 0)
+    if isinstance(fit, MLE) and name in fit.design.noise_labels:
+        return _cell(value, noise_table.tests(fit, 0.95)["sd"][name], 0)
     return number(value, digits=3)
 
 

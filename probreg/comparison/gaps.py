@@ -41,7 +41,7 @@ def gaps(fits: Mapping[str, Fit]) -> pd.DataFrame:
     tables = {}
     for name, fit in fits.items():
         if isinstance(fit, BayesianFit) and (reference := matching_mle(fit, fits)) is not None:
-            mle = fits[reference].summary()
+            mle = fits[reference].moments()
             mcse = np.zeros(len(fit.kept))
             if isinstance(fit, Posterior):
                 mcse = statistics(np.moveaxis(fit.reported["beta"], -1, 0), ["mcse"])["mcse"]

@@ -15,7 +15,7 @@ from probreg.effects.linear import trials_of
 from probreg.effects.measuring import Measurer
 from probreg.effects.ratios import ratio_name
 from probreg.effects.scenarios import averager_for, usual_groups
-from probreg.effects.sentences import Effect, Writer
+from probreg.effects.sentences import Effect, Sentence, Writer
 from probreg.effects.subgroups import require_column
 from probreg.effects.telling import Telling
 from probreg.fits import Fit
@@ -31,20 +31,30 @@ class Explanation(Readable):
 
     Attributes
     ----------
-    sentences, caveat
-        What the fit says, and how to read it.
-    answer
-        The first of the sentences: those about the focus.
-    noise
-        The last of the sentences: those about a formula for sigma, or a correlation.
+    caveat
+        How to read the sentences.
     """
 
-    sentences: tuple[str, ...]
+    told: tuple[Sentence, ...]
     caveat: str
-    answer: tuple[str, ...] = ()
-    noise: tuple[str, ...] = ()
+    focus: str | None = None
     _effects: tuple[Effect, ...] = field(default=(), compare=False)
     _ratio: str = ""
+
+    @property
+    def sentences(self) -> tuple[str, ...]:
+        """What the fit says."""
+        return tuple(each.text for each in self.told)
+
+    @property
+    def answer(self) -> tuple[str, ...]:
+        """The first of the sentences: those about the focus."""
+        return tuple(each.text for each in self.told if self.focus and each.about == self.focus)
+
+    @property
+    def noise(self) -> tuple[str, ...]:
+        """The last of the sentences: those about a formula for sigma, or a correlation."""
+        return tuple(each.text for each in self.told if each.kind == "noise")
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each change that is stated, unrounded. NaN where it can't be estimated.
@@ -111,18 +121,19 @@ def _explanation(
     agenda = Agenda(measurer, telling, focus)
     with quietly():
         writers = [Writer(agenda, topic) for topic in agenda.topics()]
-        parts = [tuple(each.sentences()) for each in writers]
+        told = [each for writer in writers for each in writer.sentences()]
     if untold := len({*others, *telling.names}) - len(writers):
         more = "more input is" if untold == 1 else "more inputs are"
-        parts.append((f"{untold:,} {more} left out, with smaller associations or no estimate.",))
+        text = f"{untold:,} {more} left out, with smaller associations or no estimate."
+        told.append(Sentence(text, "whole model"))
     if not writers:
-        parts.append((_average(fit, level),))
-    of_noise = () if only_focus else tuple(noise.sentences(fit, level))
+        told.append(Sentence(_average(fit, level), "whole model"))
+    if not only_focus:
+        told += [Sentence(text, "noise") for text in noise.sentences(fit, level)]
     return Explanation(
-        tuple(each for part in (*parts, of_noise) for each in part),
+        tuple(told),
         _caveat(measurer, telling) + noise.allowance(fit),
-        parts[0] if focus else (),
-        of_noise,
+        focus,
         tuple(each for writer in writers for each in writer.effects),
         ratio_name(fit),
     )

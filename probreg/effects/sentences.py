@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,14 @@ _TURN = 0.2  # a curve turns if it goes against its general way by this share of
 # The extremes were picked by their size, which an interval would ignore.
 _NO_INTERVAL = np.array([1, np.nan, np.nan])
 _NO_RATIO = np.full(3, np.nan)
+
+
+class Sentence(NamedTuple):
+    """`about` is the input that it describes. "asked" is for the subgroups that `by` asks for."""
+
+    text: str
+    kind: Literal["effect", "asked", "whole model", "noise"]
+    about: str | None = None
 
 
 class Effect(NamedTuple):
@@ -45,31 +54,32 @@ class Writer:
     topic: Topic
     effects: list[Effect] = field(default_factory=list)
 
-    def sentences(self) -> Iterator[str]:
+    def sentences(self) -> Iterator[Sentence]:
         name, telling = self.topic.name, self.agenda.telling
+        effect = partial(Sentence, kind="effect", about=name)
         if reason := self._without_a_term():
             self._state(self.topic.changes[0], np.full(3, np.nan))
-            yield f"{name}: {reason}."
+            yield effect(f"{name}: {reason}.")
             return
         try:
             changes, found = self._measured()
         except ProbregError as error:
             self._state(self.topic.changes[0], np.full(3, np.nan))
-            yield f"{name}: {error}"
+            yield effect(f"{name}: {error}")
             return
         if not (takes_steps := telling.takes_steps(name)):
             sizes = [-float(f"{abs(each.sizes).sum():.6g}") for each in found]
             order = np.argsort(sizes, kind="stable")
             changes, found = [changes[at] for at in order], [found[at] for at in order]
-        yield from self._overall(changes, found)
+        yield from map(effect, self._overall(changes, found))
         for by in self.topic.splits:
             yield from self._by_subgroup(changes[: 1 if takes_steps else None], found, by)
         if not found[0].obstacles[0] and not self.topic.many_levels:
             with suppress(ProbregError):  # a saved fit may lack the rows to average over
-                yield from self._among_groups(changes[0])
+                yield from map(effect, self._among_groups(changes[0]))
         if takes_steps and not telling.is_straight(name):
             with suppress(ProbregError):
-                yield from self._jumps() if telling.jumps(name) else self._turn()
+                yield from map(effect, self._jumps() if telling.jumps(name) else self._turn())
 
     def _without_a_term(self) -> str:
         """Why an exposure or a grouping has no association to state."""
@@ -153,7 +163,7 @@ class Writer:
 
     def _by_subgroup(
         self, changes: list[Change], overall: list[Measured], by: Subgroups
-    ) -> Iterator[str]:
+    ) -> Iterator[Sentence]:
         measurer, name = self.agenda.measurer, self.topic.name
         is_asked = name == self.agenda.focus and by.splits[0].name == self.agenda.telling.by
         worth = []
@@ -165,7 +175,8 @@ class Writer:
         if worth and not is_asked:
             worth = worth[:_MOST_VARYING]
         for change, found in worth:
-            yield self._cases(change, found, by, is_asked)
+            text = self._cases(change, found, by, is_asked)
+            yield Sentence(text, "asked" if is_asked else "effect", name)
 
     def _cases(self, change: Change, found: Measured, by: Subgroups, is_asked: bool) -> str:
         measurer, name, along = self.agenda.measurer, self.topic.name, by.splits[0].name

@@ -28,6 +28,7 @@ from probreg.support import arguments
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import Readable
 
+MOMENTS = ["estimate", "sd", "lower", "upper"]
 LABEL_TESTS = "label_tests"  # what is remembered of columns that a fit doesn't hold
 Result = TypeVar("Result")
 
@@ -172,7 +173,7 @@ class Fit(Readable, ABC):
 
     def moments(self, level: float = 0.95) -> pd.DataFrame:
         """Just `estimate`, `sd`, `lower` and `upper`, for just the coefficients."""
-        return self.summary(level)[["estimate", "sd", "lower", "upper"]]
+        return self.summary(level)[MOMENTS]
 
     @property
     def coef(self) -> pd.Series:
@@ -259,7 +260,8 @@ class Fit(Readable, ABC):
     @property
     def least_spread(self) -> float:
         """The root mean square up to which smearing stretches the residuals."""
-        return 0.0
+        # Each group's own effects take up some of its rows' noise.
+        return self.sigma if self.design.groups and self.family.reduces else 0.0
 
     @cached_property
     def chain(self) -> Chain:

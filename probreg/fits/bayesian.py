@@ -46,7 +46,9 @@ class BayesianFit(Fit):
     def least_spread(self) -> float:
         # On wide data a shrinkage fit leaves residuals far smaller than the noise.
         is_wide = 2 * len(self.kept) > self.nobs
-        return self.sigma if is_wide and self.prior.shrinks and self.family.reduces else 0.0
+        if is_wide and self.prior.shrinks and self.family.reduces:
+            return self.sigma
+        return super().least_spread
 
     def bridge(self) -> list[str]:
         """The penalty as an objective, as a prior and as scikit-learn's alpha."""

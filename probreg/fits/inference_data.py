@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,18 +18,24 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from probreg.fits.posterior import Posterior
+    from probreg.program import Program
 
 _PRIOR_DRAWS = 1000
 SLASH = "\u2215"  # in place of a slash, which netCDF allows in no name
 
 
-def as_dataset(arrays: Mapping[str, np.ndarray], coefficients: Sequence[str] = ()) -> xr.Dataset:
+class Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def as_dataset(arrays: Mapping[str, Shaped], coefficients: Sequence[str] = ()) -> xr.Dataset:
     """Arrays of shape (chains, draws, ...), with ArviZ's dimensions."""
     import xarray as xr
 
     variables = {}
     for name, each in arrays.items():
-        own = [f"{name.replace('/', SLASH)}_dim_{k}" for k in range(each.ndim - 2)]
+        own = [f"{name.replace('/', SLASH)}_dim_{k}" for k in range(len(each.shape) - 2)]
         variables[name.replace("/", SLASH)] = (
             ["chain", "draw", *(["coef"] if name == "beta" and own else own)],
             each,
@@ -80,19 +87,36 @@ def inference_data(fit: Posterior) -> xr.DataTree:
 
 
 def _of_the_prior(fit: Posterior) -> dict[str, xr.Dataset]:
-    from probreg.engines.forward import draw_prior, log_prior
+    """Deferred where their variables are known, since importing JAX and compiling take seconds."""
+    from probreg.fits.deferred import deferred
 
-    problem = fit.problem
+    problem, sites = fit.problem, fit.sites
     program = problem.program_on(fit.design.rows.take(slice(1)))
     found = {}
-    with suppress(AssertionError):  # NumPyro's complaint of a site that format 1 didn't keep
-        found["log_prior"] = as_dataset(log_prior(program, fit.sites))
+    if sites.keys() == {"beta", *fit.family.parameters} and not fit.design.formula.has_variances:
+        # With no hierarchy, every site is a sample site.
+        shapes = dict.fromkeys(sites, sites["beta"].shape[:2])
+        found["log_prior"] = as_dataset(deferred(partial(_log_prior, program, sites), shapes))
+    else:
+        with suppress(AssertionError):  # NumPyro's complaint of a site that wasn't kept
+            found["log_prior"] = as_dataset(_log_prior(program, sites))
     if problem.is_proper:
-        draws = draw_prior(program, _PRIOR_DRAWS, fit.seed)[0]
-        found["prior"] = as_dataset(
-            {name: each[None] for name, each in draws.items()}, problem.kept_names
-        )
+        shapes = {name: (1, _PRIOR_DRAWS, *each.shape[2:]) for name, each in sites.items()}
+        draws = deferred(partial(_prior_draws, program, fit.seed), shapes)
+        found["prior"] = as_dataset(draws, problem.kept_names)
     return found
+
+
+def _log_prior(program: Program, sites: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    from probreg.engines.forward import log_prior
+
+    return log_prior(program, sites)
+
+
+def _prior_draws(program: Program, seed: int) -> dict[str, np.ndarray]:
+    from probreg.engines.forward import draw_prior
+
+    return draw_prior(program, _PRIOR_DRAWS, seed)[0]
 
 
 def _are_counts(*arrays: np.ndarray) -> bool:

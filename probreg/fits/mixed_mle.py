@@ -13,10 +13,9 @@ from probreg.design.series import correlation
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.reml import Variances
 from probreg.fits.grouped import Estimated
-from probreg.fits.mle import MLE
+from probreg.fits.mle import MLE, NORMAL_DOF
 from probreg.fits.uncertainty import SIMULATED_DRAWS, Draws, Inputs
 from probreg.priors.variances import blocks_of
-from probreg.support import formatting
 from probreg.support.errors import ProbregError, listing
 from probreg.support.formatting import number
 
@@ -25,7 +24,9 @@ _NUDGE = 1e-4
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixedMLE(MLE):
-    """As `lmer` and `gls`. Tests and intervals have Satterthwaite's degrees of freedom."""
+    """As `lmer` and `gls`. Tests and intervals have Satterthwaite's degrees of freedom, which
+    the summary gives as `df`.
+    """
 
     variances: Variances
 
@@ -145,10 +146,10 @@ class MixedMLE(MLE):
         beta, sigma = self.beta + t @ self.root.T, self.sigma * stretch
         return self.with_noise(Draws(beta, {"sigma": sigma}, self.family, effects))
 
-    def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
-        """As for least squares, with `df`, each coefficient's degrees of freedom."""
-        table, dof = super().summary(level, cov), self.dof_along(self.root)
-        table.insert(5, "df", self.by_coefficient({"df": np.where(dof < 1e9, dof, np.inf)})["df"])
+    def tests(self, level: float) -> pd.DataFrame:
+        table, dof = super().tests(level), self.dof_along(self.root)
+        dof = np.where(dof < NORMAL_DOF, dof, np.inf)
+        table.insert(5, "df", self.by_coefficient({"df": dof})["df"])
         return table
 
     @cached_property
@@ -172,7 +173,7 @@ class MixedMLE(MLE):
     def parts(self) -> Sequence[str | pd.DataFrame]:
         plain = self.parameters.drop(self.design.noise_labels)
         lines = [", ".join(f"{name} {number(value)}" for name, value in plain.items())]
-        lines = [*filter(None, lines), *self.noise_lines()]
+        lines = list(filter(None, lines))
         has_shares = self.family.is_additive and (self.design.source or not self.design.sigma)
         if self.design.groups and has_shares:
             shares = self.variance_shares()["estimate"]
@@ -195,8 +196,8 @@ class MixedMLE(MLE):
             )
         fixed = self.design.fixed
         lines += [f"aliased: {each}" for each in fixed.rank.aliases(fixed.slope_names)[:8]]
-        table = formatting.rounded_summary(self.shown(self.summary())[: len(fixed.names)])
-        return [self.heading(), *self.assumptions[int(self.family.is_additive) :], table, *lines]
+        assumptions = self.assumptions[int(self.family.is_additive) :]
+        return [self.heading(), *assumptions, *self.tables(), *lines]
 
 
 def _satterthwaite(variance: np.ndarray, moves: np.ndarray) -> np.ndarray:

@@ -11,11 +11,14 @@ from scipy import special
 
 from probreg.design.passes import lacks_rows
 from probreg.design.sources import Partitioned
-from probreg.fits.base import Fit
+from probreg.fits import noise_table
+from probreg.fits.base import MOMENTS, Fit
 from probreg.fits.uncertainty import Draws, Elliptical
 from probreg.support import arguments, formatting
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import number
+
+NORMAL_DOF = 1e9  # past which a t is a z
 
 
 class FTest(NamedTuple):
@@ -189,19 +192,38 @@ class MLE(Fit):
     def summary(self, level: float = 0.95, cov: str = "classical") -> pd.DataFrame:
         """`estimate`, `sd`, `lower`, `upper`, `t` and `p_value` for each coefficient.
 
+        Where the tests are z tests, `z` takes the place of `t`, which repeats it as the last
+        column. Rows for the coefficients of a formula for sigma, and for `rho`, follow.
         With ``cov="HC3"`` it is the summary of ``mle(cov="HC3")``.
         """
         if arguments.one_of("cov", cov, ("classical", "HC3")) == "HC3":
             from probreg.fits.robust_errors import SandwichMLE
 
             return SandwichMLE.of(self).summary(level)
+        table = self.tests(arguments.probability("level", level))
+        if self.design.noise_labels:
+            own = noise_table.tests(self, level).rename(columns={"z": "t"}).assign(df=np.inf)
+            table = pd.concat([table, own[table.columns]]).rename_axis("coef")
+        return table.rename(columns={"t": "z"}).assign(t=table["t"]) if self._are_z else table
+
+    def moments(self, level: float = 0.95) -> pd.DataFrame:
+        return self.tests(arguments.probability("level", level))[MOMENTS]
+
+    def tests(self, level: float) -> pd.DataFrame:
+        """The coefficients' rows of the summary, with every statistic called `t`."""
         sd, dof = np.linalg.norm(self.root, axis=1), self.dof_along(self.root)
-        half = sd * special.stdtrit(dof, (1 + arguments.probability("level", level)) / 2)
+        half = sd * special.stdtrit(dof, (1 + level) / 2)
         with np.errstate(divide="ignore", invalid="ignore"):
             t = self.beta / sd
         bounds = {"lower": self.beta - half, "upper": self.beta + half}
         tests = {"t": t, "p_value": 2 * special.stdtr(dof, -np.abs(t))}
         return self.by_coefficient({"estimate": self.beta, "sd": sd, **bounds, **tests})
+
+    @cached_property
+    def _are_z(self) -> bool:
+        """Whether no test rests on an estimated scale."""
+        is_scale_known = self.family.is_linked or not self.design.has_scale
+        return is_scale_known and not np.any(np.less(self.dof_along(self.root), NORMAL_DOF))
 
     @property
     def beyond_least_squares(self) -> str:
@@ -216,23 +238,6 @@ class MLE(Fit):
                 f"{what} is for least squares, and this fit has {self.beyond_least_squares}."
             )
 
-    def noise_lines(self) -> list[str]:
-        """The formula for sigma and the correlation, with intervals."""
-        design, draws = self.design, self.plausible
-        if design.shape is None or draws.tilt is None or draws.rho is None:
-            return []
-        found: dict[str, np.ndarray] = {}
-        if design.sigma:
-            found |= design.sigma.reported(
-                draws.parameters["sigma"], draws.tilt + design.shape.tilt
-            )
-        found |= {"rho": design.series.reported(draws.rho)} if design.series else {}
-        lines = [_with_interval(name, self.estimates[name], each) for name, each in found.items()]
-        if design.series and design.series.per_step != 1:
-            name = f"over one step of {design.series.step_in_words}, the correlation is"
-            lines.append(_with_interval(name, design.shape.rho, draws.rho))
-        return lines
-
     def _parameter_interval(self, name: str, root: np.ndarray) -> str:
         steps = special.stdtrit(self.residual_df, [0.025, 0.975]) * np.linalg.norm(root)
         try:
@@ -243,11 +248,12 @@ class MLE(Fit):
             return ", which stands for infinity: the counts vary no more than a Poisson's"
         return f" (95% interval {number(low, digits=3)} to {number(high, digits=3)})"
 
-    def shown(self, summary: pd.DataFrame) -> pd.DataFrame:
-        """With no scale to estimate, `t` is a z, and has no degrees of freedom."""
-        if self.family.is_exact_in_scale and np.all(np.greater(self.dof_along(self.root), 1e9)):
-            return summary.drop(columns="df", errors="ignore").rename(columns={"t": "z"})
-        return summary
+    def tables(self) -> list[str | pd.DataFrame]:
+        """As printed: the coefficients but for the smooths', and any parameters of the noise."""
+        table = self.tests(0.95)[: len(self.design.fixed.names)]
+        if self._are_z:
+            table = table.drop(columns="df", errors="ignore").rename(columns={"t": "z"})
+        return [formatting.rounded_summary(table), *noise_table.printed(self)]
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
         lines = [f"sigma {number(self.sigma)} on {self.residual_df:,} degrees of freedom"]
@@ -263,7 +269,7 @@ class MLE(Fit):
             lines[0] += f": {family.sigma_meaning}"
             if self.design.sigma:
                 own = [f"df {number(self.df)}"] if self.df else []
-                lines = [*self.noise_lines(), *own, f"sigma is {family.sigma_meaning}"]
+                lines = [*own, f"sigma is {family.sigma_meaning}"]
         else:
             lines = [
                 f"{name} {number(self.estimates[name])}{self._parameter_interval(name, root)}"
@@ -286,11 +292,6 @@ class MLE(Fit):
         return [
             self.heading(),
             *self.assumptions[int(family.is_additive) :],
-            formatting.rounded_summary(self.shown(self.summary())),
+            *self.tables(),
             *lines,
         ]
-
-
-def _with_interval(name: str, estimate: float, draws: np.ndarray) -> str:
-    low, high = (number(each, draws.std()) for each in np.quantile(draws, [0.025, 0.975]))
-    return f"{name} {number(estimate, draws.std())} (95% interval {low} to {high})"

@@ -20,6 +20,11 @@ def undo_bounds(chain: Chain, bounds: np.ndarray) -> np.ndarray:
     return chain.undo(bounds if chain.increases else bounds[::-1])
 
 
+def _independent(count: int) -> np.ndarray:
+    """Normal draws, from a stream that no seed of a fit's own draws gives."""
+    return np.random.default_rng(np.random.SeedSequence(0, spawn_key=[2**31])).normal(size=count)
+
+
 @dataclass(frozen=True, eq=False)
 class Smearer:
     """The outcome's mean. The kept coefficients' covariance is ``root @ root.T``."""
@@ -56,18 +61,34 @@ class Smearer:
         at_centre = errors @ self.smearing.centre[self.kept]
         along = own[1] * self._coupling
         apart = np.sqrt((own[0] ** 2 - along**2 * at_centre.var()).clip(0))
-        independent = np.random.default_rng(0).standard_normal(len(errors))
+        independent = _independent(len(errors))
         moved = locations + np.outer(at_centre, along - noise) + np.outer(independent, apart)
         return self.smeared(moved, noise)
 
     def among_groups(
         self, block: Inputs, location: np.ndarray, bounds: np.ndarray, variance: np.ndarray
     ) -> np.ndarray:
-        """(3, rows): the mean over new groups of this variance, and the means at `bounds`."""
+        """(3, rows): the mean over new groups of this variance, and its interval.
+
+        `bounds` are the location's, and are widened by the error of the average over residuals.
+        """
         points, shares = np.polynomial.hermite_e.hermegauss(_GROUP_POINTS if variance.any() else 1)
         means = self.smeared(location + np.outer(points, variance**0.5), block.noise)
-        ends = self.smeared(bounds if self.chain.increases else bounds[::-1], block.noise)
+        own = special.ndtri((1 + self.level) / 2) * self._shape_error(location, block.noise)
+        wider = location + np.array([[-1], [1]]) * np.hypot(bounds - location, own)
+        ends = self.smeared(wider if self.chain.increases else wider[::-1], block.noise)
         return np.vstack([shares @ means / shares.sum(), ends])
+
+    def draws_among_groups(self, block: Inputs, locations: np.ndarray) -> np.ndarray:
+        """(draws, rows): means whose spread is that of `among_groups`' interval."""
+        own = self._shape_error(locations.mean(axis=0), block.noise)
+        independent = _independent(len(locations))
+        return self.smeared(locations + np.outer(independent, own), block.noise)
+
+    def _shape_error(self, location: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """`_own_error`, less that of the residuals' mean, which the location's error holds."""
+        whole, linear = self._own_error(location, noise, self.smeared(location, noise))
+        return np.sqrt((whole**2 - linear**2).clip(0))
 
     def by_draws(
         self, draws: Draws, block: Inputs, sigma: float, linear: np.ndarray | None = None

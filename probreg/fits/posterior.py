@@ -134,9 +134,9 @@ class Posterior(BayesianFit):
     def idata(self) -> "xr.DataTree":
         """The fit for ArviZ, built on first use.
 
-        It has `log_prior` and, if that is proper, `prior`. While rows × draws is at most 25
-        million, it has `log_likelihood`, `posterior_predictive`, the data, and each row's mean
-        `mu`, at up to 200 MB for each.
+        It has `log_prior` and, if that is proper, `prior`, which is drawn when it is first read.
+        While rows × draws is at most 25 million, it has `log_likelihood`, `posterior_predictive`,
+        the data, and each row's mean `mu`, at up to 200 MB for each.
         """
         return inference_data(self)
 

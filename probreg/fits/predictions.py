@@ -141,7 +141,7 @@ def predictive_draws(
         if smearer is not None and fit.design.formula.models_noise:
             return smearer.by_draws(fit.require_draws("means"), block, fit.sigma, means.T).T
         if smearer is not None and fit.design.formula.is_mixed:
-            return smearer.smeared(means, block.noise)
+            return smearer.draws_among_groups(block, means)
         if smearer is not None:
             return smearer.mean_draws(block, means, fit.require_draws("draws").beta - fit.beta)
         return chain.undo(means if is_exact else np.nan * means)

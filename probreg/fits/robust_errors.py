@@ -88,7 +88,10 @@ class SandwichMLE(MLE):
         """As for least squares; with clusters also `df`, each coefficient's degrees of freedom."""
         if cov != "classical" and self.clusters:
             raise ProbregError("This fit's errors are clustered already. Leave out `cov`.")
-        table = MLE.summary(self, level)
+        return super().summary(level)
+
+    def tests(self, level: float) -> pd.DataFrame:
+        table = super().tests(level)
         dof = self.by_coefficient({"df": self.dof_along(self.root)})["df"]
         table.loc[dof.isna(), ["sd", "t"]] = np.nan
         if self.clusters:

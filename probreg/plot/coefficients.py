@@ -244,7 +244,7 @@ def sampling_distribution(
     model = Model.from_design(design, family=fit.family)
     mle = fit if isinstance(fit, MLE) else model.mle()
     posterior = fit if isinstance(fit, Posterior) else model.sample(seed=seed)
-    centre, sd = mle.summary().loc[name, ["estimate", "sd"]]
+    centre, sd = mle.moments().loc[name, ["estimate", "sd"]]
     if not sd > 0:
         raise ProbregError(
             f"{name!r} has no standard error: it is aliased, it rests on one row or cluster, or "

@@ -1,5 +1,7 @@
 """Ticks that stay apart, whatever the size of the numbers or the width of the panel."""
 
+from functools import lru_cache
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -43,14 +45,25 @@ class Spaced(Locator):
 
     def __init__(self, inner: Locator, size: float) -> None:
         self.inner, self.font = inner, FontProperties(size=size)
+        self._last: tuple[tuple, list[float]] = (), []
 
     def set_params(self, **kwargs: object) -> None:
         self.inner.set_params(**kwargs)
+        self._last = (), []
 
     def nonsingular(self, v0: float, v1: float) -> tuple[float, float]:
         return self.inner.nonsingular(v0, v1)
 
     def __call__(self) -> list[float]:
+        # A layout asks dozens of times for each panel.
+        axis = self.axis
+        state = (*axis.get_view_interval(), axis.axes.bbox.width, axis.axes.figure.dpi)
+        state += (axis.get_major_formatter(),)
+        if state != self._last[0]:
+            self._last = state, self._spaced()
+        return list(self._last[1])
+
+    def _spaced(self) -> list[float]:
         axis, ticks = self.axis, np.asarray(self.inner())
         scale = axis.get_transform().transform
         low, high = scale(axis.get_view_interval())
@@ -62,13 +75,15 @@ class Spaced(Locator):
             # Zero is kept if it is there.
             kept = slice(int(np.argmax(ticks == 0)) % step, None, step)
             labels = axis.get_major_formatter().format_ticks(ticks[kept].tolist())
-            widths = np.array([self._width(each) for each in labels])
+            widths = np.array([_width(each, self.font) for each in labels])
             if (np.abs(np.diff(places[kept])) >= (widths[1:] + widths[:-1]) / 2 + _GAP).all():
                 return ticks[kept].tolist()
         return ticks[:1].tolist()
 
-    def _width(self, label: str) -> float:
-        return text_to_path.get_text_width_height_descent(label, self.font, ismath=False)[0]
+
+@lru_cache(1024)
+def _width(label: str, font: FontProperties) -> float:
+    return text_to_path.get_text_width_height_descent(label, font, ismath=False)[0]
 
 
 def make_legible(axes: Axes, size: float) -> None:

@@ -116,7 +116,7 @@ class Content:
         """What the first screen says of the focus."""
         if (answers := self.answers) is None:
             return None
-        shown, folded = selection.of_the_answer(answers.each[self.lead].answer, self.by)
+        shown, folded = selection.of_the_answer(answers.each[self.lead])
         return {
             "sentences": shown,
             "more_sentences": folded,
@@ -188,7 +188,7 @@ class Content:
             note = f"The {MOST_COEFFICIENTS} slopes of {slopes:,} that move the outcome most."
         table = self.comparison.coefficient_text(shown)
         explanation = explain(fit, focus=self.focus, by=self.by)
-        sentences, more_sentences = selection.of_the_rest(explanation, self.focus)
+        sentences, more_sentences = selection.of_the_rest(explanation)
         pictures = list(figures.relationships(fit, self.focus))
         # With a focus, its own picture and table take the place of these and the coefficients.
         in_view = int(self.focus is None)

@@ -5,17 +5,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from probreg.design.block import Block
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.left_out import Conjugate, GivenOtherEffects, given_scales, shape_optimism
 from probreg.fits.leverage import ALONE, Hat, least_squares_hat, leverage_of
 from probreg.fits.uncertainty import Draws, Evaluated, times
+from probreg.scoring.pareto import log_sum_exp, pareto_limit, smoothed
 from probreg.scoring.through_link import one_step, without_own_effect
-from probreg.support.lazy import arviz_stats
 
-MOST_PARETO_K = 0.7
 MOST_REFITS = 10
 _MOST_STEP_LEVERAGE = 0.3
 _SCREENED_ROWS, _SCREENING_DRAWS, CALM = 5000, 250, 0.2
@@ -105,7 +103,7 @@ class LinkedStep:
 
 @dataclass(frozen=True, eq=False)
 class Importance:
-    """ArviZ's Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
+    """Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
 
     fit: Fit
 
@@ -182,18 +180,6 @@ def scorer_for(fit: Fit) -> ClosedForm | OneStep | LinkedStep | Importance:
     return ClosedForm(conjugate) if (conjugate := Conjugate.of(fit)) else Importance(fit)
 
 
-def pareto_limit(draws: int) -> float:
-    return min(MOST_PARETO_K, 1 - 1 / np.log10(max(draws, 11)))
-
-
-def smoothed(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        with np.errstate(all="ignore"):
-            return arviz_stats.base.array_stats.psislw(log_density.copy())
-    except ValueError:  # too few draws, or too few distinct ones, to fit a tail
-        return -log_density, np.full(len(log_density), np.inf)
-
-
 def held_out(fit: Fit, block: Block) -> np.ndarray:
     """The first three `Scores` of rows that this fit never saw."""
     scores = _weighted(fit.require_draws("predictions").evaluate(block, fit.kept))
@@ -207,6 +193,9 @@ def held_out(fit: Fit, block: Block) -> np.ndarray:
 def _weighted(found: Evaluated, log_weights: np.ndarray | None = None) -> np.ndarray:
     """The first three `Scores`, with the draws weighted equally or as given."""
     log_weights = np.zeros(found.errors.shape) if log_weights is None else log_weights
-    log_weights = log_weights - logsumexp(log_weights, axis=1, keepdims=True)
-    elpd, weights = logsumexp(log_weights + found.log_density, axis=1), np.exp(log_weights)
-    return np.array([elpd, (weights * found.errors).sum(1), (weights * found.place).sum(1)])
+    log_weights = log_weights - log_weights.max(axis=1, keepdims=True)
+    weights = np.exp(log_weights)
+    total = weights.sum(axis=1)
+    elpd = log_sum_exp(log_weights + found.log_density)[:, 0] - np.log(total)
+    residual, pit = ((weights * each).sum(axis=1) / total for each in (found.errors, found.place))
+    return np.array([elpd, residual, pit])
