@@ -23,7 +23,11 @@ from probreg.sklearn import BayesianClassifier, BayesianRegressor
 Calls = Iterator[tuple[str, Callable[[], object]]]
 
 _IMPORTED_FIRST = (
-    *("probreg.reporting", "probreg.storage", "arviz_plots", "matplotlib.pyplot", "dask.array"),
+    "probreg.reporting",
+    "probreg.storage",
+    "arviz_plots",
+    "matplotlib.pyplot",
+    "dask.array",
 )
 
 
@@ -45,6 +49,8 @@ def of_fits(work: Workload, table: pd.DataFrame, point: Fit, fit: Posterior) -> 
     yield "printing both fits", lambda: (str(point), str(fit))
     yield "`summary`", fit.summary
     yield "`idata`", lambda: fit.idata
+    if work.reads_idata:
+        yield "`idata`, reading every group", lambda: fit.idata.load()
     yield "`predict`", partial(fit.predict, table)
     yield "`predict`, new outcomes", partial(fit.predict, table, "observation")
     yield "`diagnose`", partial(pr.diagnose, fit)

@@ -25,6 +25,7 @@ class Workload:
     options: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     plots: tuple[str, ...] = ()
+    reads_idata: bool = False  # which compiles the prior, and so would lengthen every run
 
     @property
     def title(self) -> str:
@@ -77,7 +78,7 @@ def _of_family(name: str) -> dict[str, Any]:
 
 
 SHAPES = {
-    "tiny": Workload("", _plain, 30, 3),
+    "tiny": Workload("", _plain, 30, 3, reads_idata=True),
     "messy": Workload(
         "weights, gaps", _messy, 50_000, 12, options={"weights": "w"}, flags=("--weights", "w")
     ),
@@ -89,7 +90,13 @@ SHAPES = {
 }
 KINDS = {
     "groups": Workload(
-        "groups", _grouped, 3100, 5, "y ~ . + (x0 | g)", plots=("group_effects", "pooling")
+        "groups",
+        _grouped,
+        3100,
+        5,
+        "y ~ . + (x0 | g)",
+        plots=("group_effects", "pooling"),
+        reads_idata=True,
     ),
     "smooth": Workload("smooth", _curved, 2700, 4, "y ~ s(x0) + x1 + x2 + x3"),
     "sigma": Workload(
@@ -134,7 +141,7 @@ KINDS = {
         1300,
         4,
         "y ~ . + (1 | g)",
-        plots=("calibration", "group_effects", "pooling"),
+        plots=("calibration", "group_effects"),
         **_of_family("bernoulli"),
     ),
 }

@@ -9,7 +9,9 @@ from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy import signal
 
+import probreg as pr
 from probreg.engines.chain_statistics import statistics
+from probreg.fits import posterior
 
 
 @pytest.mark.parametrize("shape", [(4, 1000), (3, 251), (2, 30), (2, 9), (4, 4)])
@@ -39,3 +41,16 @@ def test_printing_a_posterior_imports_neither_arviz_nor_jax():
         "print(sorted({'arviz_stats', 'jax', 'xarray', 'matplotlib'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "notes"),
+    [("y ~ factor(g)", 26, 1), ("y ~ s(x, k=70)", 4, 0), ("y ~ x", 3, 0)],
+)
+def test_printing_finds_the_statistics_of_just_the_rows_shown(formula, rows, notes, monkeypatch):
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    fit = pr.Model(formula, {"x": x, "y": x + noise, "g": np.arange(400) % 100}).sample(seed=0)
+    asked = []
+    monkeypatch.setattr(posterior, "statistics", lambda v: asked.append(len(v)) or statistics(v))
+    assert str(fit).count("The 25 clearest of 100 coefficients; `summary()`") == notes
+    assert asked == [rows]

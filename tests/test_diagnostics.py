@@ -16,6 +16,7 @@ from support import heavy_tails, simulated
 import probreg as pr
 from probreg.checks.variance import breusch_pagan
 from probreg.scoring import scorers as scoring
+from probreg.scoring.pareto import MOST_PARETO_K
 
 RESIDUAL_CHECKS = ["linearity", "constant_variance", "normality", "independence", "influence"]
 
@@ -125,7 +126,7 @@ def test_an_unreliable_row_is_refitted(monkeypatch):
     monkeypatch.setattr(scoring, "given_scales", lambda fit: None)  # plain weights fail sooner
     fit = pr.Model("y ~ x0", data, prior=pr.Ridge()).sample(seed=0)
     found = pr.loo(fit)
-    assert found.pareto_k[0] > scoring.MOST_PARETO_K
+    assert found.pareto_k[0] > MOST_PARETO_K
     assert found.refitted == 1
     draws = pr.Model("y ~ x0", data[1:], prior=pr.Ridge()).sample(10_000, seed=1).plausible
     log_density = stats.norm.logpdf(5, draws.beta @ [1, 12], draws.parameters["sigma"])

@@ -110,7 +110,7 @@ def test_a_comparison_shows_sigmas_coefficients_and_not_their_average(data):
     found = pr.compare(fits)
     table = found.coefficient_text()
     assert table.loc["sigma", "own"] == table.loc["sigma:x", "one"] == ""
-    assert float(table.loc["sigma:x", "own"]) == pytest.approx(0.4, abs=0.1)
+    assert float(table.loc["sigma:x", "own"].split()[0]) == pytest.approx(0.4, abs=0.1)
     assert "has log(sigma) ~" in found.model_differences()[0]
 
 

@@ -156,7 +156,7 @@ def test_a_plain_posteriors_idata_leaves_jax_until_the_priors_groups_are_read():
     "options",
     [
         {},
-        {"prior": pr.Ridge()},
+        pytest.param({"prior": pr.Ridge()}, marks=pytest.mark.long),
         pytest.param({"prior": pr.Horseshoe()}, marks=pytest.mark.long),
         pytest.param({"family": "student_t"}, marks=pytest.mark.long),
         pytest.param({"sigma": "~ wt", "correlation": pr.AR1()}, marks=pytest.mark.long),
@@ -173,3 +173,17 @@ def test_the_deferred_prior_is_the_programs(options, cars):
     for name in ("beta", *fit.family.parameters * (not fit.design.sigma)):
         assert_allclose(prior[name].isel(draw=[3, 1]), expected[name].isel(draw=[3, 1]))
     assert prior.load().sizes == expected.sizes
+
+
+def test_a_binomials_deferred_groups_are_its_own_counts():
+    doses = {"dose": [1, 2, 3, 4], "dead": [2, 6, 11, 17], "n": [20, 20, 25, 20]}
+    fit = pr.Model("cbind(dead, n - dead) ~ dose", doses, family="binomial").sample(seed=0)
+    tree = fit.idata
+    chance = tree["posterior"]["mu"].to_numpy()
+    assert_allclose(chance.mean(axis=(0, 1)), fit.fitted)
+    expected = stats.binom.logpmf(doses["dead"], doses["n"], chance)
+    assert_allclose(tree["log_likelihood"]["y"], expected)
+    simulated = tree["posterior_predictive"]["y"].to_numpy()
+    assert simulated.dtype.kind == "i"
+    errors = (simulated - chance * doses["n"]).reshape(-1, 4)
+    assert (np.abs(errors.mean(axis=0)) < 4 * errors.std(axis=0) / len(errors) ** 0.5).all()

@@ -143,8 +143,9 @@ class ByDraws:
             vars(sent)["_draws"] = self._draws
             work = partial(sent._sums, settings, slope)
             sums = reduce_over(self.design, "An average", work, np.add, self._width)
+        flat: np.ndarray = sums.reshape(-1, sums.shape[-1])
         with np.errstate(invalid="ignore"):  # an empty subgroup
-            return np.concatenate(sums[..., 1:] / sums[..., :1])
+            return flat[:, 1:] / flat[:, :1]
 
     def rows(self, settings: Sequence[Setting]) -> np.ndarray:
         return self._average(settings)

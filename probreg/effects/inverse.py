@@ -15,6 +15,7 @@ from probreg.effects import scenarios, shapes
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, require_input
 from probreg.effects.remoteness import warn_if_remote
+from probreg.effects.roots import Curve, solutions_of, with_turning_points
 from probreg.effects.scenarios import Averager, Averages, Linear, Setting, averager_for
 from probreg.effects.through_link import Linked
 from probreg.fits import Fit
@@ -25,12 +26,10 @@ from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, listing, quietly, warn
 from probreg.support.formatting import plain
 
-_POINTS_PER_CYCLE, _MOST_TURNS = 12, 2000
+_POINTS_PER_CYCLE = 12
 _REACH = 1e6  # times the data's range, beyond which a bound counts as infinite
 _MOST_PASSES, _SETTLED = 5, 1e-7  # of the data's range
 
-# From points to (3, points): the estimate and its bounds, less the target.
-Curve = Callable[[np.ndarray], np.ndarray]
 Along = Callable[[float], np.ndarray]  # from a point to the average row there
 Search = tuple[list[tuple[float, float, float]], np.ndarray, np.ndarray]  # solutions, x, outcome
 
@@ -106,11 +105,12 @@ def solve(
     # This refuses a bad setting aloud.
     averager.rows([setting | {var: design.ranges[var][1]} for setting in settings])
     found, labels, reached = [], [], []
+    grids = _grids(design, var, is_costly=isinstance(averager, Linked))
     for label, setting in zip(given, settings, strict=True):
         on_dask = isinstance(design.source, Partitioned)
         along = cache(_or_nan(averager, var, setting))  # the targets share one grid
         for each, goal in zip(targets, goals, strict=True):
-            search = partial(_search, measure, _grids(design, var), goal)
+            search = partial(_search, measure, grids, goal)
             if on_dask and isinstance(averager, Linear) and not averager.is_separable(var, setting):
                 solutions, x, outcome = _through_sample(search, averager, var, setting)
             else:
@@ -175,9 +175,14 @@ def _of_an_observation(fit: Fit, level: float, rows: np.ndarray) -> np.ndarray:
     return np.where(known, found, np.nan).T
 
 
-def _grids(design: Design, var: str) -> list[np.ndarray]:
+def _grids(design: Design, var: str, is_costly: bool) -> list[np.ndarray]:
     """To be searched in turn. A cycle needs a fine one, which covers the data before all else."""
     low, high = design.ranges[var]
+    terms = (averager := Averager(design)).reading([var])
+    is_plain = all(term.inputs == (var,) and averager.is_straight(term, var) for term in terms)
+    if is_costly and is_plain and not any(var in each.columns for each in design.formula.varying):
+        # Each draw's curve is then monotone, so a few points bracket every crossing.
+        return [_grid(low, high, inner=13, outer=18, for_logs=0)]
     if not (periods := shapes.periods(design, var)):
         return [_grid(low, high)]
     count = max(int(_POINTS_PER_CYCLE * (high - low) / min(periods)), 120)
@@ -185,13 +190,14 @@ def _grids(design: Design, var: str) -> list[np.ndarray]:
     return [np.linspace(low, high, count), np.linspace(2 * low - high, 2 * high - low, 3 * count)]
 
 
-def _grid(low: float, high: float) -> np.ndarray:
-    span = high - low or 1.0
-    outward = span * np.geomspace(0.01, _REACH, 50)
-    toward_zero = low * np.geomspace(1e-12, 1, 30) if low > 0 else np.empty(0)  # for logs
-    return np.unique(
-        np.concatenate([low - outward, toward_zero, np.linspace(low, high, 121), high + outward])
-    )
+def _grid(
+    low: float, high: float, inner: int = 121, outer: int = 50, for_logs: int = 30
+) -> np.ndarray:
+    """So many points within the data, beyond each end, and between the data and zero."""
+    outward = (high - low or 1.0) * np.geomspace(0.01, _REACH, outer)
+    toward_zero = low * np.geomspace(1e-12, 1, for_logs * (low > 0))
+    parts = low - outward, toward_zero, np.linspace(low, high, inner), high + outward
+    return np.unique(np.concatenate(parts))
 
 
 def _or_nan(averager: Averager | Averages, var: str, setting: Setting) -> Along:
@@ -213,9 +219,9 @@ def _search(measure: Curve, grids: list[np.ndarray], goal: float, along: Along) 
             return measure(rows).T - goal
 
     for grid in grids:
-        x = _with_turning_points(curve, grid)
+        x = with_turning_points(curve, grid)
         values = curve(x)
-        if solutions := _solutions(curve, x, values):
+        if solutions := solutions_of(curve, x, values):
             break
     return solutions, x, values[0] + goal
 
@@ -254,68 +260,6 @@ def _corrected(rough: Along, knots: np.ndarray, gaps: np.ndarray, x: float) -> n
         return rough(x) + gaps[at]
     share = (x - knots[at - 1]) / (knots[at] - knots[at - 1])
     return rough(x) + (1 - share) * gaps[at - 1] + share * gaps[at]
-
-
-def _with_turning_points(curve: Curve, x: np.ndarray) -> np.ndarray:
-    """Two solutions close to a peak could otherwise share one cell of the grid."""
-    from scipy.optimize import minimize_scalar
-
-    with np.errstate(invalid="ignore"):
-        rising = np.sign(np.diff(curve(x)[0]))
-    turns = np.flatnonzero(rising[:-1] * rising[1:] < 0)[:_MOST_TURNS]
-    peaks = [
-        minimize_scalar(
-            lambda at, sign=rising[turn]: -sign * curve(np.array([at]))[0, 0],
-            bounds=(x[turn], x[turn + 2]),
-            options={"xatol": 1e-9 * (x[turn + 2] - x[turn])},
-        ).x
-        for turn in turns
-    ]
-    return np.union1d(x, peaks)
-
-
-def _crossings(
-    curve: Curve, x: np.ndarray, values: np.ndarray, which: int
-) -> list[tuple[float, bool]]:
-    """Where one of the three curves changes sign, and whether it passes through zero there."""
-    from scipy.optimize import brentq
-
-    def f(at: float) -> float:
-        return float(np.nan_to_num(curve(np.array([at]))[which, 0]))
-
-    y, found = values[which], []
-    for at in np.flatnonzero(
-        ((y[:-1] < 0) != (y[1:] < 0)) & np.isfinite(y[:-1]) & np.isfinite(y[1:])
-    ):
-        if f(x[at]) * f(x[at + 1]) > 0:  # the sign was only rounding, so the root is at an end
-            root = x[at + np.abs(y[at : at + 2]).argmin()]
-        else:
-            root = brentq(f, x[at], x[at + 1], xtol=1e-13 * (x[at + 1] - x[at]))
-        found.append((root, abs(f(root)) <= 1e-6 * abs(y[at + 1] - y[at])))
-    return found
-
-
-def _solutions(curve: Curve, x: np.ndarray, values: np.ndarray) -> list[tuple[float, float, float]]:
-    roots = np.array([root for root, is_zero in _crossings(curve, x, values, 0) if is_zero])
-    if not len(roots) or np.isnan(values[1]).all():
-        return [(root, np.nan, np.nan) for root in roots]
-    defined = np.flatnonzero(np.isfinite(values[0]))
-    ends = [
-        -np.inf if defined[0] == 0 else x[defined[0]],
-        np.inf if defined[-1] == len(x) - 1 else x[defined[-1]],
-    ]
-    inner = sorted(at for which in (1, 2) for at, _ in _crossings(curve, x, values, which))
-    edges = np.array([ends[0], *inner, ends[1]])
-    finite = np.array([x[defined[0]], *inner, x[defined[-1]]])
-    _, lower, upper = curve((finite[:-1] + finite[1:]) / 2)
-    bounds = np.array([roots, roots])
-    # Each stretch where the mean could be the target goes to the solutions in it, or the nearest.
-    for at in np.flatnonzero((lower <= 0) & (upper >= 0)):
-        distance = np.maximum(finite[at] - roots, roots - finite[at + 1]).clip(0)
-        owners = distance == distance.min()
-        bounds[0, owners] = np.minimum(bounds[0, owners], edges[at])
-        bounds[1, owners] = np.maximum(bounds[1, owners], edges[at + 1])
-    return list(zip(roots, *bounds, strict=True))
 
 
 def _no_solution(var: str, target: float, x: np.ndarray, outcome: np.ndarray) -> str:

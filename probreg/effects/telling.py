@@ -165,15 +165,15 @@ class Telling:
             words = f"{f'one {unit}' if size == 1 else many} more of {name}"
             overshoots = inside or (size > MOST_OVERSHOOT * span and not self.is_straight(name))
             top, cuts = float(f"{high - size:.12g}") if overshoots else np.inf, self._jumps(name)
-            limits = (
+            caveats = (
                 [f"from {name} ≤ {wording.value_text(design, name, top)}"] if overshoots else []
             )
-            limits += ["crossing no jump"] * bool(len(cuts))
+            caveats += ["crossing no jump"] * bool(len(cuts))
             pair: Pair = {}, {name: Moved(size)}
-            if not limits:
+            if not caveats:
                 return Change(words, pair)
             rows = subgroups.Staying(name, pd.Index([""]), cuts, size, top)
-            return Change(f"{words} ({', '.join(limits)})", pair, (rows,))
+            return Change(f"{words} ({', '.join(caveats)})", pair, (rows,))
 
         if not (low > 0 and self.is_straight(name, per_log=True)):
             return list(map(step, sizes))

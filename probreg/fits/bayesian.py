@@ -61,3 +61,7 @@ class BayesianFit(Fit):
         given = self.prior if self.prior.lam else self.prior.on(self.design.encoder).at(self.lam)
         origin = "penalty" if self.prior.lam else "learned penalty, at its posterior median"
         return [f"{origin}: {given!r}", *given.bridge(self.design.reduction)]
+
+
+def sigma_reflects_lam(fit: Fit) -> bool:
+    return isinstance(fit, BayesianFit) and fit.problem.sigma_reflects_lam

@@ -17,6 +17,7 @@ from probreg.support.errors import ProbregError, warn
 if TYPE_CHECKING:
     import xarray as xr
 
+    from probreg.design.block import Block
     from probreg.fits.posterior import Posterior
     from probreg.program import Program
 
@@ -49,6 +50,8 @@ def as_dataset(arrays: Mapping[str, Shaped], coefficients: Sequence[str] = ()) -
 def inference_data(fit: Posterior) -> xr.DataTree:
     import xarray as xr
 
+    from probreg.fits.deferred import deferred
+
     groups, design = fit.groups(), fit.design
     if design.source is None:
         return xr.DataTree.from_dict(groups)
@@ -61,29 +64,47 @@ def inference_data(fit: Posterior) -> xr.DataTree:
         )
         return xr.DataTree.from_dict(groups)
     block, row = design.block(design.rows), {"row": _labels(design.rows.index)}
-    errors, log_density, _ = fit.plausible.evaluate(block, fit.kept)
-    simulated = fit.predictive(Inputs.of(block, fit.kept)).simulate(
-        np.random.default_rng(fit.seed + 1)
-    )
-
-    def by_row(name: str, values: np.ndarray) -> xr.Dataset:
-        shaped = values.reshape(*fit.run.draws["beta"].shape[:2], -1)
-        return as_dataset({name: shaped}).rename({f"{name}_dim_0": "row"}).assign_coords(row)
-
-    simulated = fit.family.counted(simulated, block.weights)
+    shape = (*fit.run.draws["beta"].shape[:2], fit.nobs)
+    evaluated = deferred(partial(_evaluated, fit, block), {"mu": shape, "y": shape})
     observed = fit.family.counted(block.y, block.weights)
-    if "mu" not in groups["posterior"]:
-        groups["posterior"] = groups["posterior"].merge(by_row("mu", block.y - errors.T))
-    groups["log_likelihood"] = by_row("y", log_density.T)
     # ArviZ knows counts by their type.
-    kind = int if not fit.family.is_additive and _are_counts(observed, simulated) else float
-    groups["posterior_predictive"] = by_row("y", simulated.astype(kind, copy=False))
+    simulated: Mapping[str, Shaped]
+    if fit.family.is_additive or (fit.family.is_linked and fit.family.predicts != "count"):
+        kind = int if fit.family.predicts == "probability" else float
+        simulated = deferred(partial(_simulated, fit, block), {"y": shape}, kind)
+    else:
+        values = _simulated(fit, block)["y"].reshape(shape)
+        kind = int if _are_counts(observed, values) else float
+        simulated = {"y": values.astype(kind, copy=False)}
+
+    def by_row(name: str, values: Shaped) -> xr.Dataset:
+        return as_dataset({name: values}).rename({f"{name}_dim_0": "row"}).assign_coords(row)
+
+    if "mu" not in groups["posterior"]:
+        groups["posterior"] = groups["posterior"].assign(by_row("mu", evaluated["mu"]))
+    groups["log_likelihood"] = by_row("y", evaluated["y"])
+    groups["posterior_predictive"] = by_row("y", simulated["y"])
     groups["observed_data"] = xr.Dataset({"y": ("row", observed.astype(kind))}, row)
     inputs = {
         name.replace("/", "_") + "_" * (name == "row"): ("row", np.array(design.rows.columns[name]))
         for name in design.formula.inputs
     }
     return xr.DataTree.from_dict(groups | {"constant_data": xr.Dataset(inputs, row)})
+
+
+def _evaluated(fit: Posterior, block: Block) -> dict[str, np.ndarray]:
+    """Each row's mean and log density, as (draws, rows)."""
+    draws = fit.plausible
+    means, log_density = np.empty((2, len(draws), len(block.y)))
+    for at in draws.blocks(len(block.y)):
+        found = draws.evaluate(block.take(at), fit.kept)
+        means[:, at], log_density[:, at] = block.y[at] - found.errors.T, found.log_density.T
+    return {"mu": means, "y": log_density}
+
+
+def _simulated(fit: Posterior, block: Block) -> dict[str, np.ndarray]:
+    found = fit.predictive(Inputs.of(block, fit.kept)).simulate(np.random.default_rng(fit.seed + 1))
+    return {"y": fit.family.counted(found, block.weights)}
 
 
 def _of_the_prior(fit: Posterior) -> dict[str, xr.Dataset]:

@@ -134,9 +134,9 @@ class Posterior(BayesianFit):
     def idata(self) -> "xr.DataTree":
         """The fit for ArviZ, built on first use.
 
-        It has `log_prior` and, if that is proper, `prior`, which is drawn when it is first read.
-        While rows × draws is at most 25 million, it has `log_likelihood`, `posterior_predictive`,
-        the data, and each row's mean `mu`, at up to 200 MB for each.
+        It has `log_prior` and, if that is proper, `prior`. While rows × draws is at most 25
+        million, it has `log_likelihood`, `posterior_predictive`, the data, and each row's mean
+        `mu`, at up to 200 MB for each. Most of these are computed when they are first read.
         """
         return inference_data(self)
 
@@ -155,7 +155,7 @@ class Posterior(BayesianFit):
         )
 
     def summary_of(self, positions: slice | np.ndarray, level: float = 0.95) -> pd.DataFrame:
-        """The summary of some of `by_parameter`: thousands of them take a second or two."""
+        """The summary of some of `by_parameter`."""
         names, values = self.by_parameter()
         values, known = values[positions], set(self.design.names)
         names[len(self.kept) :] = [
@@ -168,17 +168,28 @@ class Posterior(BayesianFit):
         )
 
     def _shown(self) -> list[str | pd.DataFrame]:
-        count = len(self.kept)
-        if count <= self.MOST_ROWS:
-            curves = self.design.names[len(self.design.fixed.names) :]
-            return [formatting.rounded_summary(self.summary().drop(curves))]
-        clearest = np.argsort(-np.abs(self.beta) / (self.plausible.beta.std(axis=0) + 1e-300))
-        others = sum(each[0, 0].size for each in self.reported.values()) - count
-        positions = np.append(
-            np.sort(clearest[:_SHOWN_OF_MANY]), count + np.arange(min(others, 10))
-        )
-        note = f"The {_SHOWN_OF_MANY} clearest of {count:,} coefficients; `summary()` has them all."
-        return [formatting.rounded_summary(self.summary_of(positions)), note]
+        """Chain statistics are costly, so they are found only for the rows that are printed."""
+        count, notes = len(self.fixed), []
+        others = sum(each[0, 0].size for each in self.reported.values()) - len(self.kept)
+        shown, rest = np.arange(count), len(self.kept) + np.arange(others)
+        if count > self.MOST_ROWS:
+            shown = np.sort(self.clearest[:_SHOWN_OF_MANY])
+            notes.append(f"the {_SHOWN_OF_MANY} clearest of {count:,} coefficients")
+        if len(shown) + others > self.MOST_ROWS and others > _SHOWN_OF_MANY:
+            rest = rest[:_SHOWN_OF_MANY]
+            notes.append(f"the first {_SHOWN_OF_MANY} of {others:,} other parameters")
+        table = self.summary_of(np.append(shown, rest))
+        if count <= self.MOST_ROWS:  # aliased coefficients have a row too
+            table = table.reindex([*self.design.fixed.names, *table.index[count:]])
+        note = f"T{', and '.join(notes)[1:]}; `summary()` has them all."
+        return [formatting.rounded_summary(table), *[note] * bool(notes)]
+
+    @property
+    def clearest(self) -> np.ndarray:
+        """Positions of the kept coefficients but for the smooths', the furthest from zero first."""
+        count = len(self.fixed)
+        sd = self.plausible.beta[:, :count].std(axis=0)
+        return np.argsort(-np.abs(self.beta[:count]) / (sd + 1e-300))
 
     def provenance(self) -> str:
         chains, draws = self.run.draws["beta"].shape[:2]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from probreg.design.design import Design
 from probreg.design.sources import Partitioned
 from probreg.engines.problem import Problem
+from probreg.engines.run import Request
 from probreg.families import Binomial, Family, distributions
 from probreg.families.linked import Linked
 from probreg.priors.base import Prior
@@ -13,7 +14,7 @@ from probreg.priors.function import FunctionPrior
 from probreg.priors.independent import Flat
 from probreg.priors.scalar import LKJ, Given, ScalarPrior
 from probreg.priors.variances import blocks_of
-from probreg.support import arguments
+from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, suggestion
 
 
@@ -186,6 +187,12 @@ def _require_sound_noise(problem: Problem) -> None:
 
 
 def _require_sound_groups(problem: Problem) -> None:
+    limits.require(
+        sum(len(block.labels) for block in blocks_of(problem.design)),
+        limits.VARIANCE_PARAMETERS,
+        "standard deviations and correlations of groups and smooths",
+        "Drop correlations by writing (x || g), or use ns(x, 4) in place of some smooths.",
+    )
     has_noise = problem.family.is_additive and problem.design.has_scale
     is_binary = problem.family.predicts == "probability" and not problem.design.formula.is_weighted
     for coder in problem.design.groups if has_noise or is_binary else ():
@@ -194,6 +201,31 @@ def _require_sound_groups(problem: Problem) -> None:
                 f"{coder.label} has a different value in every row, so its effects can't be told "
                 "from the noise. Group by a column whose values repeat, or remove the term."
             )
+
+
+def require_room_to_sample(problem: Problem, method: str, request: Request) -> None:
+    """Where the effects can't be integrated out, each step reads every row and is kept whole."""
+    design, family = problem.design, problem.family
+    if not design.formula.is_mixed:
+        return
+    if family.reduces and method != "nuts":
+        slopes = problem.joint.slopes
+        if slopes.is_normal and slopes.variances == "fixed":
+            return
+    instead = "Use `mle()`" if family.is_linked else "Use the default family, prior and method"
+    limits.require(
+        design.n,
+        limits.ROWS_SAMPLED_WITH_EFFECTS,
+        "rows to sample this model's groups or smooths on",
+        f"{instead}, or fit a sample of the rows.",
+    )
+    length = request.chains * (request.draws + (request.warmup or 0))
+    limits.require(
+        length * sum(each.size for each in design.groups),
+        limits.DRAW_CELLS,
+        "draws × group effects",
+        f"{instead}, ask for fewer draws, or fit a sample of the groups.",
+    )
 
 
 def require_mle(problem: Problem, method: str) -> None:

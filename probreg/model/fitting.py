@@ -26,7 +26,7 @@ from probreg.fits.mixed_mle import MixedMLE
 from probreg.fits.posterior import coefficient_draws, shape_draws
 from probreg.formula.noise import Shape
 from probreg.model import description
-from probreg.model.combinations import require_mle, why_no_mode
+from probreg.model.combinations import require_mle, require_room_to_sample, why_no_mode
 from probreg.priors.independent import Flat
 from probreg.priors.noise import SCALE
 from probreg.priors.penalties import Penalty
@@ -172,6 +172,7 @@ def _with_its_prior(
 
 
 def posterior(problem: Problem, method: str, request: Request) -> Posterior:
+    require_room_to_sample(problem, method, request)
     run, prior = draw(problem, method, request), problem.prior
     description.warn_about_design(problem)
     reflects = [prior.sigma_note] if problem.sigma_reflects_lam else []

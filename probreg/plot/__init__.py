@@ -13,8 +13,9 @@ from probreg.plot.effects import effect
 from probreg.plot.forecasts import forecast
 from probreg.plot.frequencies import calibration, rootogram
 from probreg.plot.groups import group_effects, pooling
+from probreg.plot.lines import line
+from probreg.plot.means import binned_means, sd_line
 from probreg.plot.quantiles import fan
-from probreg.plot.relationships import binned_means, line, sd_line, slope
 from probreg.plot.residual import (
     leverage,
     observed_vs_predicted,
@@ -24,6 +25,7 @@ from probreg.plot.residual import (
     residuals_in_order,
     scale_location,
 )
+from probreg.plot.slopes import slope
 
 __all__ = [
     "binned_means",

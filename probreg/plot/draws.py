@@ -25,11 +25,14 @@ MOST_PARAMETERS = 4
 _REPLICATES, _PREDICTED_ROWS, _RANKED_DRAWS = 30, 2000, 250
 
 
-def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray]:
-    """Draws by name. By default: the worst-mixing parameter, the scales, then coefficients."""
-    if not isinstance(require_fit(fit), Posterior):
+def _require_posterior(fit: Fit) -> Posterior:
+    if not isinstance(found := require_fit(fit), Posterior):
         raise ProbregError("This plot needs a posterior. Pass the result of `model.sample()`.")
-    assert isinstance(fit, Posterior)
+    return found
+
+
+def _chosen(fit: Posterior, names: Sequence[str] | str | None) -> dict[str, np.ndarray]:
+    """Draws by name. By default: the worst-mixing parameter, the scales, then coefficients."""
     labels, values = fit.by_parameter()
     if names is None:
         worst = [labels[convergence.worst(values).r_hat_at]] if fit.run.problems else []
@@ -40,9 +43,7 @@ def _chosen(fit: Fit, names: Sequence[str] | str | None) -> dict[str, np.ndarray
         # One place is left for a coefficient.
         spreads = [name for name in fit.estimates if name.startswith("sd(")]
         scales += spreads[: max(MOST_PARAMETERS - 1 - len(scales), 0)]
-        clearness = np.abs(fit.beta) / (fit.plausible.beta.std(axis=0) + 1e-300)
-        clearest = np.argsort(-clearness[: len(fit.fixed)])
-        wanted = list(dict.fromkeys([*worst, *scales, *(labels[at] for at in clearest)]))
+        wanted = list(dict.fromkeys([*worst, *scales, *(labels[at] for at in fit.clearest)]))
         names = sorted(wanted[:MOST_PARAMETERS], key=labels.index)
     names = [names] if isinstance(names, str) else names
     for name in names or [None]:
@@ -80,7 +81,7 @@ def _panel_each(
 @styled
 def trace(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
     """Each chain's draws in order. Healthy: overlapping, level bands."""
-    chosen = _chosen(fit, names)
+    chosen = _chosen(_require_posterior(fit), names)
     groups = {"posterior": _dataset(list(chosen.values()))}
     figure = _panel_each(
         "trace", groups, list(chosen), visuals={"trace": {"width": 0.4, "alpha": 0.7}}
@@ -92,7 +93,7 @@ def trace(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
 @styled
 def rank(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
     """Each chain's ranks among all the draws, less uniform. Healthy: all close to zero."""
-    chosen = _chosen(fit, names)
+    chosen = _chosen(_require_posterior(fit), names)
     thinned = [each[:, :: -(-each.shape[1] // _RANKED_DRAWS)] for each in chosen.values()]
     figure = _panel_each("rank", {"posterior": _dataset(thinned)}, list(chosen))
     figure.supxlabel("rank among all the draws, as a share", fontsize=9)
@@ -102,8 +103,8 @@ def rank(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
 @styled
 def prior_posterior(fit: Fit, names: Sequence[str] | str | None = None) -> Figure:
     """Each parameter's prior beside its posterior, as cumulative distributions."""
+    fit = _require_posterior(fit)
     chosen = _chosen(fit, names)
-    assert isinstance(fit, Posterior)
     model = Model.of(fit)
     drawn = model.prior_predictive(1000, seed=0).draws
     sites = {str(name).replace(SLASH, "/"): each.to_numpy() for name, each in drawn.items()}

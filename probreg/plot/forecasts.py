@@ -14,7 +14,7 @@ from probreg.fits.base import require_fit
 from probreg.fits.new_rows import NewRows
 from probreg.fits.uncertainty import Inputs
 from probreg.formula.groups import JOIN
-from probreg.plot.relationships import frames_for, on_axis
+from probreg.plot.axis import frames_for, on_axis
 from probreg.plot.style import BLUE, GREY, ORANGE, legend, points, styled, wrapped
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, listing

@@ -16,7 +16,7 @@ from probreg.fits.base import require_fit
 from probreg.fits.group_tables import grouping_named
 from probreg.linalg.stacks import diagonal_blocks
 from probreg.plot import own_lines
-from probreg.plot.relationships import on_axis, whole_grid
+from probreg.plot.axis import on_axis, whole_grid
 from probreg.plot.style import (
     BLUE,
     GREY,

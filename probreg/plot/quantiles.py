@@ -12,8 +12,9 @@ from probreg.comparison.names import quoted
 from probreg.effects.scenarios import averager_for, estimate
 from probreg.fits import Fit
 from probreg.fits.base import named_fits
-from probreg.plot.relationships import along_axis, curve, on_axis, whole_grid
+from probreg.plot.axis import curve, on_axis, whole_grid
 from probreg.plot.style import COLOURS, GREY, legend, panel, points, styled
+from probreg.plot.subjects import along_axis
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, warn
 

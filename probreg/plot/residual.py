@@ -17,11 +17,12 @@ from probreg.effects.inputs import levels_of, require_input
 from probreg.effects.wording import predicted
 from probreg.fits import Fit
 from probreg.fits.base import require_fit
-from probreg.plot.relationships import on_axis, spread_out
+from probreg.plot.axis import on_axis, spread_out
 from probreg.plot.style import (
     GREY,
     INK,
     ORANGE,
+    annotate,
     panel,
     panels,
     points,
@@ -35,6 +36,14 @@ from probreg.support.errors import ProbregError
 MOST_PANELS = 6
 _LABEL_ROOM = 0.25, 0.05  # as shares of the axes
 _MOST_NAMED, _MOST_LEVELS = 4, 8
+
+
+def _local_line(u: np.ndarray, y: np.ndarray) -> float:
+    """The height at u = 0 of a line with tricube weights. `u` lies between -1 and 1."""
+    cubes: np.ndarray = np.abs(u) ** 3
+    roots: np.ndarray = (1 - cubes) ** 1.5
+    columns: np.ndarray = np.vander(u, 2, increasing=True)
+    return float(np.linalg.lstsq(roots[:, None] * columns, roots * y)[0][0])
 
 
 def _trend(
@@ -52,21 +61,19 @@ def _trend(
     low, high = np.quantile(x, [0.02, 0.98])
     y = y.clip(*np.quantile(y, [0.01, 0.99]))
     grid = np.linspace(low, high, 40)
-    smooth = []
-    for at in grid:
-        distance = np.abs(x - at)
-        reach = max(np.quantile(distance, np.clip(5 * len(x) ** -0.45, 0.15, 0.9)), np.ptp(x) / 10)
-        weights = (1 - (distance / reach).clip(max=1) ** 3) ** 1.5
+    smooth, nearest = np.empty(len(grid)), np.empty(len(grid))
+    share, least_reach = min(max(5 * len(x) ** -0.45, 0.15), 0.9), float(np.ptp(x)) / 10
+    for at, centre in enumerate(grid):
+        distance: np.ndarray = np.abs(x - centre)
+        reach = max(float(np.quantile(distance, share)), least_reach)
+        inside, nearest[at] = distance <= reach, distance.min()
         if quantile:
-            smooth.append(np.quantile(y[distance <= reach], quantile))
+            smooth[at] = np.quantile(y[inside], quantile)
         else:
-            local = np.column_stack([weights, weights * (x - at) / reach])
-            smooth.append(np.linalg.lstsq(local, weights * y)[0][0])
+            smooth[at] = _local_line((x[inside] - centre) / reach, y[inside])
     # Across a gap in the data there is nothing to smooth.
-    near = np.abs(x - grid[:, None]).min(axis=1) < np.ptp(x) / 10
-    axes.plot(
-        shown_as(grid), np.where(near, np.clip(smooth, y.min(), y.max()), np.nan), color=ORANGE
-    )
+    smooth[nearest >= least_reach] = np.nan
+    axes.plot(shown_as(grid), smooth.clip(y.min(), y.max()), color=ORANGE)
 
 
 def _trend_along_predictions(
@@ -201,8 +208,7 @@ def residuals_by_predictor(fit: Fit, var: str | list[str] | None = None) -> Figu
         reference(each)
         each.set_xlabel(wrapped(name, 24))
     figure.supylabel(_standardised_label(fit), fontsize=9)
-    if found.sample_note:
-        figure.suptitle(found.sample_note, fontsize=7, color=GREY, x=0.98, ha="right")
+    annotate(figure, found.sample_note)
     return figure
 
 

@@ -122,6 +122,12 @@ def points(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str = BLUE, among: 
     axes.plot(x, y, "o", color=colour, ms=size, mew=0, alpha=alpha, rasterized=True)
 
 
+def annotate(figure: Figure, note: str) -> None:
+    """A small note above all the panels."""
+    if note:
+        figure.suptitle(note, fontsize=7, color=GREY, x=0.98, ha="right")
+
+
 def reference(axes: Axes, y: float = 0.0) -> None:
     axes.axhline(y, color=GREY, lw=0.8, zorder=1)
 

@@ -1,63 +1,34 @@
 """What the report says, as plain data for the template."""
 
 import platform
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from itertools import islice
 
-import numpy as np
 import pandas as pd
 
 import probreg
 from probreg.checks import Diagnosis, diagnose
-from probreg.checks.influence import MOST_LISTED
-from probreg.checks.residuals import residuals_of
 from probreg.comparison import Comparison
 from probreg.comparison.answers import Answers, able_to_answer, able_to_lead
 from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.crossing import in_order
 from probreg.comparison.gaps import CHANCE
-from probreg.comparison.kinds import has_sounder_twin, likelihood_of
+from probreg.comparison.kinds import has_sounder_twin
 from probreg.comparison.names import quoted
-from probreg.design.passes import lacks_rows
 from probreg.effects import explain
-from probreg.effects.ratios import ratio_name
-from probreg.effects.wording import predicted, quantile_of
-from probreg.engines.chain_statistics import statistics
 from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import BayesianFit
 from probreg.plot.coefficients import largest_slopes
-from probreg.plot.relationships import sigma_reflects_lam
-from probreg.reporting import figures, selection, variation
+from probreg.reporting import figures, meanings, selection, variation
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
 from probreg.reporting.next_steps import NextSteps, spaced
-from probreg.scoring import bayes_r2, loo
-from probreg.support.errors import ProbregError, listing, quietly
-from probreg.support.formatting import number, rounded_summary
+from probreg.reporting.trust import DOUBTS, MOST_PARAMETERS, OF_THE_FIT_ALONE, Trust
+from probreg.support.errors import ProbregError, listing
+from probreg.support.formatting import number
 
-MOST_COEFFICIENTS, MOST_PARAMETERS, MOST_OTHER_MODELS, MOST_GROUPINGS = 30, 15, 2, 4
-COEFFICIENTS_IN_VIEW = 14
-_DOUBTS = ("convergence", "prior_conflict")
-_OF_THE_FIT_ALONE = (*_DOUBTS, "prior_sensitivity")
+MOST_COEFFICIENTS, COEFFICIENTS_IN_VIEW, MOST_GROUPINGS = 30, 14, 4
 _PACKAGES = ("numpyro", "jax", "arviz-stats", "numpy", "scipy", "pandas")
-
-
-def _share(value: float) -> str:
-    return "over 99%" if value > 0.99 else f"{max(value, 0):.0%}"
-
-
-def _link_meanings(fit: Fit) -> Iterator[str]:
-    text = f"Under the {fit.family.link} link, coefficients are on that scale"
-    if ratio := ratio_name(fit).replace("_", " "):
-        ratio += " of means" * (ratio == "ratio")
-        text += f", and the exponential of a slope is the {ratio} for one unit of its column"
-    yield f"{text}."
-    if "theta" in fit.family.parameters:
-        yield "A count's variance is mean + mean²/theta, so a small theta means a wide spread."
-    if "shape" in fit.family.parameters:
-        yield "The outcome's standard deviation is its mean over √shape."
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +63,7 @@ class Content:
 
         def preference(name: str) -> tuple:
             fit, gap = self.fits[name], behind.get(name, 1e300)
-            doubted = self.diagnoses[name].warnings.keys() & _DOUBTS
+            doubted = self.diagnoses[name].warnings.keys() & DOUBTS
             return (
                 isinstance(fit, Mode),
                 bool(doubted),
@@ -204,10 +175,12 @@ class Content:
             "forest": list(figures.forest(self.fits, fit)),
             "caveat": explanation.caveat,
             "table_in_view": self.focus is None and len(table) <= COEFFICIENTS_IN_VIEW,
-            "strength": self._strength(),
+            "strength": meanings.strength(fit),
             "boundaries": list(variation.boundaries(self.fits)),
             "table": table,
-            "note": " ".join([note, variation.smooth_note(self.fits), *self._sigma_meanings()]),
+            "note": " ".join(
+                [note, variation.smooth_note(self.fits), *meanings.of_parameters(self.fits)]
+            ),
             "figures": pictures[:in_view],
             "more_figures": [*pictures[in_view:], *figures.regression_to_the_mean(self.fits)],
         }
@@ -240,173 +213,8 @@ class Content:
             "more_figures": [each for pictures in others for each in pictures],
         }
 
-    def _sigma_meanings(self) -> list[str]:
-        of_lam = [name for name, fit in self.fits.items() if sigma_reflects_lam(fit)]
-        opening = "Otherwise, with" if of_lam else "With"
-        meanings = dict.fromkeys(
-            f"For a quantile, sigma is {fit.family.sigma_meaning}."
-            if fit.family.quantile
-            else f"{opening} {fit.family.label} noise, sigma is {fit.family.sigma_meaning}."
-            for name, fit in self.fits.items()
-            if name not in of_lam and fit.family.sigma_meaning and fit.design.has_scale
-        )
-        for name, fit in self.fits.items():
-            if fit.design.sigma and fit.design.sigma.labels:
-                meanings["The rows that begin with sigma: are coefficients of log(sigma)."] = None
-            if series := fit.design.series:
-                meanings[f"Under {series.given}, the {series.describe()}."] = None
-            if fit.family.is_linked:
-                meanings |= dict.fromkeys(_link_meanings(fit))
-            elif not fit.family.is_additive:
-                caution = "so a slope needn't be a change in the mean"
-                meanings[f"In {quoted(name)}, {fit.assumptions[0]}, {caution}."] = None
-        return [
-            *(f"In {quoted(name)}, sigma reflects lam and not the noise." for name in of_lam),
-            *meanings,
-        ]
-
-    def _strength(self) -> str:
-        fit, outcome = self.fit, self.fit.design.formula.outcome.label
-        if quantile := fit.family.quantile:
-            return (
-                f"The model describes {quantile_of(quantile, outcome)}: the value that"
-                f" {100 * quantile:g}% of rows with the same inputs lie below."
-            )
-        if fit.family.is_linked:  # the variance grows with the mean, so R² says little
-            what = "mean of " * (fit.family.predicts != "probability") + predicted(fit)
-            return (
-                f"The model describes the {what}, with the {fit.family.label} family and a"
-                f" {fit.family.link} link."
-            )
-        if isinstance(fit, Mode) or not (fit.design.formula.terms or fit.design.groups):
-            return ""
-        with quietly():
-            r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
-        kind = "R²" if isinstance(fit, MLE) else "Bayesian R²"
-        spread = "variance" if fit.design.formula.intercept else "uncentred sum of squares"
-        cluster = fit.design.formula.cluster
-        with quietly():
-            left_out = np.nan if lacks_rows(fit.design) else loo(fit).r2
-        whole = f"of the {spread} of {outcome}"
-        if pd.isna(r2) and isinstance(fit, Posterior):
-            text = f"Under {fit.prior!r}, sigma reflects lam and not the noise, so there is no R²"
-            if not pd.isna(left_out):
-                text += f". In left-out rows the model accounts for {_share(left_out)} {whole}"
-            return f"{text}."
-        if pd.isna(r2):
-            return ""
-        text = f"The model accounts for {_share(r2)} {whole} ({kind})"
-        if fit.design.groups:
-            text += ", including the groups' own effects"
-        if pd.isna(left_out):
-            return f"{text}."
-        text += f", and {_share(left_out)}"
-        if cluster:
-            text += f" in whole levels of {cluster} left out of the fit"
-        elif fit.design.series:
-            text += " when each row is predicted one step ahead, with the help of the row before"
-        else:
-            text += " in rows left out of the fit"
-            has_company = any(len(each.levels) < fit.nobs for each in fit.design.groups)
-            text += " while the rest of their group stays in" * has_company
-        return f"{text}."
-
     def trust(self) -> dict[str, object]:
-        lead = self.diagnoses[self.lead]
-        statuses = {name: each.to_frame()["status"] for name, each in self.diagnoses.items()}
-        matrix = pd.concat(statuses, axis=1, sort=False).fillna("").rename(index=spaced)
-        others, told = [], set(lead.warnings)
-        for name, diagnosis in self.diagnoses.items():
-            for check, finding in diagnosis.warnings.items():
-                # Other checks fail for the same reason in each fit, so they are told once.
-                if name != self.lead and (check in _OF_THE_FIT_ALONE or check not in told):
-                    told.add(check)
-                    others.append((name, spaced(check), finding))
-        problems, healthy = self._check_figures()
-        for name, diagnosis in self.diagnoses.items():
-            if "convergence" in diagnosis.warnings and isinstance(diagnosis.fit, Posterior):
-                problems += figures.chains(name, diagnosis.fit)
-                break
-        conflicts = (each for pair in self.diagnoses.items() for each in figures.priors(*pair))
-        return {
-            "warnings": [(spaced(check), each) for check, each in lead.warnings.items()],
-            "problems": [*problems, *islice(conflicts, 1)],
-            "matrix": matrix if len(self.fits) > 1 else None,
-            "findings": [(spaced(check), each) for check, each in lead.findings.items()],
-            "others": others,
-            "sample_note": lead.sample_note,
-            "flagged": self._flagged(),
-            "figures": healthy,
-            "convergence": self._convergence(),
-        }
-
-    def _distinct_models(self) -> dict[str, Fit]:
-        """The lead fit, and one for each of a few other formulas or families."""
-        first: dict[tuple, str] = {likelihood_of(self.fit): self.lead}
-        for name, fit in self.fits.items():
-            first.setdefault(likelihood_of(fit), name)
-        names = list(first.values())[: 1 + MOST_OTHER_MODELS]
-        return {
-            name: self.fits[name] for name in names if self.fits[name].design.source is not None
-        }
-
-    def _check_figures(self) -> tuple[list[figures.Shown], list[figures.Shown]]:
-        """Those that show a problem, from the first fit that has it, and the rest."""
-        problems, rest = [], []
-        told: set[str] = set()
-        for name, fit in self._distinct_models().items():
-            if residuals_of(fit).obstacle:
-                continue
-            diagnosis = self.diagnoses[name]
-            shown = list(figures.basic_checks(name, fit))
-            if name == self.lead:
-                shown += figures.further_checks(diagnosis)
-            failed = diagnosis.warnings.keys() - told
-            problems += [each for each in shown if each.check in failed]
-            rest += [each for each in shown if each.check not in failed]
-            told |= failed
-        return problems, rest
-
-    def _flagged(self) -> dict[str, pd.DataFrame]:
-        tables = {}
-        for name, fit in self._distinct_models().items():
-            if len(rows := self.diagnoses[name].flagged[:MOST_LISTED]):
-                digits = {"digits": 3} if fit.family.is_linked else {"sd": fit.sigma}
-                table = rows[["observed", "fitted", "residual"]].map(number, **digits)
-                family = fit.family
-                discounts = family.is_additive and not (family.reduces or family.quantile)
-                last = "weight" if discounts else "cooks_distance"
-                table[last.replace("cooks_", "Cook's ")] = [
-                    number(each, sd=0.1) for each in rows[last]
-                ]
-                tables[name] = table.rename_axis("row") if table.index.nlevels == 1 else table
-        return tables
-
-    def _convergence(self) -> dict[str, object] | None:
-        posteriors = {name: fit for name, fit in self.fits.items() if isinstance(fit, Posterior)}
-        if not posteriors:
-            return None
-        name = next((each for each, fit in posteriors.items() if fit.run.problems), None)
-        name = name or (self.lead if self.lead in posteriors else next(iter(posteriors)))
-        values, note = posteriors[name].by_parameter()[1], ""
-        shown, fit = np.arange(len(values)), posteriors[name]
-        if not fit.run.problems:  # which may lie with a smooth's basis coefficients
-            shown = np.delete(shown, slice(len(fit.fixed), len(fit.kept)))
-        if len(shown) > MOST_PARAMETERS:
-            note = f"The {MOST_PARAMETERS} slowest to mix of {len(shown):,} parameters."
-            slowest = np.argsort(statistics(values[shown], ["ess_bulk"])["ess_bulk"])
-            shown = np.sort(shown[slowest[:MOST_PARAMETERS]])
-        summary = posteriors[name].summary_of(shown)
-        table = rounded_summary(summary).drop(columns=["lower", "upper"])
-        table.columns = ["mean", "sd", "MCSE", "bulk ESS", "tail ESS", "R-hat"]
-        return {
-            "name": name,
-            "table": table,
-            "note": note,
-            "figures": []
-            if "convergence" in self.diagnoses[name].warnings
-            else list(figures.chains(name, posteriors[name])),
-        }
+        return Trust(self.fits, self.diagnoses, self.lead).section()
 
     def differences(self) -> dict[str, object]:
         ranking, notes = self.comparison.predictive_text() if len(self.fits) > 1 else (None, [])
@@ -439,7 +247,7 @@ class Content:
         """The advice that no fitted repair stands for."""
         steps = list(self.steps.in_words())
         for name, diagnosis in self.diagnoses.items():
-            for check in _OF_THE_FIT_ALONE:
+            for check in OF_THE_FIT_ALONE:
                 if name != self.lead and check in diagnosis.warnings:
                     steps.append(
                         (f"{spaced(check)} of {quoted(name)}", diagnosis.warnings[check].repair)

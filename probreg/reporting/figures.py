@@ -10,11 +10,12 @@ from probreg.comparison.answers import Answers
 from probreg.comparison.crossing import ladders
 from probreg.comparison.names import all_quoted, quoted
 from probreg.fits import Fit, Posterior
-from probreg.fits.bayesian import BayesianFit
+from probreg.fits.bayesian import BayesianFit, sigma_reflects_lam
+from probreg.fits.working import is_yes_or_no
 from probreg.model import Model
 from probreg.plot.effects import draw_answers
 from probreg.plot.groups import varying_input
-from probreg.plot.relationships import is_yes_or_no, numeric_inputs, sigma_reflects_lam
+from probreg.plot.subjects import numeric_inputs
 from probreg.reporting.images import data_url
 from probreg.support.errors import ProbregError
 

@@ -100,9 +100,10 @@ def loo(fit: Fit, by: By | None = None) -> Loo:
         table, a grouping such as ``"school:class"``, or a Series on the table's index. By default
         it is the fit's clusters, if it has any.
     """
-    by = require_fit(fit).design.formula.cluster if by is None else by
+    design = require_fit(fit).design
+    by = design.formula.cluster if by is None else by
     if by is not None:
-        found = loo_of_groups(fit, HeldOut.of(require_fit(fit).design, by))
+        found = loo_of_groups(fit, HeldOut.of(design, by))
         if len(found.withheld):
             warn(
                 f"The elpd is withheld, because the other levels of {found.by} can't predict "
@@ -110,7 +111,7 @@ def loo(fit: Fit, by: By | None = None) -> Loo:
                 "group-level term or a shrinkage prior. `pointwise` holds the scores of the rest."
             )
         return found
-    found = quiet_loo(require_fit(fit))
+    found = quiet_loo(fit)
     if len(found.withheld):
         warn(
             f"The elpd is withheld, because the other rows can't predict {listing(found.withheld)}."

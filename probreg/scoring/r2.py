@@ -8,7 +8,7 @@ import pandas as pd
 from probreg.fits import Fit, Posterior
 from probreg.fits.base import INTERVAL, require_fit
 from probreg.fits.group_draws import GroupDraws, OnDemand
-from probreg.fits.uncertainty import Inputs
+from probreg.fits.uncertainty import Draws, Inputs
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
 
@@ -46,18 +46,29 @@ def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
             )
         noise = data.total_df * draws.parameters["sigma"] ** 2 if fit.family.reduces else noise
     else:
-        block = fit.design.dense("Bayesian R²")
-        draws = draws.thinned(max(limits.IDATA_CELLS // fit.nobs, 100))
-        means = draws.outcomes.mean(*draws.at(Inputs.of(block._replace(earlier=None), fit.kept)))
-        shares = fit.design.encoder.weights(fit.design.rows) / data.weight
-        both = means, block.y[:, None] - means
-        explained, noise = (shares @ (each - shares @ each) ** 2 for each in both)
-        if fit.family.is_linked:
-            # Means far beyond the outcomes have residuals as large, which would make R² a half.
-            variances = draws.outcomes.variance(means) / block.weights[:, None]  # type: ignore[attr-defined]
-            noise = np.maximum(noise, shares @ variances)
+        explained, noise = _by_rows(fit, draws.thinned(max(limits.IDATA_CELLS // fit.nobs, 100)))
     r2 = explained / (explained + noise)
     return pd.Series([r2.mean(), *np.quantile(r2, [tail, 1 - tail])], INTERVAL, name="r2")
+
+
+def _by_rows(fit: Posterior, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's variance of the rows' means, and of the noise."""
+    block = fit.design.dense("Bayesian R²")._replace(earlier=None)
+    rows = Inputs.of(block, fit.kept)
+    shares = fit.design.encoder.weights(fit.design.rows) / fit.design.reduction.weight
+    centre = shares @ block.y  # taken out, so that the squares lose no digits
+    (sums, squares), implied = np.zeros((2, 2, len(draws))), np.zeros(len(draws))
+    for at in draws.blocks(len(shares)):
+        means = draws.outcomes.mean(*draws.at(rows.take(at)))
+        for which, each in enumerate((means - centre, block.y[at, None] - means)):
+            sums[which] += shares[at] @ each
+            squares[which] += shares[at] @ each**2
+        if fit.family.is_linked:
+            # Means far beyond the outcomes have residuals as large, which would make R² a half.
+            variances = draws.outcomes.variance(means)  # type: ignore[attr-defined]
+            implied += (shares[at] / block.weights[at]) @ variances
+    explained, noise = (squares - sums**2).clip(0)
+    return explained, np.maximum(noise, implied)
 
 
 def _added_by_groups(fit: Posterior, beta: np.ndarray, effects: GroupDraws) -> np.ndarray:
