@@ -75,6 +75,14 @@ def test_the_users_index_survives(index, tmp_path):
     assert_series_equal(reloaded(fit, tmp_path).fitted, fit.fitted, check_freq=False)
 
 
+def test_the_labels_of_rows_that_were_left_out_are_not_saved(tmp_path):
+    table = {"g": [*"ababab", "SECRET"], "y": [1, 2, 4, 3, 5, 7, np.nan]}
+    with ignoring_warnings():
+        pr.save_fit(pr.Model("y ~ g", table).mle(), tmp_path / "fit.nc")
+    assert list(pr.load_fit(tmp_path / "fit.nc").design.rows.columns["g"].categories) == ["a", "b"]
+    assert b"SECRET" not in (tmp_path / "fit.nc").read_bytes()
+
+
 def test_the_rows_can_be_left_out(cars, tmp_path):
     fit = pr.Model("mpg ~ wt", cars).sample(seed=0)
     loaded = reloaded(fit, tmp_path, rows=False)
@@ -177,6 +185,7 @@ def test_damaged_foreign_and_newer_files_are_refused(cars, tmp_path, monkeypatch
     [
         *((version, kind) for version in (1, 2) for kind in ("mle", "mode", "posterior")),
         (2, "custom"),
+        (3, "mle"),
     ],
 )
 def test_every_format_still_opens(version, kind, cars):

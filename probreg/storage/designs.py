@@ -1,9 +1,8 @@
 """A design as plain JSON data and arrays, and back. The keys here are the file format."""
 
-import io
-
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.sparse import csr_array
 
 from probreg.data.columns import Rows, Stored
@@ -43,7 +42,7 @@ def to_record(design: Design, rows: bool) -> tuple[Record, Arrays]:
         own = sums.frame._asdict() | {"ZW": sums.ZW, "WW": sums.WW, "within": sums.within}
         arrays |= {f"sums_{name}": each for name, each in own.items() if each is not None}
     if rows and design.source is not None:
-        arrays["rows"] = np.frombuffer(_parquet(_used(design)), np.uint8)
+        arrays |= _row_arrays(design.rows, list(formula.used))
     return record, arrays
 
 
@@ -54,11 +53,7 @@ def from_record(record: Record, arrays: Arrays) -> Design:
         raise ValueError("the formula no longer gives the saved coefficients")
     source = None
     if "rows" in arrays:
-        frame = pd.read_parquet(io.BytesIO(arrays["rows"].tobytes()))
-        rows, series = (
-            Rows.from_frame(frame.set_axis(list(formula.used), axis=1)),
-            Series.of(encoder),
-        )
+        rows, series = _rows(arrays, list(formula.used)), Series.of(encoder)
         source = InMemory.of(series.linked(rows) if series else rows)
     n, weight, log_weight = record["totals"]
     reduction = Reduction(arrays["R"], arrays["mean"], n, weight, log_weight, formula.intercept)
@@ -68,11 +63,6 @@ def from_record(record: Record, arrays: Arrays) -> Design:
     units, sums = record.get("units", {}), _sums(arrays) if formula.has_variances else None
     shape = Shape(np.array(record["shape"][0]), record["shape"][1]) if "shape" in record else None
     return Design(encoder, reduction, ranges, *dropped, source, units, stored, sums, shape)
-
-
-def _used(design: Design) -> Rows:
-    rows = design.rows
-    return Rows({name: rows.columns[name] for name in design.formula.used}, rows.index)
 
 
 def _sums(arrays: Arrays) -> GroupSums:
@@ -90,12 +80,33 @@ def upgrade_format_1(record: Record, arrays: Arrays) -> None:
             state["kind"] = "logical" if state.pop("logical") else "number"
 
 
-def _parquet(rows: Rows) -> bytes:
-    """Parquet keeps what netCDF can't: categories, and every usual kind of index."""
-    frame = rows.to_frame()
-    # Numbered columns can't clash with the index's names.
-    frame.columns = pd.Index([f"probreg column {at}" for at in range(frame.shape[1])])
+def _row_arrays(rows: Rows, names: list[str]) -> Arrays:
+    """Numbers as they are, and the rest as Parquet, which keeps categories and any usual index."""
+    # Arrow forgets the length of a table that has no column.
+    found, labelled = {}, {"probreg row": np.ones(len(rows), dtype=bool)}
+    for at, name in enumerate(names):
+        if isinstance(values := rows.columns[name], pd.Categorical):
+            # Numbered columns can't clash with the index's names.
+            labelled[f"probreg column {at}"] = values.remove_unused_categories()
+        else:
+            found[f"column_{at}"] = values
+    frame, encoded = pd.DataFrame(labelled, rows.index), list(labelled)
     try:
-        return frame.to_parquet(use_dictionary=False)
+        content = frame.to_parquet(use_dictionary=encoded)
     except (TypeError, ValueError, NotImplementedError):  # labels of mixed types are kept as text
-        return frame.set_axis(frame.index.to_flat_index().map(str)).to_parquet(use_dictionary=False)
+        frame = frame.set_axis(frame.index.to_flat_index().map(str))
+        content = frame.to_parquet(use_dictionary=encoded)
+    return found | {"rows": np.frombuffer(content, np.uint8)}
+
+
+def _rows(arrays: Arrays, names: list[str]) -> Rows:
+    """Before format 3, the numbers were in the Parquet file too."""
+    frame = pd.read_parquet(pa.BufferReader(arrays["rows"]))
+    frame = frame.drop(columns="probreg row", errors="ignore")
+    held = Rows.from_frame(frame)
+    others = iter(held.columns.values())
+    columns = {
+        name: arrays[key] if (key := f"column_{at}") in arrays else next(others)
+        for at, name in enumerate(names)
+    }
+    return Rows(columns, held.index)

@@ -19,7 +19,7 @@ from probreg.storage.records import from_record, to_record, upgrade_format_1
 from probreg.support.errors import ProbregError
 from probreg.support.files import FilePath, as_path, replacing
 
-FORMAT = 2
+FORMAT = 3
 _OURS = "probreg"
 _HDF5 = threading.Lock()
 # The file ends with this and the SHA-256 of all before it. HDF5 ignores what follows its own end.
