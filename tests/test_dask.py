@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
-from support import simulated
+from support import ignoring_warnings, simulated
 
 import probreg as pr
 from probreg.cli import main
@@ -149,3 +149,14 @@ def test_the_command_line_takes_many_files_and_a_scheduler(source, cluster, data
         pd.Series(json.loads(capsys.readouterr().out)["mle"]["coef"]),
         pr.Model("y ~ x1 + g", data).mle().coef,
     )
+
+
+def test_the_path_predicts_forward_on_serial_data():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)).cumsum(0), columns=[*"aby"])
+    table.loc[[*range(60, 120), 200], "a"] = np.nan  # which empties one partition
+    found = []
+    for each in (table, dd.from_pandas(table, npartitions=5)):
+        with ignoring_warnings():
+            found.append(pr.Model("y ~ a + b", each, prior=pr.Ridge()).path(lams=[1, 100]))
+    assert "all that comes before" in found[1].predicts
+    pd.testing.assert_frame_equal(found[0].cv, found[1].cv, rtol=1e-9)

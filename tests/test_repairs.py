@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -131,6 +132,27 @@ def test_grouping_ignores_how_the_table_is_laid_out(change):
     assert (a.correlation, np.log(a.p)) == pytest.approx((b.correlation, np.log(b.p)), rel=1e-4)
 
 
+@pytest.mark.parametrize("groups", [12, 6000])
+def test_the_sample_for_grouping_ignores_the_order_of_the_rows(groups):
+    table = grouped(n=30_000, groups=groups).round({"x": 0, "y": 0})  # so that rows repeat
+    tables = table, table.sample(frac=1, random_state=0, ignore_index=True)
+    (a,), (b,) = (label_tests(pr.Model("y ~ x", each).mle()) for each in tables)
+    assert a.correlation == pytest.approx(b.correlation, rel=1e-9)
+
+
+@pytest.mark.parametrize("groups", [12, 6000])
+def test_grouping_is_checked_on_a_large_dask_table(groups, tmp_path):
+    table = grouped(n=30_000, groups=groups).round({"x": 0, "y": 0})
+    table["wave"] = pd.Series(np.arange(len(table)) % 7.0).mask(table.index < 3)
+    fit = pr.Model("y ~ x", dd.from_pandas(table, npartitions=5)).mle()
+    (site, wave), (expected, _) = map(label_tests, (fit, pr.Model("y ~ x", table).mle()))
+    assert (site.name, site.levels, site.limit) == ("site", groups, expected.limit)
+    assert site.correlation == pytest.approx(expected.correlation, abs=0.02)
+    assert (wave.levels, wave.unlabelled) == (7, 3)
+    assert wave.p > 0.007
+    assert "(1 | site)" in find(loaded(fit, tmp_path), "grouping").repair
+
+
 def test_a_few_missing_labels_do_not_hide_a_grouping():
     table = grouped()
     table.loc[:3, "site"] = None
@@ -254,6 +276,18 @@ def test_a_measurement_is_not_fitted_as_a_grouping():
     found = pr.diagnose(pr.Model("y ~ x", {"x": x, "weeks": weeks, "y": y}).mle())
     assert not found.warnings["grouping"].changes
     assert "among the predictors" in found.warnings["grouping"].repair
+
+
+def test_a_measurement_is_known_by_its_thin_tails_where_no_smooth_trend_is_left():
+    rng = np.random.default_rng(0)
+    weeks = rng.normal(38, 3, 2000).round()
+    table = pd.DataFrame({"weeks": weeks, "y": weeks % 3 + rng.normal(size=2000)})
+    (found,) = label_tests(fit := pr.Model("y ~ 1", table).mle())
+    assert not found.has_trend
+    assert "among the predictors" in pr.repairs(fit).unrepaired["grouping"]
+    # The same groups, numbered in no order, are a grouping.
+    table["weeks"] = rng.permutation(100)[weeks.astype(int)]
+    assert find(pr.Model("y ~ 1", table).mle(), "grouping").changes
 
 
 def test_an_outcome_that_is_constant_within_groups_fails_grouping():

@@ -9,8 +9,10 @@ from scipy import sparse, special
 
 from probreg.checks.auxiliary import Auxiliary
 from probreg.checks.likelihood_ratio import confirmed
+from probreg.fits.pooling import Part, squares_by_row
 
 _SPANNED = 1e-7  # the share of a direction's squared length that the model's columns may leave
+_ROUNDING = 1e-11
 
 
 class Gain(NamedTuple):
@@ -19,6 +21,22 @@ class Gain(NamedTuple):
     share: float
     columns: int
     p: float
+
+
+class _Spectrum(NamedTuple):
+    """Orthonormal directions among U's columns, outside which the model takes nothing from U.
+
+    Attributes
+    ----------
+    shared
+        Those that are columns of the model, as a large factor's levels are among its cells.
+    A, inverse
+        The others, and the inverse of 1 - s², which is zero where the model has that direction.
+    """
+
+    shared: Part
+    A: np.ndarray
+    inverse: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +49,7 @@ class AddedTerm:
     auxiliary: Auxiliary
     levels: np.ndarray
     U: sparse.csr_array
-    overlap: np.ndarray  # UᵀQ
+    overlap: Part  # UᵀQ
 
     @classmethod
     def of(
@@ -51,23 +69,29 @@ class AddedTerm:
 
     @property
     def is_in_model(self) -> bool:
-        return bool(self.U.data @ self.U.data - np.sum(self.overlap**2) < _SPANNED)
+        return bool(self.U.data @ self.U.data - squares_by_row(self.overlap).sum() < _SPANNED)
 
     @cached_property
-    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
-        """A, and the inverse of 1 - s², which is zero where the model has that direction."""
-        C = self.overlap
+    def _spectrum(self) -> _Spectrum:
+        C, shared = self.overlap, self.overlap[:, :0]
+        if not isinstance(C, np.ndarray):
+            # A column of length 1 or 0 is a singular vector already.
+            lengths = np.sqrt(squares_by_row(C.T))
+            is_shared = lengths > 1 - _ROUNDING
+            shared = C[:, np.flatnonzero(is_shared)]
+            C = C[:, np.flatnonzero(~is_shared & (lengths > _ROUNDING))].toarray()
         if len(C) <= C.shape[1]:
             squares, A = np.linalg.eigh(C @ C.T)
         else:
             A, s, _ = np.linalg.svd(C, full_matrices=False)
             squares = s**2
-        return A, (1 - squares >= _SPANNED) / np.maximum(1 - squares, _SPANNED)
+        return _Spectrum(shared, A, (1 - squares >= _SPANNED) / np.maximum(1 - squares, _SPANNED))
 
     @cached_property
     def columns(self) -> int:
         """How many the model lacks."""
-        return round(self.U.data @ self.U.data) - int(np.sum(self._spectrum[1] == 0))
+        shared, _, inverse = self._spectrum
+        return round(self.U.data @ self.U.data) - shared.shape[1] - int(np.sum(inverse == 0))
 
     def gain(self, errors: np.ndarray, confirm_below: float) -> Gain:
         """For `errors` that are orthogonal to the model's columns."""
@@ -86,7 +110,7 @@ class AddedTerm:
     ) -> tuple[float, float, float, np.ndarray]:
         """As `Pooled.test`."""
         along, df = self.U.T @ errors, self.auxiliary.df - self.columns
-        A, inverse = self._spectrum
+        _, A, inverse = self._spectrum
         slopes = along + A @ ((inverse - 1) * (along @ A))
         explained, total = max(float(along @ slopes), 0.0), float(errors @ errors)
         share = min(explained / total, 1.0)
@@ -98,12 +122,13 @@ class AddedTerm:
 
     def _robust_p(self, explained: float, left: np.ndarray, df: int) -> float:
         """The F test with each row's own variance, and Satterthwaite's count of columns."""
-        (A, inverse), Q = self._spectrum, self.auxiliary.Q
+        (shared, A, inverse), Q = self._spectrum, self.auxiliary.Q
         # Each row's added leverage: along A, what the model leaves of U; elsewhere, U itself.
         UA = self.U @ A
         along = (UA - Q @ (self.overlap.T @ A)) ** 2 @ inverse
-        added = (along + self.U.power(2).sum(axis=1) - np.einsum("ij,ij->i", UA, UA)).clip(0)
-        free = 1 - np.einsum("ij,ij->i", Q, Q) - added
+        elsewhere = squares_by_row(self.U) - squares_by_row(UA) - squares_by_row(self.U @ shared)
+        added = (along + elsewhere).clip(0)
+        free = 1 - squares_by_row(Q) - added
         variance = np.where(free > 1e-6, left**2 / free.clip(1e-6), left @ left / df) + 1e-100
         expected, even = (np.bincount(self.levels, each) for each in (added * variance, added))
         columns = max(self.columns * min(_effective(expected) / _effective(even), 1), 1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from probreg.checks.pooled import Pooled
 from probreg.checks.residuals import ByGroup, Residuals, residuals_of
@@ -13,6 +14,7 @@ from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import least_squares_hat
+from probreg.fits.pooling import Part, squares_by_row
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # log_y, LogPrice, lnwage and the economists' lwage, but not logins or logistics.
@@ -31,15 +33,19 @@ class Auxiliary:
     residuals: Residuals
 
     @cached_property
-    def Q(self) -> np.ndarray:
+    def Q(self) -> Part:
         """An orthonormal basis of the model's weighted, unpenalised columns."""
-        fit = self.residuals.fit
-        Q = least_squares_hat(fit).Q(self.residuals.weighted._replace(earlier=None))
+        fit, block = self.residuals.fit, self.residuals.weighted._replace(earlier=None)
+        if absorbed := self.residuals.absorbed:
+            D, others = absorbed.parts(block.X, block.weights)
+            D = D[:, np.unique(D.indices)]
+            D = D @ sparse.diags_array(squares_by_row(D.T) ** -0.5)
+            within = _basis(others - D @ (D.T @ others), squares_by_row(others.T))
+            return sparse.hstack([D, sparse.csr_array(within)], "csr")
+        Q = least_squares_hat(fit).Q(block)
         if not (self.residuals.sample_note or fit.design.series or fit.family.is_linked):
             return np.ascontiguousarray(Q)  # by rows, as sparse products need
-        values, vectors = np.linalg.eigh(Q.T @ Q)
-        seen = values > 1e-9 * values.max(initial=0)  # a sample can miss a rare level
-        return Q @ (vectors[:, seen] / np.sqrt(values[seen]))
+        return _basis(Q)
 
     @cached_property
     def pooled(self) -> Pooled | None:
@@ -109,6 +115,14 @@ class Auxiliary:
                 "instead of differences in the mean."
             )
         return text
+
+
+def _basis(Q: np.ndarray, squares: np.ndarray | None = None) -> np.ndarray:
+    """Of what Q spans. `squares` are its columns' squared lengths before any projection."""
+    values, vectors = np.linalg.eigh(Q.T @ Q)
+    largest = (values if squares is None else squares).max(initial=0)
+    seen = values > 1e-9 * largest  # a sample can miss a rare level
+    return Q @ (vectors[:, seen] / np.sqrt(values[seen]))
 
 
 def _least_outcome(block: Block) -> float:

@@ -1,7 +1,7 @@
 """Checks that only a posterior has: convergence, calibration and conflict with the prior."""
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from probreg.checks.auxiliary import auxiliary_of
 from probreg.checks.change import Change
@@ -77,10 +77,9 @@ def prior_conflict(fit: Posterior) -> Finding:
     # Columns that the MLE left out are credited to those that they are combinations of.
     df, own, kept = mle.residual_df, fit.fixed, mle.fixed
     estimate, root = mle.beta[: len(kept)], mle.root[: len(kept)]
-    R = design.reduction.with_intercept_column().X
-    inverse = design.rank.inverse_with_intercept
     beta, roots = fit.beta[: len(own)], [root]
     if len(own) > len(kept):
+        R, inverse = design.reduction.with_intercept_column().X, design.rank.inverse_with_intercept
         beta = inverse @ ((R[:, kept] @ inverse).T @ (R[:, own] @ beta))
     elif fit.design.formula.is_mixed:
         # REML's errors take its variances as exact, even at zero, so the posterior's may be wider.
@@ -89,8 +88,7 @@ def prior_conflict(fit: Posterior) -> Finding:
     gaps = dict(zip(np.array(design.names)[kept], (beta - estimate) / errors, strict=True))
     threshold = -special.stdtrit(df, ALPHA / 2 / (len(gaps) + 2))
     if len(gaps) > 2:
-        joint = min(np.sum(np.linalg.lstsq(each, beta - estimate)[0] ** 2) for each in roots)
-        joint /= len(gaps)
+        joint = min(_squared_distance(each, beta - estimate) for each in roots) / len(gaps)
         tail = max(special.fdtrc(len(gaps), df, joint), 1e-300)
         gaps["the coefficients together"] = max(-special.stdtrit(df, tail), 0)
     if fit.has_own_prior("sigma") and fit.family.reduces:
@@ -137,6 +135,16 @@ def prior_conflict(fit: Posterior) -> Finding:
         repair,
         [Change(default_priors=True)],
     )
+
+
+def _squared_distance(root: np.ndarray, gap: np.ndarray) -> float:
+    """Mahalanobis's, for the covariance `root` @ `root`ᵀ. Least squares' root is triangular."""
+    is_triangular = len(root) == root.shape[1] and not linalg.bandwidth(root)[0]
+    if is_triangular and root.diagonal().all():
+        white = linalg.solve_triangular(root, gap, check_finite=False)
+    else:
+        white = np.linalg.lstsq(root, gap)[0]
+    return float(white @ white)
 
 
 def why_it_shrinks(fit: Posterior, mle: Fit) -> str:

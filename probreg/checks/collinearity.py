@@ -18,6 +18,7 @@ from probreg.support.errors import listing
 from probreg.support.formatting import plain
 
 MOST_VIF = 10.0
+_MOST_FOR_SVD = 200  # columns
 
 
 class _Group(NamedTuple):
@@ -59,7 +60,29 @@ def _families(design: Design, join: bool) -> np.ndarray:
 
 
 def _inflation(rank: Rank, at: np.ndarray) -> float:
-    return float(np.sum((rank.independent.X[:-1, at] @ rank.inverse[at]) ** 2) / len(at))
+    """The squared Frobenius norm of the oblique projection on these slopes, per slope."""
+    others = np.delete(np.arange(len(rank.kept)), at)
+    # The projections on the two sets sum to the identity, so the smaller set gives both norms.
+    fewer = min(at, others, key=len)
+    projection = rank.independent.X[:-1, fewer] @ rank.inverse[fewer]
+    return (float(np.vdot(projection, projection)) + len(at) - len(fewer)) / len(at)
+
+
+def _condition_number(rank: Rank) -> float:
+    """Of the centred columns, each scaled to unit length."""
+    lengths = rank.independent.length[:-1]
+    R = rank.independent.X[:-1] / lengths
+    if len(R) <= _MOST_FOR_SVD:
+        return float(np.linalg.cond(R))
+    return _spectral_norm(R) * _spectral_norm(rank.inverse * lengths[:, None])
+
+
+def _spectral_norm(A: np.ndarray) -> float:
+    """By Lanczos iteration, to more digits than are shown."""
+    from scipy.sparse.linalg import svds
+
+    start = np.random.default_rng(0).standard_normal(len(A))
+    return float(svds(A, k=1, tol=1e-2, v0=start, return_singular_vectors=False)[0])
 
 
 def _groups(design: Design, prior: Steadying | None) -> Iterator[_Group]:
@@ -104,11 +127,8 @@ def check(fit: Fit) -> Finding:
     loose = [each for each in tangled if not each.steadied]
     if aliases and not loose:
         return Finding.ok(np.inf, MOST_VIF, aliases)
-    worst, R = (loose or groups)[0].vif, rank.independent.X[:-1]
-    evidence = (
-        f"VIF {plain(worst)}; limit {MOST_VIF:g}; condition number "
-        f"{plain(np.linalg.cond(R / rank.independent.length[:-1]), 2)}"
-    )
+    worst, condition = (loose or groups)[0].vif, _condition_number(rank)
+    evidence = f"VIF {plain(worst)}; limit {MOST_VIF:g}; condition number {plain(condition, 2)}"
     if not tangled:
         message = f"No predictor is nearly a linear combination of the others ({evidence})."
         if fit.design.encoder.smooths:

@@ -12,17 +12,20 @@ from scipy import sparse, special
 
 from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
-from probreg.checks.residuals import Residuals, residuals_of
+from probreg.checks.residuals import Residuals, Scorer, residuals_of
 from probreg.data.columns import Rows
-from probreg.design.label_columns import LEAST_LEVELS, Labels, label_columns
-from probreg.design.sources import SAMPLE_ROWS
+from probreg.design.label_columns import LEAST_LEVELS, Census, Labels
+from probreg.design.label_samples import LabelSample, has_label_columns, label_samples
+from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
+from probreg.fits.bayesian import BayesianFit
 from probreg.fits.pooling import squares_by_row
 from probreg.formula.expressions import spell
 
 LEAST_CORRELATION = 0.02  # or less, in groups so large that less doubles a mean's variance
-_LEAST_SAMPLED_GROUPS, _MOST_NAMED, _FARTHEST = 1000, 3, 2.5
+_LEAST_THINNING = 10  # the ratio of sizes, between a measurement's common values and its rare ones
+_MOST_NAMED, _FARTHEST = 3, 2.5
 
 
 class LabelTest(NamedTuple):
@@ -33,33 +36,32 @@ class LabelTest(NamedTuple):
     limit: float = LEAST_CORRELATION
     unlabelled: int = 0
     has_trend: bool = False
+    has_thin_tails: bool = False
+
+    @property
+    def may_be_measurement(self) -> bool:
+        return self.has_trend or self.has_thin_tails
 
 
 @dataclass(frozen=True, eq=False)
-class _Chosen(Residuals):
-    chosen: np.ndarray
+class _Sampled(Residuals):
+    """Of the given rows, with the hat matrix that the fit's other residuals have."""
+
+    given: Rows
 
     @cached_property
     def rows(self) -> Rows:
-        return self.fit.design.rows.take(self.chosen)
+        return self.given
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return residuals_of(self.fit)._scorer
 
 
-def _sample(residuals: Residuals, codes: np.ndarray) -> tuple[Residuals, np.ndarray]:
-    """Group by group, since random rows would seldom share a small group."""
-    if not residuals.sample_note:
-        return residuals, codes
-    share, rng = min(len(residuals.rows), SAMPLE_ROWS) / len(codes), np.random.default_rng(0)
-    of_groups = min(max(share, _LEAST_SAMPLED_GROUPS / (codes.max() + 1)), 1)
-    kept = (rng.random(codes.max() + 1) < of_groups)[codes]
-    chosen = np.flatnonzero(kept & (rng.random(len(codes)) < share / of_groups))
-    found = _Chosen(residuals.fit, chosen[:: len(chosen) // (2 * SAMPLE_ROWS) + 1])
-    vars(found)["_scorer"] = residuals._scorer
-    return found, codes[found.chosen]
-
-
-def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
-    residuals, codes = _sample(residuals, labels.codes)
-    present, codes = np.unique(codes, return_inverse=True)
+def _test(fit: Fit, sample: LabelSample) -> LabelTest | None:
+    labels, census, rows = sample
+    residuals = residuals_of(fit) if rows is None else _Sampled(fit, rows)
+    present, codes = np.unique(labels.codes, return_inverse=True)
     is_labelled = present[codes] < labels.levels
     if not is_labelled.any() or _follows_outcome(
         residuals.block.y[is_labelled], codes[is_labelled]
@@ -96,14 +98,37 @@ def _test(residuals: Residuals, labels: Labels) -> LabelTest | None:
     uneven = max(free**2 @ (within**2 * spare / (spare + 2)) / (free @ free) / noise**2, 1)
     dfs = df**2 / squares / uneven, free.sum() ** 2 / (free**2 @ (1 / spare)) / uneven
     correlation = max(F - 1, 0) / (max(F - 1, 0) + np.average(sizes * free, weights=free))
-    counts = np.bincount(labels.codes)
-    limit = min(LEAST_CORRELATION, counts.sum() / (counts @ (counts - 1)))
-    p, unlabelled = float(special.fdtrc(*dfs, F)), len(counts) - labels.levels
+    limit = min(LEAST_CORRELATION, fit.nobs / census.pairs)
     against_levels = along_trend / max(trend_df, 1) / max(F * noise, 1e-300)
     has_trend = bool(special.fdtrc(max(trend_df, 1), dfs[0], against_levels) < ALPHA)
     return LabelTest(
-        labels.name, labels.levels, float(correlation), p, float(limit), unlabelled, has_trend
+        labels.name,
+        len(census.sizes),
+        float(correlation),
+        float(special.fdtrc(*dfs, F)),
+        float(limit),
+        census.unlabelled,
+        has_trend,
+        _has_thin_tails(labels, census),
     )
+
+
+def _has_thin_tails(labels: Labels, census: Census) -> bool:
+    """Whether the levels' sizes fall away smoothly along their values, as a measurement's do.
+
+    An ID's value says nothing of its size. This looks at the column alone, so no fit can hide it.
+    """
+    if labels.values is None:
+        return False
+    sizes = np.log(census.sizes.loc[labels.keys].to_numpy(float))
+    sizes -= sizes.mean()
+    trend = _trend(labels.values, np.ones(len(sizes)))
+    smooth = trend @ (sizes @ trend)
+    if np.ptp(smooth) < np.log(_LEAST_THINNING):
+        return False
+    share, columns = min(smooth @ smooth / (sizes @ sizes), 1), trend.shape[1]
+    p = special.betaincc((columns - 1) / 2, (len(sizes) - columns) / 2, share)
+    return bool(share > 0.5 and p < ALPHA)
 
 
 def _tamed(residuals: Residuals) -> np.ndarray:
@@ -136,9 +161,19 @@ def _follows_outcome(y: np.ndarray, codes: np.ndarray) -> bool:
 
 @once_per_fit
 def label_tests(fit: Fit) -> list[LabelTest]:
-    residuals, columns = residuals_of(fit), label_columns(fit.design)
-    tests = (_test(residuals, each) for each in columns if not residuals.obstacle)
-    return list(filter(None, tests))
+    residuals = residuals_of(fit)
+    if lacks_rows(fit.design) or not has_label_columns(fit.design) or residuals.obstacle:
+        return []
+    samples = label_samples(fit.design, len(residuals.positions), _fitted_factors(fit))
+    return list(filter(None, (_test(fit, each) for each in samples)))
+
+
+def _fitted_factors(fit: Fit) -> set[str]:
+    """The columns whose every level has a free coefficient, which leaves nothing to share."""
+    if isinstance(fit, BayesianFit) and fit.prior.shrinks:
+        return set()
+    main = (term[0] for term in fit.design.formula.terms if len(term) == 1)
+    return {name for each in main for name in each.columns if each.is_column_as_factor(name)}
 
 
 def alarming_labels(fit: Fit) -> list[LabelTest]:
@@ -152,9 +187,9 @@ def alarming_labels(fit: Fit) -> list[LabelTest]:
 
 def check(residuals: Residuals) -> Finding:
     fit = residuals.fit
-    if fit.design.is_sampled:
-        return Finding.skipped("It reads the table's other columns, which needs them in memory.")
-    if not (tests := label_tests(fit)) and fit.design.groups:
+    if not (tests := label_tests(fit)) and lacks_rows(fit.design):
+        return Finding.skipped("It needs every row, and the fit was saved with a sample.")
+    if not tests and fit.design.groups:
         held = in_words([f"`{each.label}`" for each in fit.design.groups])
         message = f"The model has effects for {held}, and no other column of labels is at hand."
         return Finding.ok(0, LEAST_CORRELATION, message)
@@ -179,11 +214,12 @@ def check(residuals: Residuals) -> Finding:
     changes = [
         Change(term, condition=f"`{each.name}` names groups and isn't a result of the outcome")
         for term, each in terms.items()
-        if not each.unlabelled and not each.has_trend
+        if not each.unlabelled and not each.may_be_measurement
     ]
-    trend = (
-        f" The residuals also rise or fall along `{worst.name}`, so if it is a measurement or a "
-        "time, it may belong among the predictors."
+    sign = "The residuals also rise or fall" if worst.has_trend else "The rows thin out smoothly"
+    measured = (
+        f" {sign} along `{worst.name}`, so if it is a measurement or a time, it may belong among "
+        "the predictors."
     )
     lost = (
         f" That leaves out the rows that have no label ({worst.unlabelled:,}), so label them first."
@@ -201,7 +237,7 @@ def check(residuals: Residuals) -> Finding:
         f"Try adding `{next(iter(terms))}`"
         + f", or `mle(cluster={worst.name!r})` for errors that allow for it" * can_cluster
         + ". Don't if that column is itself a result of the outcome."
-        + trend * worst.has_trend
+        + measured * worst.may_be_measurement
         + lost * bool(worst.unlabelled),
         changes,
     )

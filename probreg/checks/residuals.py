@@ -13,24 +13,26 @@ import pandas as pd
 from scipy import special
 
 from probreg.data.columns import Rows, Values
+from probreg.design.absorbing import absorbed_of
 from probreg.design.block import Block
+from probreg.design.label_samples import LEAST_SAMPLED_GROUPS
 from probreg.design.passes import lacks_rows
 from probreg.design.series import Links
 from probreg.design.sources import SAMPLE_ROWS
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
-from probreg.fits.pooling import Part, Pooling, neighbours, pooling_of, redundancy
+from probreg.fits.pooling import Part, Pooling, neighbours, pooling_of, redundancy, squares_by_row
 from probreg.fits.uncertainty import Draws, Inputs
 from probreg.fits.working import Working, normal_nodes, working_block
 from probreg.formula.expressions import Variable
 from probreg.formula.groups import GroupCoder
+from probreg.linalg.absorption import Absorbed
 
 LEAST_DF = 6  # below which residuals show nothing
 _MOST_CELLS = 2e7
 _EXTREMES = 100
 _LEAST_TAIL, _MOST_VARIANCE = 1e-15, 100
-_LEAST_SAMPLED_GROUPS = 1000
 
 
 class Serial(NamedTuple):
@@ -53,20 +55,28 @@ class _Reach(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Scorer:
+class Scorer:
     """The per-row quantities of a fit. It holds no rows, so it can travel to Dask's workers."""
 
     fit: Fit
-    hat: Hat | Pooling
+    hat: Hat | Absorbed | Pooling
     coefficients: float
     point: Draws
 
+    def hat_parts(self, weighted: Block) -> list[Part]:
+        """Side by side they are Q, with the hat matrix Q Qᵀ."""
+        if isinstance(self.hat, Absorbed):
+            return list(self.hat.parts(weighted.X, weighted.weights))
+        return self.hat.parts(weighted) if isinstance(self.hat, Pooling) else [self.hat.Q(weighted)]
+
     def reach(self, block: Block) -> _Reach:
-        block = working_block(self.fit, block)
+        parts = self.hat_parts(working_block(self.fit, block))
         if isinstance(self.hat, Pooling):
-            parts = self.hat.parts(block)
             return _Reach(*self.hat.leverages(parts), neighbours(parts))
-        Q = self.hat.Q(block)
+        if isinstance(self.hat, Absorbed):
+            leverage = np.add(*map(squares_by_row, parts)).clip(max=1)
+            return _Reach(leverage, leverage, neighbours(parts))
+        (Q,) = parts
         leverage = leverage_of(Q)
         return _Reach(leverage, leverage, float(np.einsum("ij,ij->", Q[1:], Q[:-1])))
 
@@ -147,7 +157,7 @@ class Residuals:
     def parameters(self) -> float:
         """The effective number of coefficients and group effects."""
         if not self.is_mixed:
-            return effective_parameters(self.fit)
+            return self.coefficients
         return self.serial.leverage * self.fit.nobs / self.serial.rows
 
     @property
@@ -155,11 +165,28 @@ class Residuals:
         """Whether rows are related, so that the hat matrix isn't that of weighted least squares."""
         return self.fit.design.formula.is_mixed or bool(self.fit.design.series)
 
-    @property
+    @cached_property
+    def absorbed(self) -> Absorbed | None:
+        """The basis of the model's columns, if a factor makes most of them."""
+        return None if self.is_mixed else absorbed_of(self.fit.design)
+
+    @cached_property
+    def _hat(self) -> Hat | Absorbed | Pooling:
+        if self.is_mixed:
+            return pooling_of(self.fit)
+        hat = hat_of(self.fit)
+        # Shrinkage, a link or modelled noise gives the hat a root other than least squares'.
+        if self.absorbed and hat.root is self.fit.design.rank.inverse_with_intercept:
+            return self.absorbed
+        return hat
+
+    @cached_property
     def coefficients(self) -> float:
         """`parameters` without the group effects. Cook's distance is the shift in these."""
         if self.is_mixed:
             return pooling_of(self.fit).coefficients
+        if isinstance(self._hat, Absorbed):
+            return float(len(self._hat.dummies) + len(self._hat.others))
         return effective_parameters(self.fit)
 
     @property
@@ -189,7 +216,7 @@ class Residuals:
         return None
 
     @cached_property
-    def _scorer(self) -> _Scorer:
+    def _scorer(self) -> Scorer:
         fit, sigma, point = self.fit, self.fit.sigma, self.fit.point
         if fit.family.reduces and not fit.design.formula.has_variances and self.df >= 1:
             beta = np.zeros(len(fit.design.names))
@@ -197,8 +224,7 @@ class Residuals:
             sigma = (fit.design.reduction.with_intercept_column().sse(beta) / self.df) ** 0.5
         if fit.family.is_additive:
             point = replace(point, parameters={**point.parameters, "sigma": np.array([sigma or 1])})
-        hat = pooling_of(fit) if self.is_mixed else hat_of(fit)
-        return _Scorer(fit.portable(), hat, self.coefficients, point)
+        return Scorer(fit.portable(), self._hat, self.coefficients, point)
 
     @cached_property
     def _scanned(self) -> tuple[pd.DataFrame, Serial]:
@@ -258,8 +284,7 @@ class Residuals:
     @cached_property
     def hat_parts(self) -> list[Part]:
         """Side by side they are Q, with the hat matrix of `rows` Q Qᵀ."""
-        hat = self._scorer.hat
-        return hat.parts(self.weighted) if isinstance(hat, Pooling) else [hat.Q(self.weighted)]
+        return self._scorer.hat_parts(self.weighted)
 
     @cached_property
     def redundancy(self) -> float:
@@ -276,9 +301,8 @@ class Residuals:
     @cached_property
     def linear(self) -> np.ndarray:
         """The linear predictor of `rows`."""
-        return self.fit.point.at(Inputs.of(self.block._replace(earlier=None), self.fit.kept))[0][
-            :, 0
-        ]
+        linear, _ = self.fit.point.at(Inputs.of(self.block._replace(earlier=None), self.fit.kept))
+        return linear[:, 0]
 
     def predicted(self, table: pd.DataFrame) -> np.ndarray:
         """What to set the residuals of these rows against.
@@ -290,9 +314,8 @@ class Residuals:
         if not self.fit.design.groups:
             return fitted
         if self.table["fitted"].std() <= 1e-9 * self.table["residual"].std():
-            return np.full_like(
-                fitted, self.table["fitted"].mean()
-            )  # only a row's own noise varies
+            # Only a row's own noise varies.
+            return np.full_like(fitted, self.table["fitted"].mean())
         if self.fit.family.is_linked:
             return self._left_out_means(fitted, table["observed"].to_numpy(), leverage)
         own = leverage / np.where(leverage < ALONE, 1 - leverage, np.inf)
@@ -369,7 +392,7 @@ class ByGroup(Residuals):
         if not design.groups or not plain.sample_note or lacks_rows(design):
             return plain.rows
         coder, share = design.groups[design.largest_first[0]], len(plain.rows) / design.n
-        of_groups = max(share, _LEAST_SAMPLED_GROUPS / len(coder.levels))
+        of_groups = max(share, LEAST_SAMPLED_GROUPS / len(coder.levels))
         if of_groups >= 1:
             return plain.rows
         chosen = np.random.default_rng(0).random(len(coder.levels)) < of_groups

@@ -11,7 +11,7 @@ import pandas as pd
 from probreg.data.columns import PLAIN, Rows, Stored, Values, convert
 from probreg.design.block import Block, Earlier
 from probreg.design.group_sums import Frame, GroupSums
-from probreg.design.scan import finish, merge_partials, reduce_rows
+from probreg.design.scan import finish, reduce_rows
 from probreg.design.series import GAP, Series, correlation, earlier_rows
 from probreg.design.sources import AtHand, InMemory, Merge, Partitioned, Result, Source, over_rows
 from probreg.formula.encoding import Encoder
@@ -19,7 +19,7 @@ from probreg.formula.formula import Formula
 from probreg.formula.groups import GroupCoder, coders
 from probreg.formula.noise import Shape, SigmaCoder
 from probreg.linalg.rank import Rank, find_rank
-from probreg.linalg.reduction import Partial, Reduction, row_blocks
+from probreg.linalg.reduction import Reduction, row_blocks
 from probreg.support import limits
 from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
@@ -190,7 +190,7 @@ class Design:
         return bare
 
     @property
-    def _source(self) -> Source:
+    def present_source(self) -> Source:
         if self.source is None:
             raise ProbregError(
                 "This fit was saved without its rows, and this needs them. "
@@ -201,7 +201,7 @@ class Design:
     @property
     def rows(self) -> Rows:
         """The rows used. For data on Dask, a random sample of them: see `is_sampled`."""
-        return self._source.rows
+        return self.present_source.rows
 
     @property
     def is_sampled(self) -> bool:
@@ -246,31 +246,13 @@ class Design:
     def reduce(self, work: Callable[[Rows], Result], merge: Merge[Result], width: int) -> Result:
         """Merge `work` over every block of the rows used, in order, wherever they are."""
         return over_rows(
-            self._source, lambda rows: reduce(merge, _map_rows(work, rows, width)), merge
+            self.present_source, lambda rows: reduce(merge, _map_rows(work, rows, width)), merge
         )
 
     def reduce_blocks(self, work: Callable[[Block], Result], merge: Merge[Result]) -> Result:
         """`reduce`, for `work` that takes the rows as arrays."""
         bare = self.without_rows()
         return self.reduce(lambda rows: work(bare.block(rows)), merge, len(self.names))
-
-    def splits(
-        self, folds: int, fold_of: Callable[[Rows], np.ndarray]
-    ) -> list[tuple[Reduction, Reduction]]:
-        """The training and test reductions of a split into folds."""
-        self.require_every_row("Cross-validation")
-        encoder = self.encoder
-
-        def by_fold(rows: Rows) -> list[Partial | None]:
-            fold = fold_of(rows)
-            return [reduce_rows(encoder, rows.take(fold == each)) for each in range(folds)]
-
-        merged = over_rows(self._source, by_fold, lambda a, b: list(map(merge_partials, a, b)))
-        tests = [each for each in merged if each is not None]
-        trains = (merge_partials(*tests[:at], *tests[at + 1 :]) for at in range(len(tests)))
-        return [
-            (finish(encoder, a), finish(encoder, b)) for a, b in zip(trains, tests, strict=True)
-        ]
 
     def subset(self, positions: np.ndarray) -> "Design":
         """The design of some of the rows, which may repeat, with the encoding of all of them."""

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
+from itertools import accumulate
 from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ _FAN_IN = 8
 
 Result = TypeVar("Result")
 Merge = Callable[[Result, Result], Result]
+#: Work on some rows, which is told how many usable rows come before them.
+Placed = Callable[[Rows, int], Result]
 Screen = Callable[[pd.DataFrame], Screened]
 
 
@@ -40,6 +43,9 @@ class InMemory:
 
     def survey(self, summarise: Callable[[Screened], Result], merge: Merge[Result]) -> Result:
         return summarise(self.screened)
+
+    def over_placed_rows(self, work: Placed[Result], merge: Merge[Result]) -> Result:
+        return work(self.rows, 0)
 
     @property
     def rows(self) -> Rows:
@@ -66,6 +72,9 @@ class Partitioned:
     @property
     def _used(self) -> "DaskFrame":
         return self.frame[[name for name in self.frame.columns if str(name) in self.kinds]]
+
+    def without_other_columns(self) -> "Partitioned":
+        return replace(self, frame=self._used)
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle the optimised graph of the columns used, so that no other column is included."""
@@ -94,14 +103,35 @@ class Partitioned:
         task = delayed(lambda frame: summarise(read(frame)))
         return _merge_as_tree([task(each) for each in self._used.to_delayed()], merge)
 
-    def with_every_column(self) -> pd.DataFrame:
-        """All the usable rows, in memory."""
+    def over_placed_rows(self, work: Placed[Result], merge: Merge[Result]) -> Result:
+        """Two passes, of which the first counts each partition's usable rows."""
         from dask import delayed
 
         read = self._screen
-        task = delayed(lambda frame: frame[read(frame).kept])
-        parts = [task(each) for each in self.frame.to_delayed()]
-        return _merge_as_tree(parts, lambda a, b: pd.concat([a, b]))
+        counts = self.survey(lambda part: [len(part.rows)], list.__add__)
+        task = delayed(lambda frame, start: work(read(frame).rows, start))
+        starts = accumulate(counts, initial=0)
+        parts = zip(self._used.to_delayed(), starts, counts, strict=False)
+        return _merge_as_tree([task(each, start) for each, start, count in parts if count], merge)
+
+    def survey_every_column(
+        self, summarise: Callable[[pd.DataFrame, Rows, int], Result], merge: Merge[Result]
+    ) -> Result:
+        """One pass, over each partition's usable rows as they are and as read, and its number."""
+        from dask import delayed
+
+        read = self._screen
+
+        def work(frame: pd.DataFrame, number: int) -> Result | None:
+            part = read(frame)
+            return summarise(frame[part.kept], part.rows, number) if len(part.rows) else None
+
+        parts = enumerate(self.frame.to_delayed())
+        return _merge_as_tree([delayed(work)(each, number) for number, each in parts], merge)
+
+    def with_every_column(self) -> pd.DataFrame:
+        """All the usable rows, in memory."""
+        return pd.concat(self.survey_every_column(lambda frame, *_: [frame], list.__add__))
 
     @cached_property
     def rows(self) -> Rows:

@@ -6,13 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from probreg.design.block import Block
 from probreg.design.design import Design
 from probreg.design.regrouping import Regrouped
 from probreg.design.scan import large_factor
 from probreg.engines.robust.lad import weighted_gram
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.base import require_fit
+from probreg.linalg.absorption import Absorbed
 from probreg.model import Model
 from probreg.model.fitting import refit
 from probreg.support import arguments, limits
@@ -46,9 +49,8 @@ def bootstrap(fit: Fit, n: int = 2000, seed: int | None = None) -> pd.DataFrame:
         with quietly(), suppress(*[ProbregError] * fit.family.is_linked):
             fit = Model.from_design(design, family=fit.family).mle()
     plain = isinstance(fit, MLE) and fit.is_least_squares and units is design
-    # Refitting reduces a large factor by its levels, which is far cheaper than by its columns.
-    dense = plain and large_factor(design.encoder) is None
-    estimator = _least_squares(fit) if dense else _by_refitting(replace(fit, design=units), count)
+    direct = _least_squares(fit) if plain else None
+    estimator = direct or _by_refitting(replace(fit, design=units), count)
     seed = arguments.seed_or_fresh(seed)
 
     def resample(number: int) -> np.ndarray:
@@ -80,23 +82,48 @@ def _units(design: Design) -> tuple[Design, int]:
     return found, len(found.members)
 
 
-def _least_squares(fit: Fit) -> Estimator:
-    """In orthonormal coordinates, a resample is one small, well-conditioned solve."""
-    block = fit.design.dense("The bootstrap")
-    inverse = fit.design.rank.inverse_with_intercept
-    A = np.column_stack([block.X[:, fit.kept] @ inverse, block.y - fit.mean_of(block)])
-    A *= np.sqrt(block.weights)[:, None]
-    lengths = np.linalg.norm(inverse, axis=1)
+def _least_squares(fit: Fit) -> Estimator | None:
+    """In orthonormal coordinates, a resample is one small, well-conditioned solve.
+
+    A large factor's part of the Gram matrix is diagonal, so it is eliminated first. None if the
+    other columns are too many to hold in memory.
+    """
+    design = fit.design
+    if factor := large_factor(design.encoder):
+        basis = Absorbed.of(design.reduction, fit.kept, factor.columns)
+    else:
+        basis = Absorbed.without_factor(fit.kept, design.rank.inverse_with_intercept)
+    if design.n * len(basis.others) > limits.DENSE_CELLS:
+        return None
+
+    def coordinates(block: Block) -> tuple[sparse.csr_array, np.ndarray]:
+        D, others = basis.parts(block.X, block.weights)
+        residuals = (block.y - fit.mean_of(block)) * np.sqrt(block.weights)
+        return D, np.column_stack([others, residuals])
+
+    dummies, others = zip(*design.map_blocks(coordinates), strict=True)
+    by_level, A = sparse.vstack(dummies).T.tocsr(), np.vstack(others)
+    lengths = np.linalg.norm(design.rank.inverse_with_intercept, axis=1)
 
     def estimator(rows: np.ndarray, seed: int) -> np.ndarray:
-        gram = weighted_gram(A, np.bincount(rows, minlength=len(A)))
+        counts = np.bincount(rows, minlength=len(A))
+        counted = by_level.copy()
+        counted.data *= counts[by_level.indices]
+        sizes, sums = (counted * by_level).sum(axis=1), counted @ A
+        means = sums / np.where(sizes > 0, sizes, 1)[:, None]
+        gram = weighted_gram(A, counts) - sums.T @ means
         values, vectors = np.linalg.eigh(gram[:-1, :-1])
-        seen, directions = values > 1e-10, inverse @ vectors
-        beta = fit.beta + directions[:, seen] @ (gram[-1, :-1] @ vectors[:, seen] / values[seen])
-        found = np.full(len(fit.design.names), np.nan)
-        found[fit.kept] = np.where(
-            np.abs(directions[:, ~seen]).sum(axis=1) > 1e-6 * lengths, np.nan, beta
-        )
+        seen = values > 1e-10
+        step = vectors[:, seen] @ (gram[-1, :-1] @ vectors[:, seen] / values[seen])
+        # The step from the fit, and then each direction that the resample leaves open.
+        moves = np.column_stack([step, vectors[:, ~seen]])
+        of_levels = -means[:, :-1] @ moves
+        of_levels[:, 0] += means[:, -1]
+        moves = basis.coefficients(of_levels, moves)
+        is_open = np.abs(moves[:, 1:]).sum(axis=1) > 1e-6 * lengths
+        found = np.full(len(design.names), np.nan)
+        found[fit.kept] = np.where(is_open, np.nan, fit.beta + moves[:, 0])
+        found[basis.dummies[sizes == 0]] = np.nan
         return found
 
     return estimator

@@ -4,25 +4,27 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from probreg.data.columns import Rows
+from probreg.design.absorbing import separable_factor
 from probreg.design.block import Block
 from probreg.design.design import Design
-from probreg.design.held_out import By, HeldOut
-from probreg.design.scan import finish, merge_partials, reduce_rows
+from probreg.design.folds import Split, forward_splits, random_splits, squared_errors
+from probreg.design.held_out import By
+from probreg.design.scan import finish
 from probreg.design.sources import Partitioned
 from probreg.engines.gaussian import lasso
 from probreg.engines.problem import Problem
-from probreg.formula.encoding import Encoder
+from probreg.formula.encoding import CodedTerm, Encoder
+from probreg.linalg.absorption import ridge_path, without_levels
 from probreg.linalg.conditional import Conditional
-from probreg.linalg.reduction import Reduction
+from probreg.linalg.reduction import Partial, Reduction
 from probreg.model.fitting import learned_lam
-from probreg.priors.coding import recode
+from probreg.priors.base import Slopes
+from probreg.priors.coding import SYMMETRIC, Standardize, recode
 from probreg.priors.penalties import Lasso, Penalty, Ridge
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, warn
@@ -94,29 +96,27 @@ def penalty_path(
         formula = replace(design.formula, correlation=None)
         plain = replace(design, encoder=Encoder(formula, design.encoder.states), sums=None)
         problem = replace(problem, design=plain, parameter_priors={})
-    learned = learned_lam(replace(problem, prior=penalty.at(None)))
+    design.require_every_row("Cross-validation")
+    learning = replace(problem, prior=penalty.at(None))
+    learned, slopes = learned_lam(learning), learning.bound.slopes
     if lams is None:
-        lams = _default_lams(problem.bound.slopes.coded, penalty, [learned, penalty.lam or learned])
+        lams = _default_lams(slopes.coded, penalty, [learned, penalty.lam or learned])
     lams = np.unique([arguments.positive("lams", each) for each in np.ravel(lams)])[::-1]
     if not len(lams):
         raise ProbregError("`lams` is empty. Give at least one value, or leave it out.")
 
-    time = None if by is not None else _time(design, penalty, learned)
-    splits = (
-        _splits(design, folds, seed, by) if time is None else _forward_splits(design, folds, time)
-    )
+    is_forward = by is None and (bool(design.series) or _follows_order(design, slopes, learned))
+    splits = forward_splits(design, folds) if is_forward else random_splits(design, folds, seed, by)
 
-    def held_out_error(split: tuple[Reduction, Reduction]) -> np.ndarray:
-        train, test = split[0], split[1].with_intercept_column()
-        beta = train.coefficients(_slopes(train, design.encoder, penalty, lams, exact=False))
-        return ((test.y - beta @ test.X.T) ** 2).sum(axis=1) / test.weight
+    def held_out_error(split: Split) -> np.ndarray:
+        beta = _path_of_fold(split.train, design.encoder, penalty, lams)
+        return squared_errors(design.encoder, split.test, beta)
 
-    errors = np.array(list(thread_map(held_out_error, splits)))
-    error = np.average(errors, axis=0, weights=[test.weight for _, test in splits])
+    weights = np.array([each.test.weights.sum() for each in splits])
+    sums = np.array(list(thread_map(held_out_error, splits)))
+    errors, error = sums / weights[:, None], sums.sum(axis=0) / weights.sum()
     index = pd.Index(lams, name="lam")
-    coef = problem.data.coefficients(
-        _slopes(problem.data, design.encoder, penalty, lams, exact=True)
-    )
+    coef = problem.data.coefficients(_slopes(slopes, lams, exact=True))
     return PenaltyPath(
         penalty.on(design.encoder),
         pd.DataFrame(coef, index, design.names),
@@ -125,29 +125,26 @@ def penalty_path(
         ),
         learned,
         pd.Series(problem.data.sd[:-1], design.slope_names, copy=True),
-        _predicted(design, by, len(splits), time is not None),
+        _predicted(design, by, len(splits), is_forward),
     )
 
 
-def _time(design: Design, penalty: Penalty, lam: float) -> np.ndarray | None:
-    """Each row's time, if the model has one or the residuals follow the table's order."""
-    if design.series:
-        return design.series.times(design.rows)
-    data = design.reduction
-    (beta,) = data.coefficients(_slopes(data, design.encoder, penalty, np.array([lam]), False))
+def _follows_order(design: Design, slopes: Slopes, lam: float) -> bool:
+    """Whether the residuals follow the table's order, which is then taken for time."""
+    (beta,) = design.reduction.coefficients(_slopes(slopes, np.array([lam]), exact=False))
     products, squares, rises, falls = design.reduce_blocks(partial(_lagged, beta), operator.add)
     limit = max(_LEAST_CORRELATION, _STANDARD_ERRORS / design.n**0.5)
     if products <= limit * squares or not (rises and falls):  # sorting by the outcome is no time
-        return None
-    found = f"Neighbouring rows' residuals are correlated, at about {products / squares:.2f}, so "
+        return False
+    way_out = "Say which it is: `correlation=AR1(time)` for a series, or `by` for groups."
     if isinstance(design.source, Partitioned):
-        warn(f"{found}random folds understate the error. Name a column of periods with `by`.")
-        return None
+        way_out = "If the rows come in groups instead, name them with `by`."
     warn(
-        f"{found}random folds would understate the error, and the table's order is taken for "
-        "time. Say which it is: `correlation=AR1(time)` for a series, or `by` for groups."
+        f"Neighbouring rows' residuals are correlated, at about {products / squares:.2f}, so "
+        "random folds would understate the error, and the table's order is taken for time. "
+        f"{way_out}"
     )
-    return np.arange(design.n)
+    return True
 
 
 def _lagged(beta: np.ndarray, block: Block) -> np.ndarray:
@@ -169,34 +166,6 @@ def _predicted(design: Design, by: By | None, folds: int, is_forward: bool) -> s
     return f"each of {folds} random folds of rows, from the other folds"
 
 
-def _forward_splits(
-    design: Design, folds: int, time: np.ndarray
-) -> list[tuple[Reduction, Reduction]]:
-    """The later half of the time in stretches. A random fold's neighbours would give it away."""
-    rows, encoder = design.rows, design.encoder
-    cuts = np.unique(np.quantile(time, np.linspace(0.5, 1, folds + 1)[:-1], method="higher"))
-    stretch = np.searchsorted(cuts[cuts > time.min()], time, side="right")
-    parts = [reduce_rows(encoder, rows.take(stretch == at)) for at in range(stretch.max() + 1)]
-    if len(parts) < 3:
-        raise ProbregError("There are too few times to predict later ones from. Use `by`.")
-    pasts = accumulate(parts[:-1], merge_partials)
-    return [(finish(encoder, a), finish(encoder, b)) for a, b in zip(pasts, parts[1:], strict=True)]
-
-
-def _splits(
-    design: Design, folds: int, seed: int, by: By | None
-) -> list[tuple[Reduction, Reduction]]:
-    held = None if by is None else HeldOut.of(design, by)
-    count = design.n if held is None else len(held.levels)
-    folds, codes = min(folds, count), held and held.codes
-
-    def fold_of(rows: Rows) -> np.ndarray:
-        shuffled = np.random.default_rng(seed).permutation
-        return (shuffled(count)[codes(rows)] if codes else shuffled(len(rows))) % folds
-
-    return (held.design if held else design).splits(folds, fold_of)
-
-
 def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) -> np.ndarray:
     """From where every slope vanishes down to where the penalty hardly matters."""
     if isinstance(penalty, Lasso):
@@ -209,14 +178,53 @@ def _default_lams(data: Reduction, penalty: Penalty, to_include: list[float]) ->
     return np.geomspace(max(high, 2 * max(to_include)), min(low, min(to_include) / 2), _POINTS)
 
 
-def _slopes(
-    data: Reduction, encoder: Encoder, penalty: Penalty, lams: np.ndarray, exact: bool
+def _path_of_fold(
+    rows: Partial, encoder: Encoder, penalty: Penalty, lams: np.ndarray
 ) -> np.ndarray:
+    """The coefficients, as (lams, coefficients), accurately enough to score."""
+    factor = separable_factor(encoder)
+    if factor and isinstance(penalty, Ridge):
+        return _absorbed_ridge(rows, encoder, factor, penalty.standardizes, lams)
+    data = finish(encoder, rows)
     coded, coding = recode(data, encoder, penalty.standardizes)
     if isinstance(penalty, Ridge):
-        conditional = Conditional.of(coded, np.zeros(coded.p), np.ones(coded.p))
-        whitening = conditional.whitening(1.0, lams[:, None] ** -0.5)
-        return coding.to_slopes(whitening.forward(np.zeros((len(lams), coded.p))))
+        theta = _ridge(Conditional.of(coded, np.zeros(coded.p), np.ones(coded.p)), lams)
+    else:
+        theta = lasso.approximate_path(coded.X, coded.y, lams)
+    return data.coefficients(coding.to_slopes(theta))
+
+
+def _absorbed_ridge(
+    rows: Partial, encoder: Encoder, factor: CodedTerm, standardize: Standardize, lams: np.ndarray
+) -> np.ndarray:
+    """The same penalty as `recode` gives, without forming the factor's columns."""
+    formula = encoder.formula
+    terms = tuple(each for each in formula.terms if each != factor.variables)
+    others = Encoder(replace(formula, terms=terms), encoder.states)
+    data = finish(others, without_levels(rows))
+    coding = recode(data, others, standardize)[1].matrix.toarray()
+    shares = rows.weights / data.weight
+    squared_units = shares * (1 - shares) * data.n / max(data.total_df, 1)  # each dummy's variance
+    if standardize == SYMMETRIC:
+        squared_units[:] = squared_units.mean()
+    is_scaled = (squared_units > 0) & bool(standardize)
+    variances = 1 / np.where(is_scaled, squared_units, 1)
+    variances[0] *= standardize == SYMMETRIC  # otherwise the reference has no effect of its own
+    heights, slopes = ridge_path(rows, coding, variances, lams)
+    before, after = np.split(slopes, [factor.columns.start - 1], axis=1)
+    return np.hstack([heights[:, :1], before, heights[:, 1:] - heights[:, :1], after])
+
+
+def _ridge(conditional: Conditional, lams: np.ndarray) -> np.ndarray:
+    whitening = conditional.whitening(1.0, lams[:, None] ** -0.5)
+    return whitening.forward(np.zeros((len(lams), len(conditional.order))))
+
+
+def _slopes(slopes: Slopes, lams: np.ndarray, exact: bool) -> np.ndarray:
+    """On all the rows. Ridge's share the SVD from which lam was learned."""
+    coded, coding = slopes.coded, slopes.coding
+    if slopes.is_normal:
+        return coding.to_slopes(_ridge(slopes.conditional, lams))
     theta = lasso.approximate_path(coded.X, coded.y, lams)
     for at, lam in enumerate(lams) if exact else ():
         theta[at] = lasso.solve(coded.X, coded.y, lam, theta[at])

@@ -290,8 +290,6 @@ def _together(
         try:
             now = diagnose(best.fit).warnings
             for check in _in_order(now):
-                if check == "grouping" and check in warnings and not warnings[check].changes:
-                    continue  # its column may be a measurement, whatever a later fit shows
                 least = max(best.gain, 0) + _NO_WORSE
                 found = search.repair(check, written, now[check], failed, least)
                 if not isinstance(found, str) and {*found[1].mends} >= {*best.mends}:
