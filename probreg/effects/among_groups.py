@@ -14,10 +14,11 @@ from scipy import sparse
 from probreg.data.columns import Rows
 from probreg.design.passes import reduce_over
 from probreg.effects.averages import Pair, Setting, Slope, differentiate, set_inputs, with_setting
-from probreg.effects.linear import Linear
+from probreg.effects.linear import Linear, as_inputs
 from probreg.effects.subgroups import Subgroups, Trials
 from probreg.formula.groups import GroupCoder, Groups
 from probreg.support import limits
+from probreg.support.quantiles import bounds
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,17 +78,16 @@ class AmongGroups(Linear):
         own = self._loadings(settings, [name], self.slope(name, per_log))
         return _with(super().derivatives(name, settings, per_log), own)
 
+    def _loadings_are_straight(self, name: str) -> bool:
+        groups, (low, high) = self.design.groups, self.design.ranges[name]
+        if any(name in each.columns for coder in groups for each in coder.grouping.variables):
+            return False
+        terms = (term for coder in groups for term in coder.terms if name in term.inputs)
+        return low < high and all(self.is_straight(term, name) for term in terms)
+
     def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
         fixed, (low, high) = super().along(name, setting), self.design.ranges[name]
-        terms = (
-            term for coder in self.design.groups for term in coder.terms if name in term.inputs
-        )
-        names_groups = any(
-            name in each.columns
-            for coder in self.design.groups
-            for each in coder.grouping.variables
-        )
-        if names_groups or low == high or not all(self.is_straight(term, name) for term in terms):
+        if not self._loadings_are_straight(name):
             return lambda x: _with(fixed(x)[None], self._loadings([setting | {name: x}], None))[0]
         start, end = self._loadings([setting | {name: low}, setting | {name: high}], None)
         return lambda x: _with(
@@ -96,6 +96,32 @@ class AmongGroups(Linear):
 
     def is_separable(self, name: str, setting: Setting) -> bool:
         return True  # the search through a sample of the rows doesn't know about groups
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DrawnLine(AmongGroups):
+    """Where each draw's average is a line in one input, so the effects are summed only twice.
+
+    A point `along` it is the estimate and then the draws, and `estimate` takes such points.
+    """
+
+    @staticmethod
+    def suits(averager: AmongGroups, name: str) -> bool:
+        fit = averager.fit
+        has_draws = fit.is_posterior and fit.grouped.normal is None
+        is_identified = len(fit.kept) == len(fit.design.names)
+        is_straight = all(averager.is_straight(term, name) for term in averager.reading([name]))
+        return has_draws and is_identified and is_straight and averager._loadings_are_straight(name)
+
+    def along(self, name: str, setting: Setting) -> Callable[[float], np.ndarray]:
+        low, high = self.design.ranges[name]
+        rows = self.rows([setting | {name: low}, setting | {name: high}])
+        means = self.fit.predictive(as_inputs(self.fit, rows)).mean()
+        start, end = np.column_stack([means, self.draws(rows)])
+        return lambda x: start + (x - low) / (high - low) * (end - start)
+
+    def estimate(self, rows: np.ndarray, level: float) -> np.ndarray:
+        return np.vstack([rows[:, 0], bounds(rows[:, 1:].copy(), level)]).T
 
 
 def _with(rows: np.ndarray, loadings: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from probreg.design.design import Design
 from probreg.design.passes import on_sample
 from probreg.design.sources import Partitioned
 from probreg.effects import scenarios, shapes
+from probreg.effects.among_groups import AmongGroups, DrawnLine
 from probreg.effects.by_draws import ByDraws
 from probreg.effects.inputs import is_continuous, require_input
 from probreg.effects.remoteness import warn_if_remote
@@ -83,24 +84,7 @@ def solve(
     targets = [arguments.finite("target", each) for each in np.ravel(np.array(target, object))]
     limits.require(len(targets) * len(given), limits.SCENARIOS, "targets", "List fewer values.")
     goals = [_goal(fit, chain, each) for each in targets]
-    averager: Averages = averager_for(fit, groups=groups)
-    if isinstance(averager, ByDraws):  # far from the data, the mean is nothing like linear
-        averager = replace(averager, delta_method=False)
-    if isinstance(averager, Linked):
-        averager = replace(averager, few_rows=True)
-    measure = partial(averager.estimate, level=level)
-    known = {var, *given[0], *design.formula.labels * (groups != "known")}
-    is_one_row = known >= {*design.formula.inputs} and not (design.groups and groups == "new")
-    if fit.family.is_linked and is_one_row and not fit.is_posterior:
-        averager = averager_for(fit, scale="link", groups=groups)
-        measure = partial(_through_link, fit, partial(averager.estimate, level=level))
-    if is_calibration:
-        _require_one_row(fit, known)
-        averager, measure = (
-            scenarios.linear_for(fit, averager.by, groups),
-            partial(_of_an_observation, fit, level),
-        )
-
+    averager, measure = _method(fit, var, given[0], level, groups, is_calibration)
     settings = scenarios.converted(design, given)
     # This refuses a bad setting aloud.
     averager.rows([setting | {var: design.ranges[var][1]} for setting in settings])
@@ -125,6 +109,30 @@ def solve(
         warn(note)
     warn_if_remote(design, [var], reached)
     return table.set_axis(scenarios.index_of(labels, var)) if labels and labels[0] else table
+
+
+def _method(
+    fit: Fit, var: str, at: Setting, level: float, groups: str, is_calibration: bool
+) -> tuple[Averages, Curve]:
+    """What gives the average at each point, and what turns those into estimates and bounds."""
+    design, averager = fit.design, averager_for(fit, groups=groups)
+    known = {var, *at, *design.formula.labels * (groups != "known")}
+    if is_calibration:
+        _require_one_row(fit, known)
+        return scenarios.linear_for(fit, averager.by, groups), partial(
+            _of_an_observation, fit, level
+        )
+    is_one_row = known >= {*design.formula.inputs} and not (design.groups and groups == "new")
+    if fit.family.is_linked and is_one_row and not fit.is_posterior:
+        averager = averager_for(fit, scale="link", groups=groups)
+        return averager, partial(_through_link, fit, partial(averager.estimate, level=level))
+    if isinstance(averager, ByDraws):  # far from the data, the mean is nothing like linear
+        averager = replace(averager, delta_method=False)
+    if isinstance(averager, Linked):
+        averager = replace(averager, few_rows=True)
+    if isinstance(averager, AmongGroups) and DrawnLine.suits(averager, var):
+        averager = DrawnLine(design, fit=averager.fit, groups=averager.groups)
+    return averager, partial(averager.estimate, level=level)
 
 
 def _goal(fit: Fit, chain: Chain, target: float) -> float:

@@ -42,6 +42,11 @@ class Predictive:
             [measure(*draws.at(self.rows.take(at), rng)) for at in blocks], axis=-1
         )
 
+    @property
+    def _for_means(self) -> Predictive:
+        """Without each draw's own sigma for each row, which only a forecast's mean reads."""
+        return self if self.rows.before else Predictive(self.fit, self.rows._replace(spread=None))
+
     def mean(self) -> np.ndarray:
         """At the estimates or, for a posterior, averaged over it."""
         fit = self.fit
@@ -57,7 +62,7 @@ class Predictive:
             return np.full((2, len(self.rows.X)), np.nan)
         if observation:
             return self._each(draws, partial(draws.outcomes.interval, level=level))
-        return self._each(draws, lambda *at: bounds(draws.outcomes.mean(*at), level))
+        return self._for_means._each(draws, lambda *at: bounds(draws.outcomes.mean(*at), level))
 
     def above(self, threshold: np.ndarray | float) -> np.ndarray:
         draws, y = self.fit.require_draws("probabilities"), threshold + np.zeros(len(self.rows.X))
@@ -82,7 +87,7 @@ class Predictive:
     def mean_draws(self, rng: np.random.Generator) -> np.ndarray:
         """(draws, rows)."""
         draws = self.fit.require_draws("draws")
-        return self._each(draws, lambda *at: draws.outcomes.mean(*at).T, rng)
+        return self._for_means._each(draws, lambda *at: draws.outcomes.mean(*at).T, rng)
 
     def sd(self) -> np.ndarray:
         """Of one new outcome."""

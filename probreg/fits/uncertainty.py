@@ -156,7 +156,10 @@ class Draws:
     def weights(self, rows: Inputs) -> np.ndarray:
         if rows.spread is None or self.tilt is None:
             return rows.weights[:, None]
-        return rows.weights[:, None] * np.exp(-2 * (rows.spread @ self.tilt.T).clip(-100, 100))
+        found = (-2 * rows.spread) @ self.tilt.T
+        np.exp(found.clip(-200, 200, out=found), out=found)
+        found *= rows.weights[:, None]
+        return found
 
     def carried(self, before: Before) -> np.ndarray:
         """The correlation of each row's noise with that of the row before."""
