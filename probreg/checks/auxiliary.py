@@ -2,19 +2,23 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from probreg.checks.pooled import Pooled
-from probreg.checks.residuals import ByGroup, Residuals, residuals_of
+from probreg.checks.residuals import Residuals, residuals_of
+from probreg.data.columns import Rows
 from probreg.design.block import Block
+from probreg.design.label_samples import LEAST_SAMPLED_GROUPS
 from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
 from probreg.fits.leverage import least_squares_hat
 from probreg.fits.pooling import Part, squares_by_row
+from probreg.formula.groups import GroupCoder
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # log_y, LogPrice, lnwage and the economists' lwage, but not logins or logistics.
@@ -129,6 +133,34 @@ def _least_outcome(block: Block) -> float:
     return float(block.y.min(initial=np.inf))
 
 
+@dataclass(frozen=True, eq=False)
+class _ByGroup(Residuals):
+    """The sample is drawn group by group, since random rows would seldom share a small group."""
+
+    @cached_property
+    def rows(self) -> Rows:
+        design, plain = self.fit.design, residuals_of(self.fit)
+        if not design.groups or not plain.sample_note or lacks_rows(design):
+            return plain.rows
+        coder, share = design.groups[design.largest_first[0]], len(plain.rows) / design.n
+        of_groups = max(share, LEAST_SAMPLED_GROUPS / len(coder.levels))
+        if of_groups >= 1:
+            return plain.rows
+        chosen = np.random.default_rng(0).random(len(coder.levels)) < of_groups
+        work = partial(_in_groups, coder, chosen, share / of_groups)
+        frame = pd.concat(design.reduce(work, list.__add__, 4))
+        # A few large groups could make it far too long.
+        return Rows.from_frame(frame.iloc[:: len(frame) // (2 * len(plain.rows)) + 1])
+
+
+def _in_groups(
+    coder: GroupCoder, chosen: np.ndarray, share: float, rows: Rows
+) -> list[pd.DataFrame]:
+    codes = coder.codes(rows)
+    kept = chosen[codes] & (np.random.default_rng(int(codes.sum())).random(len(rows)) < share)
+    return [rows.take(kept).to_frame()]
+
+
 @once_per_fit
 def auxiliary_of(fit: Fit) -> Auxiliary:
-    return Auxiliary(ByGroup(fit) if fit.design.groups else residuals_of(fit))
+    return Auxiliary(_ByGroup(fit) if fit.design.groups else residuals_of(fit))

@@ -8,7 +8,7 @@ from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding
 from probreg.checks.normality import other_family
 from probreg.checks.question import heavy_tails
-from probreg.checks.residuals import LEAST_DF
+from probreg.checks.residuals import LEAST_DF, SAVED_WITHOUT_ROWS
 from probreg.engines import convergence as chains
 from probreg.fits import Fit, Posterior
 from probreg.fits.mixed_mle import MixedMLE
@@ -35,7 +35,7 @@ def convergence(fit: Posterior) -> Finding:
 
 def calibration(fit: Posterior) -> Finding:
     if fit.design.source is None:
-        return Finding.skipped("The fit was saved without its rows.")
+        return Finding.skipped(SAVED_WITHOUT_ROWS)
     pit = loo_pit(fit)
     known = np.sort(pit[~np.isnan(pit)])
     if len(known) < max(2 * LEAST_DF, 0.9 * len(pit)):

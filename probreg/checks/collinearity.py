@@ -123,13 +123,13 @@ def check(fit: Fit) -> Finding:
         aliases += " Only the prior tells them apart."
 
     groups = sorted(_groups(design, prior), key=lambda group: -group.vif)
-    tangled = [each for each in groups if each.vif > MOST_VIF]
-    loose = [each for each in tangled if not each.steadied]
-    if aliases and not loose:
+    collinear = [each for each in groups if each.vif > MOST_VIF]
+    unsteadied = [each for each in collinear if not each.steadied]
+    if aliases and not unsteadied:
         return Finding.ok(np.inf, MOST_VIF, aliases)
-    worst, condition = (loose or groups)[0].vif, _condition_number(rank)
+    worst, condition = (unsteadied or groups)[0].vif, _condition_number(rank)
     evidence = f"VIF {plain(worst)}; limit {MOST_VIF:g}; condition number {plain(condition, 2)}"
-    if not tangled:
+    if not collinear:
         message = f"No predictor is nearly a linear combination of the others ({evidence})."
         if fit.design.encoder.smooths:
             message += " Only the smooths' straight parts were compared."
@@ -139,12 +139,12 @@ def check(fit: Fit) -> Finding:
                 "powers and interactions are judged together."
             )
         return Finding.ok(worst, MOST_VIF, message)
-    named = listing(dict.fromkeys(each.name for each in loose or tangled))
+    named = listing(dict.fromkeys(each.name for each in unsteadied or collinear))
     message = (
         f"The other predictors nearly determine {named} ({evidence}), so the data say less about "
         "each slope alone. Predictions for rows like these are unharmed."
     )
-    if loose:
+    if unsteadied:
         return _warning(fit, worst, message, "To read these slopes, drop or combine some of them")
     return Finding.ok(worst, MOST_VIF, f"{message} The prior steadies these slopes.")
 

@@ -20,7 +20,7 @@ from probreg.checks import (
     variance,
 )
 from probreg.checks.finding import Check, Finding
-from probreg.checks.residuals import Residuals, residuals_of
+from probreg.checks.residuals import SAVED_WITH_SAMPLE, Residuals, residuals_of
 from probreg.design.passes import lacks_rows
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit, require_fit
@@ -34,7 +34,7 @@ def _on_residuals(
     def run(fit: Fit) -> Finding:
         residuals = residuals_of(fit)
         if every_row and not residuals.obstacle and lacks_rows(fit.design):
-            return Finding.skipped("It needs every row, and the fit was saved with a sample.")
+            return Finding.skipped(SAVED_WITH_SAMPLE)
         return Finding.skipped(residuals.obstacle) if residuals.obstacle else check(residuals)
 
     return run

@@ -51,8 +51,12 @@ class _Counts:
         if residuals.fit.family.predicts == "probability":
             usable &= block.weights > 1
         columns = block.y, block.weights, centre, variance**0.5, working.weights, leverage
-        order = np.lexsort([block.y, block.weights, centre.astype(np.float32)])
-        return cls(residuals.fit, *(each[order[usable[order]], None] for each in columns))
+        # Sorted, so that the simulations don't depend on the order of the rows.
+        keys: tuple[np.ndarray, ...] = block.y, block.weights, centre.astype(np.float32)
+        order: np.ndarray = np.lexsort(keys)
+        chosen = order[usable[order]]
+        found: list[np.ndarray] = [each[chosen, None] for each in columns]
+        return cls(residuals.fit, *found)
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, ...]:
@@ -109,8 +113,8 @@ class _Counts:
         return float(special.gammaincc(shape, max(shape + z * shape**0.5, 0)))
 
     @property
-    def heed(self) -> np.ndarray:
-        """A row whose count is nearly always zero says little about the variance."""
+    def importance(self) -> np.ndarray:
+        """Each row's weight: one whose count is nearly always zero says little of the variance."""
         return self.information / (1 + self.information)
 
     def spread_explains_zeros(self) -> bool:
@@ -119,8 +123,8 @@ class _Counts:
         is_binomial = self.fit.family.predicts == "probability"
         plain = (mean * (1 - mean) / self.trials if is_binomial else mean).clip(1e-300)
         unit = plain * (self.trials - 1) if is_binomial else mean**2
-        heed = self.heed / (variance + unit / 4)
-        extra = np.sum(heed * ((self.y - mean) ** 2 - variance)) / np.sum(heed * unit)
+        weights = self.importance / (variance + unit / 4)
+        extra = np.sum(weights * ((self.y - mean) ** 2 - variance)) / np.sum(weights * unit)
         size = 1 / ((variance - plain) / unit.clip(1e-300) + extra).clip(1e-6, 1e6)
         if is_binomial:
             a, b = ((each * (size - 1)).clip(1e-9) for each in (mean, 1 - mean))
@@ -137,11 +141,11 @@ def check(residuals: Residuals) -> Finding:
         return Finding.skipped("Too few counts can be predicted from the others.")
     mean, variance, zero = counts.moments
     squares = (counts.outcomes - mean) ** 2 / variance
-    ratio = float(np.average(squares[:, :1], weights=counts.heed))
+    ratio = float(np.average(squares[:, :1], weights=counts.importance))
     is_over = ratio > 1
     limit = LEAST_RATIO if is_over else 1 / LEAST_RATIO
-    tamed = counts.heed * squares.clip(max=_MOST_SQUARE)
-    p = 3 * counts.chance_above(tamed if is_over else -tamed)
+    capped = counts.importance * squares.clip(max=_MOST_SQUARE)
+    p = 3 * counts.chance_above(capped if is_over else -capped)
     p_zeros = 3 * counts.chance_above(1.0 * (counts.outcomes == 0))
     seen, expected = int((counts.y == 0).sum()), zero.sum()
     has_zeros = p_zeros < ALPHA and seen - expected > LEAST_ZEROS * len(zero)

@@ -12,7 +12,8 @@ from scipy import sparse, special
 
 from probreg.checks.change import Change
 from probreg.checks.finding import ALPHA, Finding, in_words, p_clause
-from probreg.checks.residuals import Residuals, Scorer, residuals_of
+from probreg.checks.residuals import SAVED_WITH_SAMPLE, Residuals, residuals_of
+from probreg.checks.row_scores import Scorer
 from probreg.data.columns import Rows
 from probreg.design.label_columns import LEAST_LEVELS, Census, Labels
 from probreg.design.label_samples import LabelSample, has_label_columns, label_samples
@@ -68,7 +69,7 @@ def _test(fit: Fit, sample: LabelSample) -> LabelTest | None:
     ):
         return None
     weights, parts = residuals.weighted.innovations().weights, residuals.hat_parts
-    errors = _tamed(residuals)
+    errors = _winsorised(residuals)
     # Each group's own column, of unit length.
     U = sparse.csr_array(
         (np.sqrt(weights / np.bincount(codes, weights)[codes]), (codes, np.arange(len(codes))))
@@ -131,8 +132,8 @@ def _has_thin_tails(labels: Labels, census: Census) -> bool:
     return bool(share > 0.5 and p < ALPHA)
 
 
-def _tamed(residuals: Residuals) -> np.ndarray:
-    """The rows' pulls, with far ones drawn in so that they can't hide a grouping or mimic one."""
+def _winsorised(residuals: Residuals) -> np.ndarray:
+    """The rows' pulls, winsorised so that they can't hide a grouping or mimic one."""
     errors = residuals.pulls
     # Fitted variances suit the residuals as they are, outliers and all.
     if not residuals.fit.family.reduces or residuals.is_mixed:
@@ -188,7 +189,7 @@ def alarming_labels(fit: Fit) -> list[LabelTest]:
 def check(residuals: Residuals) -> Finding:
     fit = residuals.fit
     if not (tests := label_tests(fit)) and lacks_rows(fit.design):
-        return Finding.skipped("It needs every row, and the fit was saved with a sample.")
+        return Finding.skipped(SAVED_WITH_SAMPLE)
     if not tests and fit.design.groups:
         held = in_words([f"`{each.label}`" for each in fit.design.groups])
         message = f"The model has effects for {held}, and no other column of labels is at hand."
@@ -225,15 +226,14 @@ def check(residuals: Residuals) -> Finding:
         f" That leaves out the rows that have no label ({worst.unlabelled:,}), so label them first."
     )
     others = in_words([f"`{each.name}`" for each in alarming[1:_MOST_NAMED]] or [""])
+    also = f" So are those of {others}." * bool(others)
     can_cluster = not fit.design.formula.has_variances and not fit.design.formula.cluster
     can_cluster &= fit.family.reduces or fit.family.is_linked
     return Finding.warning(
         worst.correlation,
         worst.limit,
         f"Rows with the same label share their noise, so the intervals can't be taken at face "
-        f"value: residuals are correlated at {evidence}."
-        + f" So are those of {others}."
-        * bool(others),
+        f"value: residuals are correlated at {evidence}." + also,
         f"Try adding `{next(iter(terms))}`"
         + f", or `mle(cluster={worst.name!r})` for errors that allow for it" * can_cluster
         + ". Don't if that column is itself a result of the outcome."

@@ -5,148 +5,32 @@ works on the rows themselves or, past 20,000, on a random sample of them.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from probreg.checks.row_scores import Reach, Scan, Scorer, Serial, merge_scans
 from probreg.data.columns import Rows, Values
 from probreg.design.absorbing import absorbed_of
 from probreg.design.block import Block
-from probreg.design.label_samples import LEAST_SAMPLED_GROUPS
 from probreg.design.passes import lacks_rows
 from probreg.design.series import Links
 from probreg.design.sources import SAMPLE_ROWS
 from probreg.fits import Fit
 from probreg.fits.base import once_per_fit
-from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of, leverage_of
-from probreg.fits.pooling import Part, Pooling, neighbours, pooling_of, redundancy, squares_by_row
-from probreg.fits.uncertainty import Draws, Inputs
-from probreg.fits.working import Working, normal_nodes, working_block
+from probreg.fits.leverage import ALONE, Hat, effective_parameters, hat_of
+from probreg.fits.pooling import Part, Pooling, pooling_of, redundancy
+from probreg.fits.uncertainty import Inputs
+from probreg.fits.working import Working, working_block
 from probreg.formula.expressions import Variable
-from probreg.formula.groups import GroupCoder
 from probreg.linalg.absorption import Absorbed
 
 LEAST_DF = 6  # below which residuals show nothing
+SAVED_WITH_SAMPLE = "It needs every row, and the fit was saved with a sample."
+SAVED_WITHOUT_ROWS = "The fit was saved without its rows."
 _MOST_CELLS = 2e7
-_EXTREMES = 100
-_LEAST_TAIL, _MOST_VARIANCE = 1e-15, 100
-
-
-class Serial(NamedTuple):
-    """Sums over the rows in order: of the scores, squares, steps, their null mean, and leverage."""
-
-    rows: float
-    total: float
-    squares: float
-    steps: float
-    expected_steps: float
-    leverage: float
-
-
-class _Reach(NamedTuple):
-    """Some rows' leverage, its part through the coefficients, and the sum of H[i, i + 1]."""
-
-    leverage: np.ndarray
-    on_coefficients: np.ndarray
-    neighbours: float
-
-
-@dataclass(frozen=True, eq=False)
-class Scorer:
-    """The per-row quantities of a fit. It holds no rows, so it can travel to Dask's workers."""
-
-    fit: Fit
-    hat: Hat | Absorbed | Pooling
-    coefficients: float
-    point: Draws
-
-    def hat_parts(self, weighted: Block) -> list[Part]:
-        """Side by side they are Q, with the hat matrix Q Qᵀ."""
-        if isinstance(self.hat, Absorbed):
-            return list(self.hat.parts(weighted.X, weighted.weights))
-        return self.hat.parts(weighted) if isinstance(self.hat, Pooling) else [self.hat.Q(weighted)]
-
-    def reach(self, block: Block) -> _Reach:
-        parts = self.hat_parts(working_block(self.fit, block))
-        if isinstance(self.hat, Pooling):
-            return _Reach(*self.hat.leverages(parts), neighbours(parts))
-        if isinstance(self.hat, Absorbed):
-            leverage = np.add(*map(squares_by_row, parts)).clip(max=1)
-            return _Reach(leverage, leverage, neighbours(parts))
-        (Q,) = parts
-        leverage = leverage_of(Q)
-        return _Reach(leverage, leverage, float(np.einsum("ij,ij->", Q[1:], Q[:-1])))
-
-    def standardised(self, block: Block) -> np.ndarray:
-        """Residuals with one distribution in all rows, before any allowance for leverage."""
-        at = self.point.at(Inputs.of(block, self.fit.kept))
-        return self.point.outcomes.standardised(block.y[:, None], *at)[:, 0]
-
-    def left_out_scores(self, block: Block, leverage: np.ndarray) -> np.ndarray:
-        """Under a link: randomised quantile residuals, in the prediction from the other rows."""
-        centre, variance = Working.of(self.fit, block).left_out(leverage)
-        scores, shares = normal_nodes(leverage)
-        linear = centre[:, None] + np.outer(variance.clip(max=_MOST_VARIANCE) ** 0.5, scores)
-        place = self.point.outcomes.place(block.y[:, None], linear, block.weights[:, None])
-        return special.ndtri((place @ shares).clip(_LEAST_TAIL, 1 - _LEAST_TAIL))
-
-    def raw(self, block: Block, reach: _Reach) -> np.ndarray:
-        if self.fit.family.is_linked:
-            return self.left_out_scores(block, reach.leverage)
-        return self.standardised(block)
-
-    def pulls(self, block: Block, raw: np.ndarray) -> np.ndarray:
-        if self.fit.family.is_linked:
-            return Working.of(self.fit, block).pearson
-        return self.point.outcomes.pull(raw)
-
-    def table(self, block: Block, raw: np.ndarray, reach: _Reach) -> pd.DataFrame:
-        leverage, family = reach.leverage, self.fit.family
-        fitted, outcomes = self.fit.mean_of(block), self.point.outcomes
-        left = np.where(leverage < ALONE, 1 - leverage, np.nan)
-        is_shrunk = family.reduces or (family.is_additive and isinstance(self.hat, Pooling))
-        z = raw / np.sqrt(left) if is_shrunk else raw + 0 * left
-        weight, pull = outcomes.row_weight(z), self.pulls(block, raw) / np.sqrt(left)
-        columns = {"observed": block.y, "fitted": fitted, "residual": block.y - fitted}
-        cooks = pull**2 * reach.on_coefficients / (max(self.coefficients, 1) * left)
-        measures = {
-            "standardised": z,
-            "leverage": leverage,
-            "cooks_distance": cooks,
-            "weight": weight,
-        }
-        return pd.DataFrame(columns | measures, block.labels, copy=False)
-
-    def scan(self, rows: Rows) -> tuple[pd.DataFrame, Serial]:
-        block = self.fit.design.block(rows)
-        raw = self.raw(block, reach := self.reach(block))
-        table, scores = self.table(block, raw, reach), self.point.outcomes.pull(raw)
-        related = reach.neighbours
-        if self.fit.family.is_linked:
-            # The hat matrix relates Pearson residuals, which randomised ones only partly follow.
-            scores, pulls = raw * np.sqrt(1 - reach.leverage), self.pulls(block, raw)
-            related *= (scores @ pulls) ** 2 / ((scores @ scores) * (pulls @ pulls) or 1)
-        # The last term is the trace of the differenced hat matrix.
-        absorbed = reach.leverage[1:].sum() + reach.leverage[:-1].sum() - 2 * related
-        steps, expected = np.sum(np.diff(scores) ** 2), 2 * (len(raw) - 1) - absorbed
-        serial = Serial(
-            len(raw), scores.sum(), scores @ scores, steps, expected, reach.leverage.sum()
-        )
-        return _extremes(table), serial
-
-
-def _extremes(table: pd.DataFrame) -> pd.DataFrame:
-    if len(table) <= 2 * _EXTREMES:
-        return table
-    sizes = np.nan_to_num(np.abs(table[["standardised", "cooks_distance"]].to_numpy()))
-    return table.iloc[np.unique(sizes.argpartition(-_EXTREMES, axis=0)[-_EXTREMES:])]
-
-
-def _merge(a: tuple[pd.DataFrame, Serial], b: tuple[pd.DataFrame, Serial]) -> tuple:
-    return _extremes(pd.concat([a[0], b[0]])), Serial(*np.add(a[1], b[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,9 +82,9 @@ class Residuals:
         """Why the residuals can't be judged, if they can't."""
         fit = self.fit
         if fit.design.source is None:
-            return "The fit was saved without its rows."
+            return SAVED_WITHOUT_ROWS
         if fit.family.is_linked and lacks_rows(fit.design):
-            return "It needs every row, and the fit was saved with a sample."
+            return SAVED_WITH_SAMPLE
         if self.df < max(LEAST_DF, 0 if fit.design.groups else fit.nobs / 4) - 1e-6:
             return (
                 f"The fit uses about {self.parameters:,.0f} of the {fit.nobs:,} rows' degrees of "
@@ -227,10 +111,10 @@ class Residuals:
         return Scorer(fit.portable(), self._hat, self.coefficients, point)
 
     @cached_property
-    def _scanned(self) -> tuple[pd.DataFrame, Serial]:
+    def _scanned(self) -> Scan:
         design = self.fit.design
         width = pooling_of(self.fit).width if self.is_mixed else len(design.names)
-        return design.reduce(self._scorer.scan, _merge, width)
+        return design.reduce(self._scorer.scan, merge_scans, width)
 
     @property
     def extremes(self) -> pd.DataFrame:
@@ -278,7 +162,7 @@ class Residuals:
         return self._scorer.table(self.block, self._raw, self.reach)
 
     @cached_property
-    def reach(self) -> _Reach:
+    def reach(self) -> Reach:
         return self._scorer.reach(self.block)
 
     @cached_property
@@ -333,7 +217,7 @@ class Residuals:
     def _raw(self) -> np.ndarray:
         return self._scorer.raw(self.block, self.reach)
 
-    def in_time_order(self, most: int = SAMPLE_ROWS) -> tuple[Block, np.ndarray, list]:
+    def in_time_order(self, most: int = SAMPLE_ROWS) -> tuple[Block, np.ndarray, list[Part]]:
         """Stretches of the series, with their innovations and the parts of their hat matrix."""
         design = self.fit.design
         order = Links.of(design.rows).order
@@ -380,34 +264,6 @@ class Residuals:
             for variable in term.variables:
                 strength[variable] += float(np.linalg.norm(effect[term.columns]))
         return sorted(strength, key=lambda variable: -strength[variable])
-
-
-@dataclass(frozen=True, eq=False)
-class ByGroup(Residuals):
-    """The sample is drawn group by group, since random rows would seldom share a small group."""
-
-    @cached_property
-    def rows(self) -> Rows:
-        design, plain = self.fit.design, residuals_of(self.fit)
-        if not design.groups or not plain.sample_note or lacks_rows(design):
-            return plain.rows
-        coder, share = design.groups[design.largest_first[0]], len(plain.rows) / design.n
-        of_groups = max(share, LEAST_SAMPLED_GROUPS / len(coder.levels))
-        if of_groups >= 1:
-            return plain.rows
-        chosen = np.random.default_rng(0).random(len(coder.levels)) < of_groups
-        work = partial(_in_groups, coder, chosen, share / of_groups)
-        frame = pd.concat(design.reduce(work, list.__add__, 4))
-        # A few large groups could make it far too long.
-        return Rows.from_frame(frame.iloc[:: len(frame) // (2 * len(plain.rows)) + 1])
-
-
-def _in_groups(
-    coder: GroupCoder, chosen: np.ndarray, share: float, rows: Rows
-) -> list[pd.DataFrame]:
-    codes = coder.codes(rows)
-    kept = chosen[codes] & (np.random.default_rng(int(codes.sum())).random(len(rows)) < share)
-    return [rows.take(kept).to_frame()]
 
 
 @once_per_fit

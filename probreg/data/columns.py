@@ -166,6 +166,11 @@ def as_categories(values: ArrayLike) -> pd.Categorical:
     return _named(found.codes, map(label, found.categories))
 
 
+def labelled(values: Values) -> pd.Categorical:
+    """`as_categories`, for values that `convert` made, whose categories are labels already."""
+    return values if isinstance(values, pd.Categorical) else as_categories(values)
+
+
 def _named(codes: np.ndarray, labels: Iterable[str]) -> pd.Categorical:
     names = np.array(list(labels), dtype=object)
     names[[not name.strip() for name in names]] = None
@@ -291,6 +296,10 @@ class Rows:
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.columns, index=self.index, copy=False)
 
+    def hashes(self) -> np.ndarray:
+        """A number for each row, which depends only on its values."""
+        return pd.util.hash_pandas_object(self.to_frame(), index=False).to_numpy()
+
 
 @dataclass(frozen=True, eq=False)
 class Screened:
@@ -320,10 +329,10 @@ def screen(
     if copy:
         columns |= _copies(columns, len(frame))
     for name, values in columns.items():
-        labelled = isinstance(values, pd.Categorical)
-        present = values.codes >= 0 if labelled else np.isfinite(values)
+        is_labelled = isinstance(values, pd.Categorical)
+        present = values.codes >= 0 if is_labelled else np.isfinite(values)
         if not present.all():
-            if not labelled:
+            if not is_labelled:
                 _refuse(name, values, np.isinf(values), frame, "Correct it, or mark it missing.")
             reasons[f"missing {name}"] = int((~present).sum())
             kept &= present

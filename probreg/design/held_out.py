@@ -14,7 +14,7 @@ from probreg.design.design import Design
 from probreg.design.passes import reduce_over
 from probreg.design.sources import InMemory, Partitioned, is_dask
 from probreg.formula.encoding import Encoder
-from probreg.formula.groups import JOIN, GroupCoder, labels_of
+from probreg.formula.groups import JOIN, GroupCoder, combined_labels, labels_of
 from probreg.support.errors import ProbregError, suggestion
 
 By: TypeAlias = str | pd.Series
@@ -134,10 +134,7 @@ def _of_grouping(coder: GroupCoder, rows: Rows) -> tuple[np.ndarray, np.ndarray]
 
 
 def _of_column(name: str, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    values = rows.columns[name]
-    found = values if isinstance(values, pd.Categorical) else as_categories(values)
-    codes, present = pd.factorize(found.codes)
-    return codes, found.categories.to_numpy(object)[present]
+    return combined_labels([rows.columns[name]])
 
 
 def _codes(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.util import hash_array, hash_pandas_object
+from pandas.util import hash_array
 
 from probreg.data.columns import Columns, Rows
 from probreg.design.design import Design
@@ -72,8 +72,7 @@ class _Choice(NamedTuple):
 
 def _row_keys(rows: Rows, partition: int = 0) -> np.ndarray:
     """Equal rows in different partitions can't be numbered together, so their keys must differ."""
-    keys = hash_pandas_object(rows.to_frame(), index=False).to_numpy()
-    return keys + hash_array(np.array([partition]))
+    return rows.hashes() + hash_array(np.array([partition]))
 
 
 def has_label_columns(design: Design) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from probreg.data.columns import Rows
 from probreg.design.design import Design
@@ -25,10 +24,10 @@ class _Remainder(Design):
         whole, reduction = Design(**fields_of(self)), finish(self.encoder, merged)
         if not self.formula.has_variances:
             return replace(whole, reduction=reduction)
-        out = np.delete(_keys(self.few), positions)
+        out = np.delete(self.few.hashes(), positions)
         # Copies of a row can't be told apart, so all go, and those that stay are put back.
-        copies = self.few.take(positions[np.isin(_keys(self.few)[positions], out)])
-        return _summed(whole, reduction, lambda rows: ~np.isin(_keys(rows), out), copies)
+        copies = self.few.take(positions[np.isin(self.few.hashes()[positions], out)])
+        return _summed(whole, reduction, lambda rows: ~np.isin(rows.hashes(), out), copies)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,10 +87,10 @@ def with_only(design: Design, few: Rows) -> Design:
 
     Rows are known by their values, so `few` must hold every copy of a row that repeats.
     """
-    encoder, keys = design.encoder, _keys(few)
+    encoder, keys = design.encoder, few.hashes()
 
     def reduce_others(rows: Rows) -> Partial | None:
-        return reduce_rows(encoder, rows.take(~np.isin(_keys(rows), keys)))
+        return reduce_rows(encoder, rows.take(~np.isin(rows.hashes(), keys)))
 
     rest = reduce_over(design, "Refitting", reduce_others, merge_partials, len(design.names))
     return _Remainder(**fields_of(design), few=few, rest=rest)
@@ -99,7 +98,3 @@ def with_only(design: Design, few: Rows) -> Design:
 
 def fields_of(design: Design) -> dict:
     return {each.name: getattr(design, each.name) for each in fields(Design)}
-
-
-def _keys(rows: Rows) -> np.ndarray:
-    return pd.util.hash_pandas_object(rows.to_frame(), index=False).to_numpy()

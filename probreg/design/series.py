@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import Rows, as_categories, as_numbers
+from probreg.data.columns import Rows, as_numbers
 from probreg.formula.correlation import AR1
 from probreg.formula.encoding import Encoder
 from probreg.formula.formula import Formula
-from probreg.formula.groups import JOIN, coders
+from probreg.formula.groups import coders, combined_labels
 from probreg.formula.surveys import State
 from probreg.support.errors import ProbregError
 
@@ -135,14 +135,9 @@ class Series:
         return as_numbers(rows.columns[name], self.formula.mentioned[name])
 
     def members(self, rows: Rows) -> tuple[np.ndarray, pd.Index]:
-        """A code for each row's series, and their labels."""
-        codes, labels = np.zeros(len(rows), dtype=np.int64), np.array([""], dtype=object)
-        for name in self.given.by:
-            values = rows.columns[name]
-            found = values if isinstance(values, pd.Categorical) else as_categories(values)
-            codes, pairs = pd.factorize(codes * len(found.categories) + found.codes)
-            outer, own = np.divmod(pairs, max(len(found.categories), 1))
-            labels = labels[outer] + JOIN + found.categories.to_numpy(object)[own]
+        """A code for each row's series, and their labels, in which `JOIN` precedes each part."""
+        blank = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), [""])
+        codes, labels = combined_labels([blank, *(rows.columns[name] for name in self.given.by)])
         return codes, pd.Index(labels, dtype=object)
 
     def steps(self, gap: np.ndarray) -> np.ndarray:

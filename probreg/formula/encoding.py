@@ -116,7 +116,8 @@ class Encoder:
         """One variable's columns, as (columns, rows)."""
         values = variable.values(rows, self.states)
         if isinstance(values, pd.Categorical):
-            return np.arange(contrasted, len(values.categories))[:, None] == values.codes
+            levels = np.arange(contrasted, len(values.categories), dtype=values.codes.dtype)
+            return levels[:, None] == values.codes
         return values.T if values.ndim == 2 else values[None]
 
     def outcome(self, rows: Rows) -> np.ndarray:

@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from probreg.data.columns import Kind, Values, as_categories, convert, label, level_name
+from probreg.data.columns import Kind, Values, as_categories, convert, label, labelled, level_name
 from probreg.data.levels import agreed_order, name_of_days, value_of
 from probreg.formula.surveys import Learner, State, Survey
 from probreg.support import limits
@@ -38,8 +38,8 @@ class _Seen(NamedTuple):
     orders: frozenset[tuple[str, ...]]
 
 
-def _labelled(values: Values, kind: Kind) -> pd.Categorical:
-    found = as_categories(values)
+def _named_by_kind(values: Values, kind: Kind) -> pd.Categorical:
+    found = labelled(values)
     if isinstance(values, pd.Categorical) or kind not in ("logical", "date", "duration"):
         return found
     if kind == "logical":
@@ -52,7 +52,7 @@ def _labelled(values: Values, kind: Kind) -> pd.Categorical:
 
 
 def _see(kind: Kind, values: Values) -> _Seen:
-    found = _labelled(values, kind)
+    found = _named_by_kind(values, kind)
     counts = np.bincount(found.codes, minlength=len(found.categories))
     _require_few(int(np.count_nonzero(counts)))
     used = found.categories[counts > 0]
@@ -171,13 +171,19 @@ def _refuse_disguised_numbers(counts: Counter[str]) -> None:
         )
 
 
+@lru_cache(maxsize=16)
+def _type_of(levels: tuple[str, ...]) -> pd.CategoricalDtype:
+    """Indexing thousands of levels would otherwise cost more than coding a block of rows."""
+    return pd.CategoricalDtype(pd.Index(levels, object))
+
+
 def factor(values: Values, levels: list[str], kind: Kind) -> pd.Categorical:
-    found = _labelled(values, kind)
-    known = pd.Index(levels, object)
-    codes = known.get_indexer(found.categories)[found.codes]
+    found = _named_by_kind(values, kind)
+    known = _type_of(tuple(levels))
+    codes = known.categories.get_indexer(found.categories)[found.codes]
     if (codes < 0).any():
         raise ProbregError(
             f"it has the value {found[codes.argmin()]!r}, which the fit never saw. Known values: "
             f"{listing(levels, 20)}. Recode it, or refit with such rows included"
         )
-    return pd.Categorical.from_codes(codes, known)
+    return pd.Categorical.from_codes(codes, dtype=known)

@@ -1,5 +1,6 @@
 """Group-level terms applied to rows: which group each row is in, and the columns that vary."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -9,7 +10,7 @@ import pandas as pd
 from scipy import linalg
 from scipy.sparse import csr_array
 
-from probreg.data.columns import Rows, as_categories
+from probreg.data.columns import Rows, Values, labelled
 from probreg.formula.encoding import CodedTerm, Encoder
 from probreg.formula.expressions import States, column_of
 from probreg.formula.formula import Formula, Grouping
@@ -40,18 +41,24 @@ class Loading(NamedTuple):
         return Loading(self.known[which], self.new[which], self.who[which])
 
 
-def labels_of(grouping: Grouping, rows: Rows, states: States) -> tuple[np.ndarray, np.ndarray]:
-    """A code for each row, and the labels of just the levels that occur."""
-    codes, labels = np.zeros(len(rows), dtype=np.int64), None
-    for variable in grouping.variables:
-        name = column_of(variable.expression)
-        values = rows.columns[name] if name else variable.values(rows, states)
-        found = values if isinstance(values, pd.Categorical) else as_categories(values)
+def combined_labels(columns: Sequence[Values]) -> tuple[np.ndarray, np.ndarray]:
+    """A code for each row's combination of values, and the labels of just those that occur."""
+    codes, labels = np.zeros(len(columns[0]), dtype=np.int64), None
+    for found in map(labelled, columns):
         codes, pairs = pd.factorize(codes * len(found.categories) + found.codes)
         earlier, own = np.divmod(pairs, max(len(found.categories), 1))
         names = found.categories.to_numpy(object)[own]
         labels = names if labels is None else labels[earlier] + JOIN + names
     return codes, np.asarray(labels)
+
+
+def labels_of(grouping: Grouping, rows: Rows, states: States) -> tuple[np.ndarray, np.ndarray]:
+    """`combined_labels` of a grouping's variables."""
+    columns = [
+        rows.columns[name] if (name := column_of(each.expression)) else each.values(rows, states)
+        for each in grouping.variables
+    ]
+    return combined_labels(columns)
 
 
 def part_encoders(

@@ -10,7 +10,7 @@ import numpy as np
 
 from probreg.data.columns import Rows
 from probreg.formula.encoding import Encoder
-from probreg.formula.expressions import Call, Column, Constant, Expression, is_call
+from probreg.formula.expressions import Call, Constant, Expression, is_call
 
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
@@ -21,10 +21,6 @@ class Logarithm(NamedTuple):
     inner: Expression
     rate: float
     shift: float
-
-    @property
-    def is_of_column(self) -> bool:
-        return isinstance(self.inner, Column) and not self.shift
 
     def undo(self, value: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
