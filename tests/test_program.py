@@ -21,6 +21,7 @@ from support import assert_same_distribution, parameters, stock_nuts
 
 import probreg as pr
 from probreg.engines.target import split
+from probreg.support import limits
 from probreg.support.errors import quietly
 
 
@@ -187,3 +188,13 @@ def test_a_binomials_deferred_groups_are_its_own_counts():
     assert simulated.dtype.kind == "i"
     errors = (simulated - chance * doses["n"]).reshape(-1, 4)
     assert (np.abs(errors.mean(axis=0)) < 4 * errors.std(axis=0) / len(errors) ** 0.5).all()
+
+
+def test_idata_of_too_many_group_effects_keeps_the_rest(monkeypatch):
+    monkeypatch.setattr(limits, "IDATA_CELLS", 10_000)
+    fit = pr.Model("Reaction ~ Days + (1 | Subject)", pr.datasets.load("sleepstudy")).sample(seed=0)
+    with pytest.warns(pr.ProbregWarning) as caught:
+        tree = fit.idata
+    assert "so many groups" in str(caught[0].message)
+    assert "prior" not in tree
+    assert_allclose(tree["posterior"]["beta"].mean(["chain", "draw"]), fit.coef)

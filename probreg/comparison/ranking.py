@@ -41,7 +41,7 @@ def groups_of(fits: Mapping[str, Fit], by: By) -> HeldOut:
 
 
 def rank(fits: Mapping[str, Fit], held: HeldOut | None = None) -> Ranking:
-    scored = {name: fit for name, fit in fits.items() if fit.plausible is not None}
+    scored = {name: fit for name, fit in fits.items() if fit.has_intervals}
     if not scored:
         raise ProbregError(
             "A mode has no predictive distribution to rank. Use `sample()` or `mle()`."

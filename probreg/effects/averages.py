@@ -103,8 +103,15 @@ class Averager:
     def rows(self, settings: Sequence[Setting], only: Collection[str] | None = None) -> np.ndarray:
         """`row` for each setting, in one pass. `only` keeps just the terms of these inputs."""
         terms = self._terms if only is None else self.reading(only)
-        found = self._assemble([self._products(terms, each) for each in settings])
-        found[:, 0] += self.design.formula.intercept and only is None
+        named = {name for each in settings for name in each}
+        moving = [term for term in terms if not named.isdisjoint(term.inputs)]
+        # The other terms are the same under every setting, and may number thousands.
+        still = self._products([term for term in terms if named.isdisjoint(term.inputs)], {})
+        plans = [still, *(self._products(moving, each) for each in settings)]
+        shared, found = np.split(self._assemble(plans), [len(self.by)])
+        shared[:, 0] += self.design.formula.intercept and only is None
+        by_setting = found.reshape(len(settings), *shared.shape)
+        by_setting += shared
         return found
 
     def changes(self, pairs: Sequence[Pair]) -> np.ndarray:
@@ -257,6 +264,7 @@ class Averager:
 
     def _fetch(self, plans: list[list[_Product]]) -> None:
         design, wanted = self.design, []
+        constants: dict[tuple, list[_Factor]] = {}
         for factor in dict.fromkeys(each for plan in plans for part in plan for each in part[:2]):
             if factor in self._found:
                 continue
@@ -264,7 +272,7 @@ class Averager:
             if whole and not factor.variables:
                 self._found[factor] = np.ones((1, 1))
             elif whole and not factor.free:
-                self._found[factor] = _total(design.encoder, factor, Rows({}, pd.Index([None])))
+                constants.setdefault((*factor[:2], factor.slope), []).append(factor)
             elif whole and not factor.setting and not factor.slope and factor[:2] in self._means:
                 self._found[factor] = self._means[factor[:2]][None]
             elif lacks_rows(design):
@@ -275,6 +283,8 @@ class Averager:
                 )
             else:
                 wanted.append(factor)
+        for alike in constants.values():
+            self._found.update(zip(alike, _constants(design.encoder, alike), strict=True))
         if wanted:
             counts = {each.by: _Factor((), (), (), (), by=each.by) for each in wanted}
             wanted = list(dict.fromkeys([*wanted, *counts.values()]))
@@ -321,37 +331,54 @@ def _add(first: list[Total], second: list[Total]) -> list[Total]:
     ]
 
 
-def _total(encoder: Encoder, factor: _Factor, data: Rows, trials: Trials = None) -> Total:
+def _values(encoder: Encoder, factor: _Factor, rows: Rows) -> np.ndarray:
     term = CodedTerm(factor.variables, factor.contrasted, slice(0, prod(factor.widths)))
-    data = factor.by.members(data)
-    rows = with_setting(data, factor.free, dict(factor.setting))
 
     def encode(rows: Rows) -> np.ndarray:
         out = np.ones((len(rows), term.width), order="F")
         encoder.fill(out, rows, (term,) if term.variables else ())
         return out
 
+    return differentiate(factor.slope, encode, rows) if factor.slope else encode(rows)
+
+
+def _total(encoder: Encoder, factor: _Factor, data: Rows, trials: Trials) -> Total:
+    data = factor.by.members(data)
+    rows = with_setting(data, factor.free, dict(factor.setting))
     try:
-        values = differentiate(factor.slope, encode, rows) if factor.slope else encode(rows)
-        return factor.by.summing(data, trials) @ values
+        return factor.by.summing(data, trials) @ _values(encoder, factor, rows)
     except ProbregError as error:
         return error.with_traceback(None)
+
+
+def _constants(encoder: Encoder, alike: list[_Factor]) -> list[Total]:
+    """Of factors that have every input set, and differ only in the values: one row for each."""
+    settings = [dict(each.setting) for each in alike]
+    columns = {name: _column([each[name] for each in settings]) for name in settings[0]}
+    try:
+        found = _values(encoder, alike[0], Rows(columns, pd.Index([None] * len(alike))))
+    except ProbregError as error:
+        if len(alike) == 1:
+            return [error.with_traceback(None)]
+        return [_constants(encoder, [each])[0] for each in alike]
+    return list(found[:, None])
+
+
+def _column(values: list[str | float]) -> Values:
+    if isinstance(values[0], str):
+        codes, labels = pd.factorize(np.array(values, dtype=object))
+        return pd.Categorical.from_codes(codes, pd.Index(labels, object))
+    return np.array(values, dtype=float)
 
 
 def with_setting(data: Rows, free: Sequence[str], setting: Setting) -> Rows:
     given = {
         name: value.apply(data.columns[name])
         if isinstance(value, Moved)
-        else _repeated(value, len(data))
+        else _column([value]).repeat(len(data))
         for name, value in setting.items()
     }
     return Rows({name: data.columns[name] for name in free} | given, data.index)
-
-
-def _repeated(value: str | float, count: int) -> Values:
-    if isinstance(value, str):
-        return pd.Categorical.from_codes(np.zeros(count, dtype=np.int8), pd.Index([value], object))
-    return np.full(count, float(value))
 
 
 def differentiate(slope: Slope, encode: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:

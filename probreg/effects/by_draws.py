@@ -181,7 +181,7 @@ class ByDraws:
                 quantile = special.stdtrit(self._mle.dof_along(gradient), (1 + level) / 2)
                 half = quantile * np.linalg.norm(gradient, axis=1)
                 found[1:] = found[0] - half, found[0] + half
-            elif self.fit.plausible is not None:
+            elif self.fit.has_intervals:
                 found[1:] = bounds(rows[:, 1:].copy(), level)
         return np.where(np.isfinite(found[0]), found, np.nan).T
 

@@ -192,7 +192,7 @@ class Measurer:
         """Whether the subgroups differ by more than chance would make them. None if unknown."""
         found = found.on_link or found
         rows = found.rows[np.isfinite(found.values[:, 0])]
-        if len(rows) < 2 or self.fit.plausible is None:
+        if len(rows) < 2 or not self.fit.has_intervals:
             return False
         gap, lower, upper = found.averager.estimate(rows - rows.mean(axis=0), 0.95).T
         if np.isnan(lower).any() and np.ptp(found.sizes):

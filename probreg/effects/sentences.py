@@ -218,7 +218,7 @@ class Writer:
                 f"{text} The model gives them all one {same}, so they differ only because they "
                 "start from different levels."
             )
-        if len(sizes) < 2 or measurer.fit.plausible is None:
+        if len(sizes) < 2 or not measurer.fit.has_intervals:
             return text
         if (differ := measurer.differ(found)) is None:
             return (

@@ -70,6 +70,7 @@ class Fit(Readable, ABC):
     _once: dict[str, Any] = field(default_factory=dict, init=False)
 
     is_posterior = False
+    has_intervals = True
 
     def __getstate__(self) -> dict[str, object]:
         """Without what checks and plots have remembered, but for what needs the table."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from probreg.fits.uncertainty import Inputs
+from probreg.program import Program, effects_site
 from probreg.support import limits
 from probreg.support.errors import ProbregError, warn
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
     from probreg.design.block import Block
     from probreg.fits.posterior import Posterior
-    from probreg.program import Program
 
 _PRIOR_DRAWS = 1000
 SLASH = "\u2215"  # in place of a slash, which netCDF allows in no name
@@ -55,8 +55,13 @@ def inference_data(fit: Posterior) -> xr.DataTree:
     groups, design = fit.groups(), fit.design
     if design.source is None:
         return xr.DataTree.from_dict(groups)
-    with suppress(ProbregError):  # a saved fit may lack its prior
-        groups |= _of_the_prior(fit)
+    if all(effects_site(each.label) in fit.sites for each in design.groups):
+        with suppress(ProbregError):  # a saved fit may lack its prior
+            groups |= _of_the_prior(fit)
+    else:
+        warn(
+            "With so many groups, `idata` leaves out the largest grouping's effects and the prior."
+        )
     if fit.nobs * len(fit.plausible) > limits.IDATA_CELLS or design.is_sampled:
         warn(
             f"With {fit.nobs:,} rows, `idata` leaves out the log likelihood and posterior "
@@ -119,7 +124,7 @@ def _of_the_prior(fit: Posterior) -> dict[str, xr.Dataset]:
         shapes = dict.fromkeys(sites, sites["beta"].shape[:2])
         found["log_prior"] = as_dataset(deferred(partial(_log_prior, program, sites), shapes))
     else:
-        with suppress(AssertionError):  # NumPyro's complaint of a site that wasn't kept
+        with suppress(AssertionError):  # NumPyro's complaint of a site that format 1 didn't keep
             found["log_prior"] = as_dataset(_log_prior(program, sites))
     if problem.is_proper:
         shapes = {name: (1, _PRIOR_DRAWS, *each.shape[2:]) for name, each in sites.items()}

@@ -95,8 +95,11 @@ def _penalised_root(fit: BayesianFit, lam: float) -> np.ndarray:
     return slopes.coding.to_slopes(root.T).T
 
 
+@once_per_fit
 def effective_parameters(fit: Fit) -> float:
     """The trace of the hat matrix, from the reduction alone unless there is a link."""
+    if not (fit.family.is_linked or (isinstance(fit, BayesianFit) and fit.prior.shrinks)):
+        return float(len(fit.design.fixed.rank.kept_coefficients))  # a projection's is its rank
     hat = hat_of(fit)
     if fit.family.is_linked:
         return float(np.trace(_information(fit, hat)))

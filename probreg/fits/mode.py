@@ -14,6 +14,8 @@ from probreg.support import arguments, formatting
 class Mode(BayesianFit):
     """A point estimate. It has no honest standard error, so its intervals are NaN."""
 
+    has_intervals = False
+
     @property
     def title(self) -> str:
         return f"Posterior mode {self._under}"

@@ -26,7 +26,7 @@ def grid_for(fit: Fit, name: str, rows: Rows, span: tuple[float, float], log: bo
     x = np.exp(np.interp(share, (0, 1), np.log(span))) if log else np.interp(share, (0, 1), span)
     x[[0, -1]] = span
     try:
-        shapes = _shapes(fit, name, _probe(rows, name, x), share)
+        shapes = _shapes(fit, name, _probe(fit, rows, name, x), share)
     except ProbregError:  # as with factor(floor(x)), which has no level across a gap
         if len(observed) <= 4 * _FINEST:
             return observed
@@ -49,10 +49,14 @@ def grid_for(fit: Fit, name: str, rows: Rows, span: tuple[float, float], log: bo
     return np.unique(np.concatenate([grid, _extremes(fit, name, rows, cells), exact]))
 
 
-def _probe(rows: Rows, name: str, x: np.ndarray) -> Rows:
-    """The row with the input's median, at each of `x`."""
+def _probe(fit: Fit, rows: Rows, name: str, x: np.ndarray) -> Rows:
+    """The row with the input's median, at each of `x`. It has just the columns read beside it."""
+    terms = (term for term in fit.design.encoder.terms if name in term.inputs)
+    variables = [*readers(fit.design, name), *fit.design.formula.offsets]
+    variables += [each for term in terms for each in term.variables]
+    needed = {column: rows.columns[column] for each in variables for column in each.columns}
     middle = np.argsort(rows.columns[name])[len(rows) // 2]
-    copies = rows.take(np.full(len(x), middle))
+    copies = Rows(needed, rows.index).take(np.full(len(x), middle))
     return Rows(copies.columns | {name: x}, copies.index)
 
 
@@ -87,7 +91,7 @@ def _bent(shapes: np.ndarray, share: np.ndarray, starts: np.ndarray, size: int) 
 
 def _extremes(fit: Fit, name: str, rows: Rows, cells: list[np.ndarray]) -> np.ndarray:
     """Where the fit is lowest and highest in each cell."""
-    probe, coef = _probe(rows, name, np.concatenate(cells)), fit.coef.fillna(0).to_numpy()
+    probe, coef = _probe(fit, rows, name, np.concatenate(cells)), fit.coef.fillna(0).to_numpy()
     curve = np.zeros(len(probe)) + fit.design.encoder.offset(probe)
     for term in fit.design.encoder.terms:
         if name in term.inputs:

@@ -66,7 +66,7 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
     bands = (
         " The dark band is the 95% interval of the mean"
         + (", and any light band that of a new row." if fit.family.is_additive else ".")
-        if fit.plausible is not None
+        if fit.has_intervals
         else ""
     )
     if quantile := fit.family.quantile:

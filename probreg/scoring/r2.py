@@ -12,7 +12,7 @@ from probreg.fits.uncertainty import Draws, Inputs
 from probreg.support import arguments, limits
 from probreg.support.errors import ProbregError, warn
 
-_LEAST_DRAWS = 50
+_LEAST_DRAWS, _DRAWN_CELLS = 50, 8_000_000
 
 
 def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
@@ -35,9 +35,9 @@ def bayes_r2(fit: Fit, level: float = 0.95) -> pd.Series:
         warn(f"Bayesian R² rests on sigma, so it is withheld. {fit.prior.sigma_note}")
         return pd.Series(np.nan, INTERVAL, name="r2")
     if fit.family.is_additive and not fit.design.formula.models_noise:
-        if fit.design.groups:
-            size = sum(each.size for each in fit.design.groups)
-            draws = draws.thinned(max(limits.IDATA_CELLS // size, _LEAST_DRAWS))
+        size = sum(each.size for each in fit.design.groups)
+        if size * len(draws) > limits.IDATA_CELLS:  # so the effects must be drawn afresh
+            draws = draws.thinned(max(_DRAWN_CELLS // size, _LEAST_DRAWS))
         fitted = draws.beta[:, first:] @ data.X[:, fit.kept[first:] - first].T
         explained, noise = (fitted**2).sum(axis=1), ((data.y - fitted) ** 2).sum(axis=1)
         if draws.effects:
