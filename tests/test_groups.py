@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose
 from numpyro.infer.util import log_density
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from studies.groups import simulate
 from support import assert_same_distribution
 
 import probreg as pr
+from probreg.engines.mixed import marginal
 from probreg.support import limits
 
 
@@ -52,8 +54,10 @@ def model():
     return pr.Model(CROSSED, DATA, weights="w")
 
 
+@pytest.mark.parametrize("cheap", [marginal._CHEAP, 0], ids=["differences", "gradient"])
 @pytest.mark.parametrize("reml", [True, False])
-def test_the_fit_maximises_the_dense_likelihood(reml, model):
+def test_the_fit_maximises_the_dense_likelihood(reml, cheap, model, monkeypatch):
+    monkeypatch.setattr(marginal, "_CHEAP", cheap)
     fit = model.mle(reml=reml)
     best = fit.parameters.to_numpy()
     beta, cov, loglik = gls(best)
@@ -67,6 +71,51 @@ def test_the_fit_maximises_the_dense_likelihood(reml, model):
 
     for step in 1e-3 * np.vstack([np.eye(5), -np.eye(5)]):
         assert objective(best + step) < objective(best)
+
+
+@pytest.mark.parametrize("reml", [True, False])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + (x | g) + (1 | h)",
+        "x + (1 | g) + (x | h)",  # perfectly correlated
+        "x + (x || g)",
+        "s(x) + (1 | g)",
+        "s(x)",
+    ],
+)
+def test_the_analytic_gradient_gives_the_same_fit_as_differences(terms, reml, monkeypatch):
+    model = pr.Model(f"y ~ {terms}", DATA, weights="w")
+    plain = model.mle(reml=reml)
+    monkeypatch.setattr(marginal, "_CHEAP", 0)
+    found = pr.Model(f"y ~ {terms}", DATA, weights="w").mle(reml=reml)
+    assert found.boundary == plain.boundary
+    assert found.loglik == pytest.approx(plain.loglik, abs=1e-4)
+    assert_allclose(found.parameters, plain.parameters, rtol=2e-4)
+    assert_allclose(found.summary()["sd"], plain.summary()["sd"], rtol=2e-4)
+    # Differences of the loss leave an error of about 1% in its Hessian.
+    assert_allclose(found.summary()["df"], plain.summary()["df"], rtol=0.02)
+
+
+@pytest.mark.parametrize("terms", ["(1 | g) + (1 | same)", "h + (1 | g) + (1 | h)"])
+def test_the_analytic_gradient_notices_what_cannot_be_identified(terms, monkeypatch):
+    monkeypatch.setattr(marginal, "_CHEAP", 0)
+    with pytest.raises(pr.ProbregError, match="can't determine"):
+        pr.Model(f"y ~ {terms}", DATA.assign(same=DATA.g + 1)).mle()
+
+
+def test_intervals_on_the_boundary_are_kenward_and_rogers():
+    rng = np.random.default_rng(0)
+    data = [(simulate(rng, 6, 0.5), simulate(rng, 1, 0.5))[0] for _ in range(2)][-1]
+    fit = pr.Model("y ~ x + treated + (x | g)", data).mle()
+    table = fit.summary()
+    assert "perfectly correlated" in fit.boundary[0]
+    # From lmerTest's summary(lmer(...)), and then with ddf = "Kenward-Roger".
+    assert_allclose(table["sd"], [0.4989707, 0.2516682, 0.6322603], rtol=1e-4)
+    sd, df = [0.5778478, 0.2739512, 0.8445534], [4.450276, 4.102959, 3.244015]
+    assert_allclose(table["upper"] - table["estimate"], stats.t.ppf(0.975, df) * sd, rtol=2e-3)
+    at_zero = fit.predict({"x": [0], "treated": [0]}, groups="typical").iloc[0]
+    assert_allclose(at_zero[["lower", "upper"]], table.iloc[0][["lower", "upper"]], rtol=1e-5)
 
 
 def test_effects_and_predictions_solve_hendersons_equations(model):
@@ -125,6 +174,7 @@ def test_a_variance_on_the_boundary_is_a_result():
     assert model.mle().parameters["sd(Intercept|g)"] == 0
     assert "sd(Intercept|g) is estimated as zero" in " ".join(str(model.mle()).split())
     assert model.sample(seed=0).summary().loc["sd(Intercept|g)", "upper"] > 1
+    assert model.mle().summary().loc["Intercept", "df"] == pytest.approx(5, rel=0.01)
 
 
 def test_large_nested_groupings_give_the_nested_analysis_of_variance():

@@ -53,10 +53,16 @@ def _see(formula: Formula, states: States, rows: Rows) -> list[_Seen]:
         pairs = zip(
             *(part_encoders(formula, grouping, states, each) for each in (True, False)), strict=True
         )
-        triangles = [triangle(np.hstack([a.matrix(rows), b.matrix(rows)])) for a, b in pairs]
+        triangles = [_triangle(a.matrix(rows), b.matrix(rows)) for a, b in pairs]
         levels = pd.Index(labels_of(grouping, rows, states)[1], dtype=object)
         found.append(_checked(_Seen(levels, triangles, len(rows))))
     return found
+
+
+def _triangle(in_order: np.ndarray, written: np.ndarray) -> np.ndarray:
+    if np.array_equal(in_order, written):  # as in any bar without a factor
+        return np.tile(triangle(written), 2)
+    return triangle(np.hstack([in_order, written]))
 
 
 def _merge(a: _Seen, b: _Seen) -> _Seen:

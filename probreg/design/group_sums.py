@@ -13,7 +13,7 @@ from scipy import sparse
 from probreg.linalg.levels import Levels
 from probreg.linalg.rank import Rank
 from probreg.linalg.reduction import Reduction
-from probreg.linalg.stacks import diagonal_blocks
+from probreg.linalg.stacks import block_diagonal, diagonal_blocks
 
 
 class Frame(NamedTuple):
@@ -66,7 +66,7 @@ class GroupSums:
         Z = sparse.hstack([sparse.csr_array((len(W), 0)), *Zs], "csr") if len(Zs) != 1 else Zs[0]
         if (weights != 1).any():
             Z, W = sparse.diags_array(weights**0.5) @ Z, W * np.sqrt(weights)[:, None]
-        return cls(frame, sparse.csr_array(Z.T @ Z), Z.T @ W, W.T @ W)
+        return cls(frame, _gram(Z), Z.T @ W, W.T @ W)
 
     def levels(self, rows: slice, k: int) -> Levels:
         """Of the grouping whose effects are these rows of ZZ."""
@@ -76,3 +76,16 @@ class GroupSums:
 
     def merge(self, other: "GroupSums") -> "GroupSums":
         return replace(self, ZZ=self.ZZ + other.ZZ, ZW=self.ZW + other.ZW, WW=self.WW + other.WW)
+
+
+def _gram(Z: sparse.csr_array) -> sparse.csr_array:
+    """ZᵀZ. If each row has the k columns of one level, it is block diagonal and far quicker."""
+    rows, k = Z.shape[0], int(Z.indptr[1]) if Z.shape[0] else 0
+    if k and not Z.shape[1] % k and (np.diff(Z.indptr) == k).all():
+        first, *others = Z.indices.reshape(rows, k).T
+        is_run = all((each == first + at).all() for at, each in enumerate(others, 1))
+        if is_run and not (first % k).any():
+            found = block_diagonal((Z.T @ Z.data.reshape(rows, k)).reshape(-1, k, k))
+            found.eliminate_zeros()
+            return found
+    return sparse.csr_array(Z.T @ Z)

@@ -18,6 +18,8 @@ from probreg.linalg.reduction import row_blocks, triangle
 from probreg.priors.noise import SCALE
 from probreg.program import effects_site, root_site
 
+_MOST_STACKED_CELLS = 2e7
+
 
 @dataclass(frozen=True, eq=False)
 class Normal:
@@ -42,15 +44,22 @@ class Normal:
             levels.effects(slice(None), roots, *each)
             for each in ((unit, 0.0), (0 * unit, self.sigma * unit))
         )
-        return stacks.block_diagonal(pull.transpose(1, 0, 2)), stacks.block_diagonal(
-            own.transpose(1, 0, 2)
-        )
+        pull, own = pull.transpose(1, 0, 2), own.transpose(1, 0, 2)
+        return stacks.block_diagonal(pull), stacks.block_diagonal(own)
+
+    @cached_property
+    def _stacked_root(self) -> np.ndarray | None:
+        """`root`, above the pseudo-rows times it. A row then takes a few of these rows."""
+        (Z, W), root, q = self.marginal.T, self.root, self.marginal.effects
+        is_crossed = isinstance(root, np.ndarray) and Z.nnz > W.size
+        if not is_crossed or len(W) * root.shape[1] > _MOST_STACKED_CELLS:
+            return None
+        return np.vstack([root, Z @ root[:q] + W[:, :-1] @ root[q:]])
 
     def parts(self, rows: Inputs) -> list[np.ndarray | sparse.csr_array]:
         """Matrices A such that the A Aᵀ sum to the means' covariance, but for new groups."""
         marginal = self.marginal
-        basis = marginal.sums.frame.basis[np.ix_(np.sort(marginal.columns), marginal.columns)]
-        W, q = rows.X @ basis, marginal.effects
+        W, q = rows.X @ marginal.to_beta, marginal.effects
         if not rows.groups:
             return [W @ self.root[q:]]
         Z = sparse.hstack(
@@ -61,6 +70,9 @@ class Normal:
             return [W @ self.root[q:] + Z @ self.root[:q]]
         (pull, own), known = self._by_level, rows.groups[marginal.first].known
         follows = known @ pull
+        if self._stacked_root is not None:
+            every = sparse.hstack([Z, sparse.csr_array(W), -follows], "csr")
+            return [every @ self._stacked_root, known @ own]
         Z, W = Z - follows @ marginal.T[0], W - follows @ marginal.T[1][:, :-1]
         if isinstance(self.root, np.ndarray):
             found = [W @ self.root[q:] + (Z @ self.root[:q] if q else 0)]
@@ -136,10 +148,8 @@ class Sampled(Grouped):
                 found = (np.einsum("ij,slj->sli", back, found)).transpose(1, 2, 0)
             known.append(found)
         if any(each is None for each in known):
-            marginal, sigma = (
-                Marginal(self.design, self.fixed),
-                self.sites[SCALE if self.design.sigma else "sigma"],
-            )
+            marginal = Marginal(self.design, self.fixed)
+            sigma = self.sites[SCALE if self.design.sigma else "sigma"]
             dense = [
                 *(np.concatenate(known[at]) for at in marginal.others),
                 marginal.unknowns(self.beta).T,
@@ -165,14 +175,12 @@ class Sampled(Grouped):
 
     @cached_property
     def means(self) -> list[np.ndarray]:
-        return [
-            each.mean(axis=2)
-            if isinstance(each, np.ndarray)
-            else each.all.mean(axis=2)
-            if each.is_small
-            else each.mean()
-            for each in self.draws.known
-        ]
+        def mean(effects: np.ndarray | OnDemand) -> np.ndarray:
+            if isinstance(effects, np.ndarray):
+                return effects.mean(axis=2)
+            return effects.all.mean(axis=2) if effects.is_small else effects.mean()
+
+        return [mean(each) for each in self.draws.known]
 
     @cached_property
     def covariances(self) -> list[np.ndarray]:

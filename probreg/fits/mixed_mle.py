@@ -10,6 +10,7 @@ from scipy import special
 
 from probreg.data.columns import Rows
 from probreg.design.series import correlation
+from probreg.engines.mixed.kenward_roger import KenwardRoger
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.reml import Variances
 from probreg.fits.grouped import Estimated
@@ -19,7 +20,7 @@ from probreg.priors.variances import blocks_of
 from probreg.support.errors import ProbregError, listing
 from probreg.support.formatting import number
 
-_NUDGE = 1e-4
+_NUDGE, _MOST_DOF = 1e-4, 1e12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,10 +66,32 @@ class MixedMLE(MLE):
         )
 
     def dof_along(self, errors: np.ndarray) -> np.ndarray:
-        return _satterthwaite((errors**2).sum(axis=1), self._moves(errors))
+        moves = _quadratic(self.variances.of_coefficients, errors)
+        return np.minimum(_satterthwaite((errors**2).sum(axis=1), moves), self._most_dof(errors))
 
-    def _moves(self, errors: np.ndarray) -> np.ndarray:
-        return ((errors @ self.variances.of_coefficients) * errors).sum(axis=2)
+    @cached_property
+    def _kenward_roger(self) -> KenwardRoger | None:
+        """For REML, if a grouping's covariance is on the boundary."""
+        roots = self.variances.roots
+        of_groups = roots[: len(self.design.groups)]
+        if not self.variances.reml or not any(_is_singular(each[0]) for each in of_groups):
+            return None
+        return KenwardRoger.of(self._marginal, roots)
+
+    def _most_dof(self, errors: np.ndarray) -> np.ndarray:
+        """On the boundary, those at which the 95% interval is as wide as Kenward and Roger's.
+
+        Their wider standard error is folded in, so that the one reported stays lme4's.
+        """
+        if self._kenward_roger is None:
+            return np.full(len(errors), _MOST_DOF)
+        (moves, widened), variance = self._kenward_roger, (errors**2).sum(axis=1)
+        dof = _satterthwaite(variance, _quadratic(moves, errors))
+        ratio = _quadratic(widened[None], errors)[0] / np.where(variance > 0, variance, 1)
+        reciprocals = np.linspace(1 / _MOST_DOF, 1, 1000)
+        quantiles = special.stdtrit(1 / reciprocals, 0.975)
+        wanted = np.interp(1 / dof, reciprocals, quantiles) * np.sqrt(ratio.clip(1))
+        return 1 / np.interp(wanted, quantiles, reciprocals)
 
     @cached_property
     def _dof(self) -> float:
@@ -83,11 +106,11 @@ class MixedMLE(MLE):
         before, rows = rows.before, rows.at_estimate()
         errors, found = rows.X @ self.root, self.variances
         own = (errors**2).sum(axis=1)
-        moves = self._moves(errors) / np.where(own > 0, own, 1)
+        moves = _quadratic(found.of_coefficients, errors) / np.where(own > 0, own, 1)
         moves[-1, own == 0] = (2 / self._dof) ** 0.5
         moves, variance = moves * known, known + self.grouped.new_variance(rows)
         for each, of_group in zip(rows.groups, found.of_groups, strict=False):
-            moves += ((each.new @ of_group) * each.new).sum(axis=2)
+            moves += _quadratic(of_group, each.new)
         if observation:
             moves += np.outer(found.of_noise, 1 / rows.weights)
             if self.noise_root is not None and rows.spread is not None:
@@ -101,6 +124,9 @@ class MixedMLE(MLE):
                 )
             variance = variance + self.sigma**2 / rows.weights
         found_dof = _satterthwaite(variance, moves)
+        if self._kenward_roger is not None:  # Welch's rule, for the share that it applies to
+            share = known / np.where(variance > 0, variance, 1)
+            found_dof = np.minimum(found_dof, self._most_dof(errors) / share.clip(1e-6) ** 2)
         # A small variance is poorly known for its size, which would leave almost no degrees of
         # freedom. The groups support as many as the least well known coefficient has.
         is_new = variance > known + observation * self.working_sigma**2 / rows.weights
@@ -117,6 +143,8 @@ class MixedMLE(MLE):
     def _axes(self) -> tuple[np.ndarray, np.ndarray]:
         """Axes of the coefficients' errors that each have their own degrees of freedom."""
         moves = self.variances.of_coefficients
+        if self._kenward_roger is not None:
+            moves = np.concatenate([moves, self._kenward_roger.moves])
         axes = np.linalg.eigh((moves @ moves).sum(axis=0))[1]
         return self.dof_along(axes.T), axes
 
@@ -134,9 +162,12 @@ class MixedMLE(MLE):
         return np.vstack([t, -t]), np.tile(np.sqrt(df / special.chdtri(df, shares)), 2)
 
     @cached_property
+    def _marginal(self) -> Marginal:
+        return Marginal(self.design.without_rows(), self.fixed)
+
+    @cached_property
     def grouped(self) -> Estimated:
-        marginal = Marginal(self.design.without_rows(), self.fixed)
-        own = self.variances
+        marginal, own = self._marginal, self.variances
         return Estimated(marginal, own.roots, self.working_sigma, *self.standard, own.widening)
 
     @cached_property
@@ -165,7 +196,7 @@ class MixedMLE(MLE):
                 found.append(
                     f"{listing(zeros)} {'is' if len(zeros) == 1 else 'are'} estimated as zero"
                 )
-            elif np.linalg.matrix_rank(root, rtol=1e-9) < len(root):
+            elif _is_singular(root):
                 some = " in some combination" * (len(root) > 2)
                 found.append(f"the effects {block.name} are perfectly correlated{some}")
         return found
@@ -189,10 +220,12 @@ class MixedMLE(MLE):
             for each in self.design.encoder.smooths
         ]
         if self.boundary:
+            exact = "take the estimate as exact"
+            intervals = "allow for that only roughly" if self._kenward_roger else exact
             lines.append(
                 f"On the boundary: {'; '.join(self.boundary)}. The data show no more variation "
-                "than that, which doesn't rule it out, and the intervals take the estimate as "
-                "exact. `sample()` shows how much there could be, and allows for it."
+                f"than that, which doesn't rule it out, and the intervals {intervals}. "
+                "`sample()` shows how much there could be, and allows for it."
             )
         fixed = self.design.fixed
         lines += [f"aliased: {each}" for each in fixed.rank.aliases(fixed.slope_names)[:8]]
@@ -200,6 +233,16 @@ class MixedMLE(MLE):
         return [self.heading(), *assumptions, *self.tables(), *lines]
 
 
+def _is_singular(root: np.ndarray) -> bool:
+    return bool(np.linalg.matrix_rank(root, rtol=1e-9) < len(root))
+
+
+def _quadratic(matrices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(matrices, rows)."""
+    return ((rows @ matrices) * rows).sum(axis=2)
+
+
 def _satterthwaite(variance: np.ndarray, moves: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.nan_to_num(2 / ((moves / variance) ** 2).sum(axis=0), nan=1e12).clip(1, 1e12)
+        dof = 2 / ((moves / variance) ** 2).sum(axis=0)
+    return np.nan_to_num(dof, nan=_MOST_DOF).clip(1, _MOST_DOF)

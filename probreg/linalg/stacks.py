@@ -4,6 +4,7 @@ Tiny matrices are held as (k, k, ...), with the stack last, and worked on entry 
 many times faster than LAPACK on each, and serves NumPy and JAX alike.
 """
 
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -49,19 +50,37 @@ def inverse(L: list[list[np.ndarray]]) -> list[np.ndarray]:
     for j in range(k):
         columns.append(solve_lower([row[j:] for row in L[j:]], [1.0] + [0.0] * (k - j - 1)))
     found = []
-    for i, j in np.transpose(np.tril_indices(k)).tolist():
-        first, *rest = (a * b for a, b in zip(columns[i], columns[j][i - j :], strict=True))
-        found.append(sum(rest, first))
+    for i in range(k):
+        for j in range(i + 1):
+            first, *rest = (a * b for a, b in zip(columns[i], columns[j][i - j :], strict=True))
+            found.append(sum(rest, first))
     return found
+
+
+@lru_cache(16)
+def packed(k: int) -> np.ndarray:
+    """(k, k): where each entry of a symmetric matrix is in its lower triangle, row by row."""
+    i, j = np.indices((k, k))
+    row = np.maximum(i, j)
+    return row * (row + 1) // 2 + np.minimum(i, j)
+
+
+def cholesky_each(S: np.ndarray) -> np.ndarray:
+    """For (stack, d, d), which may be overwritten. NaN for any that rounding left indefinite."""
+    if len(S) == 1:
+        upper, failed = linalg.lapack.dpotrf(S[0].T, overwrite_a=True)
+        return np.full_like(S, np.nan) if failed else upper.T[None]
+    try:
+        return np.linalg.cholesky(S)
+    except np.linalg.LinAlgError:
+        return np.concatenate([cholesky_each(half) for half in np.array_split(S, 2)])
 
 
 def solve_each(L: np.ndarray, b: np.ndarray, transposed: bool = False) -> np.ndarray:
     """For lower triangular L of shape (stack, d, d), and b of shape (stack, d)."""
     if len(L) < b.shape[1]:
-        options = {"lower": True, "trans": int(transposed), "check_finite": False}
-        return np.array(
-            [linalg.solve_triangular(*each, **options) for each in zip(L, b, strict=True)]
-        )
+        solve, pairs = linalg.lapack.dtrtrs, zip(L, b, strict=True)
+        return np.array([solve(own.T, each, trans=not transposed)[0] for own, each in pairs])
     if transposed:
         return solve_each(L.transpose(0, 2, 1)[:, ::-1, ::-1], b[:, ::-1])[:, ::-1]
     x = np.empty_like(b)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from probreg.design.design import Design, sums_of
 from probreg.design.group_sums import GroupSums
@@ -15,6 +14,7 @@ from probreg.engines.linked.likelihood import LinkedLikelihood
 from probreg.engines.linked.newton import Peak, Surface
 from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.reml import Variances
+from probreg.engines.mixed.roots import free_entries, unpacked
 from probreg.engines.robust.lad import weighted_gram
 from probreg.priors.variances import blocks_of
 from probreg.support.errors import ProbregError
@@ -48,9 +48,7 @@ class Approximation:
 
     @cached_property
     def _free(self) -> list[np.ndarray]:
-        own = ([np.tri(at.stop - at.start) for at in each.blocks] for each in self.design.groups)
-        curves = [np.ones((1, 1), bool)] * len(self.design.encoder.smooths)
-        return [linalg.block_diag(*each) > 0 for each in own] + curves
+        return free_entries(self.design)
 
     @cached_property
     def on_diagonal(self) -> np.ndarray:
@@ -63,22 +61,13 @@ class Approximation:
         return p, p + len(self.surface.family.parameters)
 
     def roots(self, x: np.ndarray) -> list[np.ndarray]:
-        found, start = [], self._counts[1]
-        for free in self._free:
-            found.append(np.zeros(free.shape))
-            found[-1][free] = x[start : (start := start + int(free.sum()))]
-        return found
-
-    def _height(self, linear: np.ndarray, free: np.ndarray) -> float:
-        surface = self.surface
-        outcomes = surface.family.at_log_size(surface.sizes(free[None])[0])
-        return float(surface.weights @ outcomes.kernel(surface.y, linear))
+        return [each[0] for each in unpacked(self._free, x[None, self._counts[1] :])]
 
     def _peak(self, A: np.ndarray, fixed: np.ndarray, free: np.ndarray) -> tuple:
         layout, surface = self.layout, self.surface
         starts = [*self._last, np.zeros(sum(layout.sizes))]
         lines = [fixed + layout.times(A, each) for each in starts]
-        heights = [self._height(a, free) - u @ u / 2 for a, u in zip(lines, starts, strict=True)]
+        heights = [surface.kernel(a, free) - u @ u / 2 for a, u in zip(lines, starts, strict=True)]
         u, linear, height = (each[int(np.argmax(heights))] for each in (starts, lines, heights))
         for _ in range(_MOST_STEPS):
             score, curvature, _ = surface.slopes(linear, free)
@@ -91,7 +80,7 @@ class Approximation:
                 break
             for share in 0.5 ** np.arange(30) * min(1, 10 / reach):
                 there = u + share * step
-                new = self._height(linear + share * moves, free) - there @ there / 2
+                new = surface.kernel(linear + share * moves, free) - there @ there / 2
                 if new >= height - 1e-11 * (1 + abs(height)):
                     break
             u, linear, height = there, linear + share * moves, new
@@ -205,16 +194,20 @@ class Approximation:
         return x, here, axes * np.sqrt(values.clip(1e-14 * values[-1], 400))
 
 
-def working_sums(design: Design, found: Found, stationary: bool) -> GroupSums:
+def working_sums(
+    design: Design, found: Found, stationary: bool, near: np.ndarray | float = 0.0
+) -> GroupSums:
     """Of the Gaussian model, with a sigma of 1, that has this peak and curvature.
 
     If `stationary`, its coefficients are the approximation's own, which the determinant has moved.
+    The sums are taken about the coefficients `near`, which saves digits under huge weights.
     """
     block, frame = design.dense("The Laplace approximation"), design.group_sums.frame
-    frame, weights = frame._replace(origin=0 * frame.origin), found.curvature.clip(1e-12)
+    fixed, origin = design.fixed.rank.kept_coefficients, np.zeros_like(frame.origin)
+    origin[fixed] = near
+    frame, weights = frame._replace(origin=origin), found.curvature.clip(1e-12)
     sums = sums_of(frame, block._replace(y=found.linear + found.score / weights, weights=weights))
     if stationary:
-        fixed = design.fixed.rank.kept_coefficients
         sums.WW[-1, fixed] -= (found.score @ block.X @ frame.basis)[fixed]
         sums.WW[fixed, -1] = sums.WW[-1, fixed]
     return sums
@@ -250,7 +243,8 @@ def maximum(design: Design, likelihood: LinkedLikelihood) -> tuple[Maximum, Vari
         )
     if (small := (np.abs(x) < 1e-3) & (np.arange(len(x)) >= m)).any():
         found = approximation.at(x := np.where(small, 0, x))
-    roots, sums = [each[None] for each in approximation.roots(x)], working_sums(design, found, True)
+    roots = [each[None] for each in approximation.roots(x)]
+    sums = working_sums(design, found, True, likelihood.to_beta @ x[:p])
     sizes = np.exp(surface.sizes(x[None, p:m])[0][0]).tolist()
     parameters = dict(zip(surface.family.parameters, sizes, strict=True))
     loglik = -found.loss
@@ -263,12 +257,10 @@ def maximum(design: Design, likelihood: LinkedLikelihood) -> tuple[Maximum, Vari
         parameters |= {name: float(each[0]) for name, each in block.reported(written).items()}
 
     marginal = Marginal(design, design.fixed.rank.kept_coefficients, sums)
-    factored, q = marginal.factor(roots), marginal.effects
-    given = marginal.root(roots, factored)[q:, q:]
-    given = given if isinstance(given, np.ndarray) else given.toarray()
+    factored, basis = marginal.factor(roots), marginal.to_beta
+    given = marginal.root_of_columns(roots, factored)
     # The coefficients' errors also hold those of the variances.
     outer = likelihood.to_beta @ np.linalg.cholesky(root[:p] @ root[:p].T)
-    basis = sums.frame.basis[np.ix_(np.sort(marginal.columns), marginal.columns)]
     widening = np.linalg.solve(basis[:p] @ given[:, -p:], outer)
     given[:, -p:] = given[:, -p:] @ widening
     beta = marginal.coefficients(marginal.scaled(roots, factored.solve())[0])

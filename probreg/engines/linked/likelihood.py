@@ -27,7 +27,8 @@ class LinkedLikelihood(Likelihood):
     def surface(self) -> Surface:
         block, kept = self.block, self.design.rank.kept_coefficients
         X = block.X if len(kept) == block.X.shape[1] else block.X[:, kept]
-        return Surface(self.family, X @ self.to_beta, block.offset, block.y, block.weights)
+        basis = (self.to_beta.T @ X.T).T  # column by column, which keeps NumPy's inner loops long
+        return Surface(self.family, basis, block.offset, block.y, block.weights)
 
     @cached_property
     def centre(self) -> float:

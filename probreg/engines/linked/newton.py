@@ -18,6 +18,9 @@ from probreg.support.errors import ProbregError
 _MOST_STEPS, _MOST_ROUNDS, _CACHED_CELLS = 200, 50, 2**15
 _FAR = 1e-2  # a step in some row's linear predictor, when the likelihood has stopped rising
 _SETTLED = 1e-3  # a score so small that the row may be on its way to infinity
+_NEAR = 0.05  # a change in every row's linear predictor that leaves its curvature much as it was
+_STRIDE, _LEAST_ROWS, _ROWS_PER_COLUMN = 16, 1000, 50  # of a sample to start from
+_MOST_EXTRAPOLATED = 5  # on the link's scale
 #: Past this times the outcome's mean, a negative binomial is a Poisson.
 LARGEST_SIZE = 1e7
 
@@ -113,8 +116,28 @@ class Surface:
         root = self.root(information)
         return Peak(root @ (pull @ root), free)
 
+    def _start_from_sample(self) -> Peak | None:
+        """The peak for a share of the rows, if they are many and it suits the others too."""
+        at, p = slice(None, None, _STRIDE), self.basis.shape[1]
+        if len(self.y[at]) < max(_LEAST_ROWS, _ROWS_PER_COLUMN * p):
+            return None
+        sample = Surface(
+            self.family,
+            np.asfortranarray(self.basis[at]),
+            self.offset[at],
+            self.y[at],
+            self.weights[at] * _STRIDE,
+            np.vstack([self._rows, np.eye(p, p + 1)]),  # so that it has a peak
+        )
+        try:
+            found = sample._coefficients(sample.start())
+        except ProbregError:
+            return None
+        linear = self.linear(found.b)
+        return found if np.ptp(linear) < np.ptp(linear[at]) + _MOST_EXTRAPOLATED else None
+
     def climb(self, start: Peak | None = None) -> Peak:
-        found = start or self.start()
+        found = start or self._start_from_sample() or self.start()
         for _ in range(_MOST_ROUNDS):
             found = self._coefficients(found)
             if found.escape is not None or not len(found.logs):
@@ -129,17 +152,28 @@ class Surface:
         vars(still)["_distinct"] = self._distinct
         return newton.minimise(lambda x: -still.log_density(np.empty((1, 0)), x), at.logs)
 
+    def kernel(self, linear: np.ndarray, free: np.ndarray) -> float:
+        """The part of the log likelihood that depends on the linear predictor."""
+        outcomes = self.family.at_log_size(self.sizes(free[None])[0])
+        return float(self.weights @ outcomes.kernel(self.y, linear))
+
+    def _height(self, b: np.ndarray, linear: np.ndarray, free: np.ndarray) -> float:
+        gaps = self._rows[:, :-1] @ b - self._rows[:, -1]
+        return self.kernel(linear, free) - float(gaps @ gaps) / 2
+
     def _coefficients(self, start: Peak) -> Peak:
         b, free, rows, tried = start.b, start.logs, self._rows, 0
-        height = self.log_density(b[None], free[None])[0]
+        linear, height, drift = self.linear(b), None, np.inf
         for number in range(_MOST_STEPS):
-            score, curvature, _ = self.slopes(linear := self.linear(b), free)
+            score, curvature, _ = self.slopes(linear, free)
             gradient = score @ self.basis - (rows[:, :-1] @ b - rows[:, -1]) @ rows[:, :-1]
-            root = self.root(curvature)
+            if drift > _NEAR:
+                root, drift = self.root(curvature), 0.0
             step = root @ (gradient @ root)
+            gain, moves = step @ gradient, self.basis @ step
+            sizes = np.abs(moves)
             # A row that is far out already may move in proportion.
-            moves = np.abs(self.basis @ step) / np.maximum(np.abs(linear) / 20, 1)
-            gain, reach = step @ gradient, moves.max(initial=0)
+            reach = (sizes / np.maximum(np.abs(linear) / 20, 1)).max(initial=0)
             if gain < 1e-7 and reach > _FAR:
                 loose = np.isin(self.y, self.family.edges) & (np.abs(score) < _SETTLED)
                 if (
@@ -149,13 +183,17 @@ class Surface:
                     return Peak(b, free, found)
             if gain < 1e-11 and (reach < 1e-5 or gain < 1e-26):
                 return Peak(b + step * (reach < _FAR), free)
-            # Far above its outcome, a log mean falls by only 1 at each of Newton's steps.
-            longest = 16 if number > 20 and gain > 1e6 else 1
-            for share in 0.5 ** np.arange(40) * min(longest, 50 / reach):
-                there = self.log_density((b + share * step)[None], free[None])[0]
-                if there >= height - 1e-12 * (1 + abs(height)):
-                    break
-            b, height = b + share * step, there
+            if sizes.max() < _NEAR:
+                share, height = 1.0, None
+            else:
+                # Far above its outcome, a log mean falls by only 1 at each of Newton's steps.
+                longest = 16 if number > 20 and gain > 1e6 else 1
+                least = self._height(b, linear, free) if height is None else height
+                for share in 0.5 ** np.arange(40) * min(longest, 50 / reach):
+                    height = self._height(b + share * step, linear + share * moves, free)
+                    if height >= least - 1e-12 * (1 + abs(least)):
+                        break
+            b, linear, drift = b + share * step, linear + share * moves, drift + share * sizes.max()
             if reach < 1e-12:  # as close as rounding allows
                 break
         if gain > 1e-3 and reach > 1e-6:

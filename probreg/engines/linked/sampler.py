@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from probreg.engines.linked.newton import Surface
-from probreg.engines.metropolis import MOST_WEIGHT, walk
+from probreg.engines.metropolis import MOST_WEIGHT
 from probreg.engines.mixed import proposal
 from probreg.engines.mixed.newton import Minimum
 from probreg.engines.mixed.proposal import Mixture, slowness
@@ -61,13 +61,11 @@ def sample(surface: Surface, to_beta: np.ndarray, request: Request) -> Run:
         # A large weight shows mass that the proposal seldom reaches.
         if softmax(log_weights).max() * len(z) > MOST_WEIGHT * thin:
             continue
-        states = walk(log_weights, request.chains, rng)
-        accepted = states == np.arange(len(z)).reshape(states.shape)
-        x = centre + z[states[:, thin - 1 :: thin][:, warmup:]] @ root.T
+        at, rate = proposal.thinned_walk(log_weights, request.chains, warmup, thin, rng)
+        x = centre + z[at] @ root.T
         sites = {"beta": x[..., :p] @ to_beta.T}
         for name in surface.family.parameters:
             sites[name] = np.exp(surface.sizes(x[..., p:].reshape(-1, 1))[0]).reshape(x.shape[:2])
-        rate = accepted.reshape(request.chains, -1, thin).mean(axis=2)[:, warmup:]
         return Run("independence", sites, {"acceptance_rate": rate}, warmup, thin)
     raise Unsuited("no simple proposal fits its posterior")
 

@@ -8,13 +8,15 @@ drawn together. The chains run side by side, along the last axis.
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
 from probreg.engines.mixed import newton
-from probreg.engines.mixed.marginal import Factored, Marginal
+from probreg.engines.mixed.marginal import Factored, Marginal, product_matrix
 from probreg.engines.mixed.posterior import Hyperposterior, Point
 from probreg.engines.run import Request, Run
+from probreg.linalg import stacks
 from probreg.linalg.levels import Levels
 from probreg.support import limits
 from probreg.support.progress import progress_bar
@@ -70,6 +72,15 @@ class _Move:
         x[:] = tries[chosen, np.arange(len(x))]
 
 
+class _Tried(NamedTuple):
+    """Values as (tries, chains, parameters), and what follows from them, in one flat stack."""
+
+    x: np.ndarray
+    point: Point
+    roots: list[np.ndarray]
+    factored: Factored
+
+
 class _Turn:
     """One large grouping's. `moves` are of the parameters that it updates."""
 
@@ -84,29 +95,35 @@ class _Turn:
         self.given = np.concatenate(
             [np.arange(0), *(np.r_[design.group_rows[at]] for at in leaving)]
         )
-        self._ZZ = sums.ZZ[:, self.given]
-        self._ZW = sums.ZW[np.ix_(self.given, np.append(whole.columns, -1))]
-        self._T = np.ascontiguousarray(self.marginal.dense_T[:, :-1])
-        self._products = self.marginal.levels.product_matrix(self._T)
+        marginal = self.marginal
+        self._T = np.ascontiguousarray(marginal.dense_T[:, :-1])
+        self._t_of_outcome = marginal.dense_T[:, -1:].copy()
+        self._t_of_given = marginal.levels.reduce @ sums.ZZ[self.rows][:, self.given]
+        self._products = product_matrix(marginal.levels, self._T)
+        # The cross-products within this grouping's levels, of the dense columns and the outcome
+        # with the outcome and with the given effects' columns.
+        ZW = sums.ZW[np.ix_(self.given, np.append(marginal.columns, -1))]
+        crossed = sums.ZZ[self.given][:, marginal.other_rows].toarray()
+        self._within_given = np.hstack([crossed, ZW]) - self._t_of_given.T @ marginal.dense_T
+        self._within_outcome = marginal.dense_within[-1]
+        self._ZZ = sums.ZZ[self.given][:, self.given]
 
     def prepare(self, effects: np.ndarray) -> None:
         """Take the other large groupings' effects from the outcome."""
-        marginal, given = self.marginal, effects[self.given]
-        sums, levels = marginal.sums, marginal.levels
-        ZZ, ZW = self._ZZ @ given, self._ZW.T @ given
-        left = sums.ZW[:, -1:] - ZZ
-        self._t = levels.reduce @ left[self.rows]
-        total = np.vstack([left[marginal.other_rows], sums.WW[marginal.columns, -1:] - ZW[:-1]])
-        squares = sums.WW[-1, -1] - 2 * ZW[-1] + (given * ZZ[self.given]).sum(axis=0)
-        self._within = np.vstack(
-            [total - self._T.T @ self._t, squares - (self._t**2).sum(axis=0)]
-        ).T
+        levels, given = self.marginal.levels, effects.take(self.given, axis=0)
+        taken, crossed = self._t_of_given @ given, given.T @ self._within_given
+        squares = _squares(given, self._ZZ @ given) - _squares(taken, taken)
+        self._within = self._within_outcome - crossed
+        self._within[:, -1] += squares - crossed[:, -1]
+        self._t = self._t_of_outcome - taken
         t = self._t.reshape(levels.count, levels.k, -1)
         own = levels.products(t, t)
         between = (self._products @ self._t).reshape(*own.shape[:2], -1, t.shape[2])
-        self._between = np.concatenate([between, own[:, :, None]], axis=2).transpose(3, 0, 1, 2)
+        between = np.concatenate([between, own[:, :, None]], axis=2)
+        self._between = np.ascontiguousarray(between.transpose(3, 0, 1, 2))
+        self._tried: _Tried | None = None
 
-    def _factor(self, x: np.ndarray) -> tuple[Point, Factored]:
+    def _factor(self, x: np.ndarray) -> _Tried:
         marginal, point = self.marginal, self.posterior.point(x.reshape(-1, x.shape[2]))
         roots = point.relative
         weights, log_first = marginal.levels.weights(roots[self.own])
@@ -114,30 +131,29 @@ class _Turn:
         by_chain = weights.reshape(len(weights), *x.shape[:2], -1).transpose(2, 0, 1, 3)
         last = (by_chain @ self._between).sum(axis=1).transpose(1, 0, 2) + self._within
         S[:, -1] = S[:, :, -1] = last.reshape(len(S), -1)
-        return point, marginal.finish(
-            S, roots, point.sigma[:, None, None] ** 2 * self.posterior.prior, log_first
-        )
+        prior = point.sigma[:, None, None] ** 2 * self.posterior.prior
+        return _Tried(x, point, roots, marginal.finish(S, roots, prior, log_first))
 
     def density(self, x: np.ndarray) -> np.ndarray:
-        point, found = self._factor(x)
-        return _finite(self.posterior.log_likelihood(point.sigma, found) + point.log_prior).reshape(
-            x.shape[:2]
-        )
+        _, point, _, found = self._tried = self._factor(x)
+        density = self.posterior.log_likelihood(point.sigma, found) + point.log_prior
+        return _finite(density).reshape(x.shape[:2])
 
     def draw(self, x: np.ndarray, effects: np.ndarray, rng: np.random.Generator) -> None:
         """Its effects, in place, and the `dense` unknowns."""
-        marginal, (point, found) = self.marginal, self._factor(x[None])
-        levels, roots = marginal.levels, point.relative
-        noise = point.sigma[:, None] * rng.standard_normal((len(x), marginal.size))
-        self.dense = marginal.scaled(roots, found.solve(noise))
-        left = (
-            (self._t - self._T @ self.dense.T)
-            .reshape(levels.count, levels.k, -1)
-            .transpose(1, 0, 2)
-        )
-        own = levels.effects(
-            slice(None), roots[self.own], left, point.sigma * rng.standard_normal(left.shape)
-        )
+        marginal, levels, tried = self.marginal, self.marginal.levels, self._tried
+        if tried is None or not (tried.x == x).all(axis=2).any(axis=0).all():
+            tried = self._factor(x[None])
+        at = (tried.x == x).all(axis=2).argmax(axis=0) * len(x) + np.arange(len(x))
+        sigma, roots = tried.point.sigma[at], [each[at] for each in tried.roots]
+        noise = sigma[:, None] * rng.standard_normal((len(x), marginal.size))
+        L, c = np.asarray(tried.factored.L)[at], tried.factored.c[at]
+        self.dense = marginal.scaled(roots, stacks.solve_each(L, c + noise, transposed=True))
+        # With the levels last, NumPy's inner loops are long.
+        left = (self._t.T - self.dense @ self._T.T).reshape(len(x), levels.count, levels.k)
+        left = left.transpose(2, 1, 0)
+        noise = sigma[:, None] * rng.standard_normal((levels.k, len(x), levels.count))
+        own = levels.effects(slice(None), roots[self.own], left, noise.transpose(0, 2, 1))
         effects[self.rows] = own.transpose(1, 0, 2).reshape(-1, len(x))
 
 
@@ -150,10 +166,8 @@ class _Shift:
     def __init__(
         self, posterior: Hyperposterior, outer: int, inner: int, moves: list[_Move]
     ) -> None:
-        design, self.k = (
-            posterior.marginal.design,
-            len(posterior.marginal.design.groups[outer].names),
-        )
+        design = posterior.marginal.design
+        self.k = len(design.groups[outer].names)
         self.posterior, self.outer, self.inner, self.moves = posterior, outer, inner, moves
         self._rows = design.group_rows[outer], design.group_rows[inner]
         crossed = posterior.marginal.sums.ZZ[self._rows[1], self._rows[0]]
@@ -206,17 +220,17 @@ class _Shift:
 
     def draw(self, x: np.ndarray, effects: np.ndarray, rng: np.random.Generator) -> None:
         inner, t = self._white(x)
-        relative, t = (
-            np.linalg.solve(inner, self.posterior.point(x).roots[self.outer]),
-            t.transpose(1, 0, 2),
-        )
-        outer = np.einsum(
-            "cij,jlc->lic",
-            inner,
-            self._levels.effects(slice(None), relative, t, rng.standard_normal(t.shape)),
-        )
+        relative = np.linalg.solve(inner, self.posterior.point(x).roots[self.outer])
+        t = t.transpose(1, 0, 2)
+        white = self._levels.effects(slice(None), relative, t, rng.standard_normal(t.shape))
+        outer = np.einsum("cij,jlc->lic", inner, white)
         effects[self._rows[0]] = outer.reshape(-1, len(x))
         effects[self._rows[1]] = (self._sums - outer[self._parent]).reshape(-1, len(x))
+
+
+def _squares(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Each chain's inner product. With few columns, a matrix product is quicker than a sum."""
+    return (A.T @ B).diagonal()
 
 
 def _finite(density: np.ndarray) -> np.ndarray:
@@ -227,14 +241,12 @@ def _steps(posterior: Hyperposterior, large: list[int]) -> tuple[list[_Shift], l
     def moves(roots: list[int], with_sigma: bool = False) -> list[_Move]:
         runs = [np.zeros(int(with_sigma), dtype=int)]
         for block, place in zip(posterior.blocks, posterior.places, strict=True):
-            for at in (
-                np.array_split(np.r_[place], -(-(place.stop - place.start) // _MOST_TOGETHER))
-                if block.root in roots
-                else ()
-            ):
-                runs += [
-                    np.append(runs.pop(), at) if len(runs[-1]) + len(at) <= _MOST_TOGETHER else at
-                ]
+            if block.root not in roots:
+                continue
+            own = np.r_[place]
+            for at in np.array_split(own, -(-len(own) // _MOST_TOGETHER)):
+                has_room = len(runs[-1]) + len(at) <= _MOST_TOGETHER
+                runs.append(np.append(runs.pop(), at) if has_room else at)
         return [_Move(at, np.eye(len(at))) for at in runs if len(at)]
 
     small = [each.root for each in posterior.blocks if each.root not in large]
@@ -262,7 +274,7 @@ def sample(posterior: Hyperposterior, request: Request, thin: int = 1) -> Run:
             for move in step.moves:
                 move.climb(x, step.density) if climbing else move.draw(x, step.density, rng)
             step.draw(x, effects, rng)
-        return np.hstack([effects[turns[0].given].T, turns[-1].dense])
+        return np.hstack([effects.take(turns[0].given, axis=0).T, turns[-1].dense])
 
     warmup = max(_WARMUP if request.warmup is None else request.warmup, 10)
     history: list[np.ndarray] = []

@@ -8,8 +8,7 @@ factor of what is left serves the likelihood, the estimates and the draws.
 (stack, k, k). An effect's covariance is σ² Λ Λᵀ, on the orthogonalised columns.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,11 +21,10 @@ from probreg.linalg import stacks
 from probreg.linalg.levels import Levels
 from probreg.support import limits
 from probreg.support.errors import ProbregError
-from probreg.support.parallel import thread_map
-from probreg.support.progress import progress_bar
 
 Roots = Sequence[np.ndarray]
-_BATCH_CELLS, _ROUNDINGS = 2**18, 100
+_ROUNDINGS = 100
+_CHEAP = 1e5  # nanoseconds
 _MOST_OUTER_CELLS, _MOST_BATCHED, _LEAST_SPARSE = 3e7, 100, 300
 
 
@@ -114,12 +112,8 @@ class Marginal:
     @cached_property
     def within(self) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         """The cross-products within the first grouping's levels: ZZ, ZW and WW."""
-        (Z, W), sums, rows, columns = (
-            self.T,
-            self.sums,
-            self.other_rows,
-            np.append(self.columns, -1),
-        )
+        (Z, W), sums = self.T, self.sums
+        rows, columns = self.other_rows, np.append(self.columns, -1)
         WW = sums.WW[np.ix_(columns, columns)] - W.T @ W
         if sums.within is not None and self.first == self.design.largest_first[0]:
             WW = sums.within[np.ix_(columns, columns)]
@@ -186,8 +180,13 @@ class Marginal:
         dense = 300 * self.size + self.size**3 / 20
         return dense + kinds * (8 + self.size**2 / 50) + 3e6 * (not self.is_batched)
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether hundreds of evaluations, as for several starts, take no time to speak of."""
+        return self.cost < _CHEAP
+
     @cached_property
-    def _dense_within(self) -> np.ndarray:
+    def dense_within(self) -> np.ndarray:
         way_out = "Use `sample()`, which takes larger crossed designs, or drop a grouping."
         limits.require(
             self.size, limits.CROSSED_EFFECTS, "effects beside the largest grouping's", way_out
@@ -207,26 +206,60 @@ class Marginal:
     def _transposed(self) -> sparse.csr_array:
         return self.T[0].T.tocsr()
 
+    @cached_property
+    def _sparse_outer(self) -> sparse.csr_array | None:
+        """From `Levels.weights` to the effects' cells of `between`, if there is room for it."""
+        Z, levels, q = self.T[0], self.levels, self.effects
+        counts, rows = np.diff(Z.indptr).astype(float), len(levels.members) * levels.k**2 * q
+        if counts @ counts * levels.k + rows > _MOST_OUTER_CELLS / 2:
+            return None
+        found = product_matrix(levels, Z) @ Z
+        starts = np.arange(found.shape[0]) % q * (self.size + 1)
+        cells = found.indices + starts.astype(np.int32).repeat(np.diff(found.indptr))
+        shape = found.shape[0] // q, (self.size + 1) ** 2
+        return sparse.csr_array((found.data, cells, found.indptr[::q].copy()), shape)
+
     def schur(self, weights: np.ndarray) -> np.ndarray:
         """The cross-products of the dense columns and the outcome, given `Levels.weights`."""
-        S = np.repeat(self._dense_within[None], weights.shape[1], axis=0)
-        if self.is_batched:
-            between, (i, j) = (weights @ self._outer).sum(axis=0), np.tril_indices(self.size + 1)
-            S[:, i, j] += between
-            S[:, j, i] = S[:, i, j]
-            return S
-        for each, own in zip(S, weights.transpose(1, 0, 2), strict=True):
-            (ZZ, ZW, WW), q = self._between(own), self.effects
-            each[:q, :q] += ZZ.toarray()
-            each[:q, q:] += ZW
-            each[q:, :q] += ZW.T
-            each[q:, q:] += WW
+        within, S = self.dense_within, self.between(weights)
+        S += within
         return S
 
+    def between(self, weights: np.ndarray) -> np.ndarray:
+        """The part of `schur` that is between the levels, and linear in `weights`."""
+        if self.is_batched and (weights.shape[1] > 1 or self.is_cheap):
+            return (weights @ self._outer).sum(axis=0).take(stacks.packed(self.size + 1), axis=1)
+        if weights.shape[1] > 1:
+            return np.concatenate([self.between(each[:, None]) for each in weights.swapaxes(0, 1)])
+        own, q, side = weights[:, 0], self.effects, self.size + 1
+        if not q:
+            return self._between_columns(own)[1][None]
+        if self._sparse_outer is None:
+            (ZZ, ZW, WW), S = self._between(own), np.empty((side, side))
+            S[:q, :q] = ZZ.toarray()
+        else:
+            ZW, WW = self._between_columns(own)
+            S = (own.ravel() @ self._sparse_outer).reshape(side, side)
+        S[:q, q:], S[q:, :q], S[q:, q:] = ZW, ZW.T, WW
+        return S[None]
+
     def _between(self, weights: np.ndarray) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-        matrix, (Z, W) = self.levels.weight_matrix(weights), self.T
-        weighted = matrix @ W
-        return self._transposed @ (matrix @ Z), self._transposed @ weighted, W.T @ weighted
+        matrix = self.levels.weight_matrix(weights)
+        return self._transposed @ (matrix @ self.T[0]), *self._between_columns(weights)
+
+    @cached_property
+    def _by_level(self) -> np.ndarray:
+        """The design's pseudo-rows as (k, columns, levels), which keeps NumPy's loops long."""
+        return self.T[1].reshape(self.levels.count, self.levels.k, -1).transpose(1, 2, 0).copy()
+
+    def _between_columns(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        levels, W = self.levels, self._by_level
+        blocks = weights.take(levels.kind, axis=1)[stacks.packed(levels.k)]
+        weighted = np.einsum("abl,bwl->awl", blocks, W)
+        WW = (W @ weighted.transpose(0, 2, 1)).sum(axis=0)
+        if not self.effects:
+            return np.empty((0, len(WW))), WW
+        return self._transposed @ weighted.transpose(2, 0, 1).reshape(-1, len(WW)), WW
 
     def scaled(self, roots: Roots, A: np.ndarray, transposed: bool = False) -> np.ndarray:
         """Multiply dense unknowns, as (stack, ..., size), by their roots, in place."""
@@ -238,6 +271,10 @@ class Marginal:
                 by_level = part.reshape(len(A), -1, root.shape[1])
                 A[..., place] = (by_level @ root.transpose(0, 2, 1)).reshape(part.shape)
         return A
+
+    def scale_both_sides(self, roots: Roots, S: np.ndarray, transposed: bool = False) -> None:
+        """`scaled` for the rows and the columns of a stack of symmetric matrices."""
+        self.scaled(roots, self.scaled(roots, S, transposed).transpose(0, 2, 1), transposed)
 
     def scaling(self, roots: Roots) -> sparse.csr_array:
         """`scaled` as a matrix, for a stack of one."""
@@ -256,7 +293,7 @@ class Marginal:
         """`prior` is added to the cross-products of the unpenalised columns and the outcome."""
         if self.first is None:
             count = len(roots[0]) if roots else 1
-            return self.finish(self._dense_within[None].repeat(count, axis=0), roots, prior, 0.0)
+            return self.finish(self.dense_within[None].repeat(count, axis=0), roots, prior, 0.0)
         weights, log_first = self.levels.weights(roots[self.first])
         if self.is_sparse:
             return self._factor_sparsely(weights, roots, prior, log_first)
@@ -266,13 +303,15 @@ class Marginal:
         self, S: np.ndarray, roots: Roots, prior: np.ndarray | float, log_first: np.ndarray | float
     ) -> Factored:
         """`factor`, from the Schur complements, which are overwritten."""
-        self.scaled(roots, self.scaled(roots, S, True).transpose(0, 2, 1), True)
+        self.scale_both_sides(roots, S, transposed=True)
         S[:, self.random :, self.random :] += prior
         diagonal = np.einsum("sii->si", S)
         diagonal[:, : self.random] += 1
-        L = _cholesky(S[:, :-1, :-1])
-        c = stacks.solve_each(L, S[:, -1, :-1])
-        return self._factored(L, np.einsum("sii->si", L), c, S[:, -1, -1], log_first)
+        # The last row of the whole factor is c. Its pivot isn't used, and mustn't be negative.
+        total, S[:, -1, -1] = S[:, -1, -1].copy(), 1e300
+        whole = stacks.cholesky_each(S)
+        L, c = whole[:, :-1, :-1], whole[:, -1, :-1]
+        return self._factored(L, L.diagonal(0, 1, 2), c, total, log_first)
 
     def _factored(
         self,
@@ -321,17 +360,27 @@ class Marginal:
             return self.scaling(roots) @ linalg.lapack.dtrtri(L, lower=True)[0].T
         return self.scaling(roots) @ _inverse(L).T
 
+    def root_of_columns(self, roots: Roots, factored: Factored) -> np.ndarray:
+        """The block of `root` that belongs to the design's columns."""
+        q = self.effects
+        last = factored.L[0][q:, q:]
+        inverse = np.linalg.inv(last if isinstance(last, np.ndarray) else last.toarray())
+        return self.scaling(roots)[q:, q:] @ inverse.T
+
+    @cached_property
+    def to_beta(self) -> np.ndarray:
+        """From a change in the design's columns' unknowns to that in beta."""
+        return self.sums.frame.basis[np.ix_(np.sort(self.columns), self.columns)]
+
     def coefficients(self, dense: np.ndarray) -> np.ndarray:
         """Beta, unpenalised and then penalised, from the dense unknowns along the last axis."""
-        origin, basis = self.sums.frame
-        kept = np.sort(self.columns)
-        return origin[kept] + dense[..., self.effects :] @ basis[np.ix_(kept, self.columns)].T
+        origin = self.sums.frame.origin[np.sort(self.columns)]
+        return origin + dense[..., self.effects :] @ self.to_beta.T
 
     def unknowns(self, beta: np.ndarray) -> np.ndarray:
         """Undo `coefficients`: the dense unknowns that follow the effects."""
-        origin, basis = self.sums.frame
-        kept = np.sort(self.columns)
-        return np.linalg.solve(basis[np.ix_(kept, self.columns)], (beta - origin[kept]).T).T
+        origin = self.sums.frame.origin[np.sort(self.columns)]
+        return np.linalg.solve(self.to_beta, (beta - origin).T).T
 
     def residuals(self, at: np.ndarray, dense: np.ndarray) -> np.ndarray:
         """Those of some levels' pseudo-rows, as (k, levels, stack), from (size, stack)."""
@@ -341,35 +390,11 @@ class Marginal:
         return (found - Z[rows] @ dense[:q] if q else found).reshape(k, len(at), -1)
 
 
-def in_batches(
-    marginal: Marginal, work: Callable[..., tuple[np.ndarray, ...]], *stacks: np.ndarray
-) -> list[np.ndarray]:
-    """Apply `work` to parts of the stacks that fit in the cache, and join its results."""
-    kinds = 1 if marginal.first is None else len(marginal.levels.members)
-    step = max(_BATCH_CELLS // (kinds + marginal.size**2), 8) if marginal.is_batched else 1
-    parts = [[each[at : at + step] for each in stacks] for at in range(0, len(stacks[0]), step)]
-
-    def run(part: list[np.ndarray]) -> tuple[np.ndarray, ...]:
-        with np.errstate(all="ignore"):
-            return work(*part)
-
-    seconds = marginal.cost * len(stacks[0]) / 1e9
-    with progress_bar("Variances", len(parts), "batch") if seconds > 1 else nullcontext() as bar:
-        found = [run(parts[0])]  # alone, since it fills the caches
-        for each in (thread_map if seconds > 0.01 else map)(run, parts[1:]):  # type: ignore[operator]
-            found.append(each)
-            if bar:
-                bar.update()
-    return [np.concatenate(each) for each in zip(*found, strict=True)]
-
-
-def _cholesky(S: np.ndarray) -> np.ndarray:
-    """NaN for any that rounding has left indefinite, as at absurd variances."""
-    try:
-        if len(S) == 1:
-            return linalg.cholesky(S[0], lower=True, check_finite=False)[None]
-        return np.linalg.cholesky(S)
-    except np.linalg.LinAlgError:
-        if len(S) == 1:
-            return np.full_like(S, np.nan)
-        return np.concatenate([_cholesky(half) for half in np.array_split(S, 2)])
+def product_matrix(levels: Levels, A: np.ndarray | sparse.csr_array) -> sparse.csr_array:
+    """`Levels.products` of A's columns with any B, as a matrix that multiplies B's pseudo-rows."""
+    entries, k, kinds = sparse.coo_array(A), levels.k, len(levels.members)
+    level, own = np.divmod(entries.row, k)
+    tables = stacks.packed(k)[own] * kinds + levels.kind[level, None]
+    rows, columns = tables * A.shape[1] + entries.col[:, None], k * level[:, None] + np.arange(k)
+    shape = len(levels.pairs[0]) * kinds * A.shape[1], levels.count * k
+    return sparse.csr_array((entries.data.repeat(k), (rows.ravel(), columns.ravel())), shape)

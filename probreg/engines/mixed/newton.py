@@ -11,6 +11,7 @@ import numpy as np
 from probreg.support.progress import require_time
 
 Batched = Callable[[np.ndarray], np.ndarray]  # from (points, parameters) to minus a log density
+Derivatives = tuple[np.ndarray, np.ndarray]  # the gradient and the Hessian
 
 STEP = 0.01  # standard errors
 WIDEST = 20.0  # a standard error of this size marks a flat direction
@@ -27,7 +28,7 @@ class Minimum(NamedTuple):
 
 def derivatives(
     f: Batched, x: np.ndarray, value: float, root: np.ndarray, crossed: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Derivatives:
     """The gradient and Hessian along the columns of `root`."""
     m, axes = len(x), STEP * root.T
     i, j = np.tril_indices(m if crossed else 0, -1)
@@ -39,23 +40,31 @@ def derivatives(
 
 
 def minimise(
-    f: Batched, x: np.ndarray, root: np.ndarray | None = None, within: float = 1e-9
+    f: Batched,
+    x: np.ndarray,
+    root: np.ndarray | None = None,
+    within: float = 1e-9,
+    slopes: Callable[[np.ndarray, np.ndarray], Derivatives] | None = None,
 ) -> Minimum:
-    """Stop once a step would gain less than `within`. `root` is that of a similar function."""
+    """Stop once a step would gain less than `within`. `root` is that of a similar function.
+
+    `slopes` takes x and a root, and replaces the finite differences.
+    """
     value, gain = float(f(x[None])[0]), np.inf if root is None else 0.0
     root = 0.3 * np.eye(len(x)) if root is None else root
     for _ in range(_MOST_ITERATIONS * bool(len(x))):
         require_time()
         with np.errstate(invalid="ignore"):
-            gradient, hessian = derivatives(f, x, value, root, crossed=gain > 1e-3)
+            gradient, hessian = (
+                slopes(x, root) if slopes else derivatives(f, x, value, root, crossed=gain > 1e-3)
+            )
         if not np.isfinite(hessian).all():
             break
         curvature, axes = np.linalg.eigh(hessian)
         units = np.sqrt(np.abs(curvature).clip(1e-4))
         move, root = -(gradient @ axes) / units, root @ axes / units
-        move[(curvature < -1e-3) & (np.abs(move) < 0.3)] = (
-            0.3  # off a saddle, as at a variance of 0
-        )
+        at_saddle = (curvature < -1e-3) & (np.abs(move) < 0.3)  # as at a variance of 0
+        move[at_saddle] = 0.3
         gain, step = move @ move / 2, root @ move
         U, lengths, _ = np.linalg.svd(root)
         root = U * lengths.clip(max=WIDEST)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from probreg.engines.mixed import newton
-from probreg.engines.mixed.marginal import Factored, Marginal, in_batches
+from probreg.engines.mixed.batches import in_batches
+from probreg.engines.mixed.marginal import Factored, Marginal
 from probreg.engines.mixed.shaped import ShapedMarginal, require_noise_everywhere
 from probreg.priors.base import JointPrior
 from probreg.priors.noise import LOG_SIGMA, SCALE, STEP_RHO, CorrelationPrior, LogSigmaPrior
@@ -16,7 +17,7 @@ from probreg.priors.scalar import ScalarPrior
 from probreg.priors.variances import Block, Spread, blocks_of
 from probreg.program import effects_site, root_site
 
-_CHEAP, _STARTS = 1e5, 200
+_STARTS = 200
 
 
 class Point(NamedTuple):
@@ -91,7 +92,11 @@ class Hyperposterior:
 
     def block_at(self, at: int, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One block's root on the orthogonalised columns, and its log prior density."""
-        root, density, _ = self.spreads[at].at(free)
+        spread = self.spreads[at]
+        if spread.size == 1:  # collapsed Gibbs asks thousands of times, for a few values each
+            sd, density = spread.priors[0].at(free[:, 0])
+            return sd[:, None, None] * self._to_orthogonal[at], density
+        root, density, _ = spread.at(free)
         return self._to_orthogonal[at] @ root, density
 
     def point(self, x: np.ndarray) -> Point:
@@ -167,7 +172,7 @@ class Hyperposterior:
     def modes(self) -> list[newton.Minimum]:
         shifts = np.random.default_rng(0).normal(0, 2, (_STARTS, len(self.start)))
         shifts[:, self.of_log_sigma[self.of_log_sigma > 0]] /= 4
-        shifts[0], most = 0, 3 if self.marginal.cost < _CHEAP else 1
+        shifts[0], most = 0, 3 if self.marginal.is_cheap else 1
         found = newton.distinct_minima(
             lambda x: -self.evaluate(x)[0], self.start + shifts, most, 1e-2
         )

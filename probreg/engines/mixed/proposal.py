@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, softmax
 
+from probreg.engines.metropolis import walk
 from probreg.engines.mixed.newton import Minimum
 
 _DF, _WIDE_DF, _WIDE_SCALE, _WIDE_SHARE = 12.0, 3.0, 1.8, 0.06
@@ -35,16 +36,19 @@ class Mixture(NamedTuple):
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         which = rng.choice(len(self.shares), count, p=self.shares / self.shares.sum())
         z = rng.standard_normal((count, self.means.shape[1]))
-        z *= np.sqrt(self.df[which] / rng.chisquare(self.df[which]))[:, None]
+        df: np.ndarray = self.df[which]
+        stretch: np.ndarray = df / rng.chisquare(df)
+        z *= np.sqrt(stretch)[:, None]
         return self.means[which] + np.einsum("sij,sj->si", self.roots[which], z)
 
     def log_parts(self, x: np.ndarray) -> np.ndarray:
         """(components, points)."""
-        d, df = x.shape[1], self.df[:, None]
-        z = np.linalg.inv(self.roots) @ (x.T - self.means[..., None])
-        constant = np.log(self.shares) - np.linalg.slogdet(self.roots)[1]
-        constant += gammaln((self.df + d) / 2) - gammaln(self.df / 2) - d / 2 * np.log(self.df)
-        return constant[:, None] - (df + d) / 2 * np.log1p((z * z).sum(axis=1) / df)
+        d, df = x.shape[1], self.df
+        z: np.ndarray = np.linalg.inv(self.roots) @ (x.T - self.means[..., None])
+        constant: np.ndarray = np.log(self.shares) - np.linalg.slogdet(self.roots)[1]
+        constant += gammaln((df + d) / 2) - gammaln(df / 2) - d / 2 * np.log(df)
+        far: np.ndarray = np.log1p((z * z).sum(axis=1) / df[:, None])
+        return constant[:, None] - (df[:, None] + d) / 2 * far
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         parts = self.log_parts(x)
@@ -58,6 +62,16 @@ def slowness(log_weights: np.ndarray) -> float:
     w, count = w[w > 0], len(w)
     leaving = (np.cumsum(w) / w + np.arange(len(w))[::-1]) / count
     return float(w @ (2 / leaving - 1))
+
+
+def thinned_walk(
+    log_weights: np.ndarray, chains: int, warmup: int, thin: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As (chains, draws): which proposal each kept draw is, and the acceptance rate before it."""
+    states = walk(log_weights, chains, rng)
+    accepted = states == np.arange(len(log_weights)).reshape(states.shape)
+    rate = accepted.reshape(chains, -1, thin).mean(axis=2)
+    return states[:, thin - 1 :: thin][:, warmup:], rate[:, warmup:]
 
 
 def adapt(

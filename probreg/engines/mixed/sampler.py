@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from probreg.engines.metropolis import walk
 from probreg.engines.mixed import proposal
 from probreg.engines.mixed.posterior import Hyperposterior
 from probreg.engines.run import Request, Run, Unsuited
@@ -32,10 +31,8 @@ def sample(posterior: Hyperposterior, request: Request, effort: int = 1) -> Run:
     )
     x = mixture.draw(rng, kept * thin)
     density, dense = posterior.evaluate(x, rng.standard_normal((len(x), marginal.size)))
-    states = walk(density - mixture.log_density(x), request.chains, rng)
-    accepted = states == np.arange(len(x)).reshape(states.shape)
-    at = states[:, thin - 1 :: thin][:, warmup:]
+    log_weights = density - mixture.log_density(x)
+    at, rate = proposal.thinned_walk(log_weights, request.chains, warmup, thin, rng)
     sites = posterior.sites(x[at.ravel()], dense[at.ravel()])
-    rate = accepted.reshape(request.chains, -1, thin).mean(axis=2)[:, warmup:]
     by_chain = {name: each.reshape(*at.shape, *each.shape[1:]) for name, each in sites.items()}
     return Run("marginal", by_chain, {"acceptance_rate": rate}, warmup, thin)

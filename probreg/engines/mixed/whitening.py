@@ -128,12 +128,8 @@ def pilot(
         own = mode.root[posterior.of_log_sigma]
         log_sigma = mode.x[posterior.of_log_sigma], np.linalg.cholesky(own @ own.T)
     factored = marginal.factor(roots, sigma**2 * posterior.prior)
-    dense, root, p = (
-        marginal.scaled(roots, factored.solve())[0],
-        marginal.root(roots, factored),
-        len(marginal.fixed),
-    )
-    root = sparse.csr_array(root[:, -p:]).toarray()
+    dense, p = marginal.scaled(roots, factored.solve())[0], len(marginal.fixed)
+    root = sparse.csr_array(marginal.root(roots, factored)[:, -p:]).toarray()
     to_beta = marginal.sums.frame.basis[np.ix_(marginal.fixed, marginal.fixed)]
     R = np.linalg.inv(to_beta @ root[-p:])  # the coefficients' precision is RᵀR / σ²
     centre, follows = marginal.coefficients(dense)[:p], root @ R
