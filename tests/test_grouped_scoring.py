@@ -11,6 +11,7 @@ import probreg as pr
 from probreg.design.held_out import HeldOut
 from probreg.design.remainder import with_only
 from probreg.fits import left_out_groups
+from probreg.fits.left_out_groups import by_cell, crossed
 from probreg.scoring import by_group
 from probreg.scoring.leave_one_out import loo_of_groups, loo_pit
 
@@ -96,7 +97,12 @@ def test_rows_are_left_out_alike_on_dask(table):
 
 @pytest.mark.parametrize("formula", ["y ~ x", *FORMULAS])
 @pytest.mark.parametrize("by", ["g", "c"])
-def test_groups_are_left_out_exactly_at_given_variances(table, formula, by, monkeypatch):
+@pytest.mark.parametrize("crossed_effects", [150, 0])
+def test_groups_are_left_out_exactly_at_given_variances(
+    table, formula, by, crossed_effects, monkeypatch
+):
+    monkeypatch.setattr(by_cell, "_MOST_OTHER_EFFECTS", crossed_effects)
+    monkeypatch.setattr(crossed, "_MOST_HAT_ROWS", 13)  # some groups have more rows, some fewer
     monkeypatch.setattr(by_group, "_REFIT_EVERY_GROUP", 0)
     fit = pr.Model(formula, table, weights="w").mle()
     found, (y, X, V), squares = pr.loo(fit, by=table[by].sort_index()), dense(fit), 0
@@ -147,10 +153,15 @@ def test_other_ways_to_integrate_agree(table, monkeypatch):
     monkeypatch.setattr(by_group, "pareto_limit", lambda _: np.inf)
     fit = pr.Model("y ~ x + (1 | g) + (1 | c)", table).sample(seed=0)
     held, exact = HeldOut.of(fit.design, "g"), pr.loo(fit, by="g")
-    monkeypatch.setattr(left_out_groups, "_MOST_OTHER_EFFECTS", 0)
-    given = pr.loo(fit, by="g")
-    monkeypatch.setattr(left_out_groups, "_Gaussian", left_out_groups._Simulated)
-    for found in (given, loo_of_groups(fit, held)):
+    monkeypatch.setattr(by_cell, "_MOST_OTHER_EFFECTS", 0)
+    monkeypatch.setattr(by_group, "_MOST_SPREAD", np.inf)
+    at_points = loo_of_groups(fit, held)
+    assert at_points.method == "the closed form, over the variances' posterior"
+    monkeypatch.setattr(crossed.Crossed, "suits", False)
+    given = loo_of_groups(fit, held)
+    monkeypatch.setattr(left_out_groups, "ByCell", left_out_groups.Simulated)
+    monkeypatch.setattr(left_out_groups.Simulated, "leaves_effects", False, raising=False)
+    for found in (at_points, given, loo_of_groups(fit, held)):
         assert_allclose(found.pointwise, exact.pointwise, atol=0.25)
         assert_allclose(found.r2, exact.r2, atol=0.02)
 

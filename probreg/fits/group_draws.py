@@ -120,10 +120,11 @@ class GroupDraws:
             (weights.data, k * places + weights.indices % k, weights.indptr),
             (weights.shape[0], k * len(levels)),
         )
-        found = np.zeros((weights.shape[0], len(self.roots[at])))
-        for part in row_blocks(len(levels), k * found.shape[1], 2**22):
-            effects = self.known[at][levels[part]].reshape(-1, found.shape[1])
+        found, count = np.zeros((weights.shape[0], len(self.which))), len(self.roots[at])
+        for part in row_blocks(len(levels), k * count, 2**22):
+            effects = self.known[at][levels[part]].reshape(-1, count)
+            effects = effects if len(self.which) == count else effects.take(self.which, axis=1)
             found += (
                 used if len(effects) == used.shape[1] else used[:, k * part.start : k * part.stop]
             ) @ effects
-        return found if len(self.which) == found.shape[1] else found[:, self.which]
+        return found

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from probreg.design.held_out import HeldOut
 from probreg.design.remainder import by_level
 from probreg.fits import MLE, Fit
-from probreg.fits.left_out_groups import LeftOutGroups
+from probreg.fits.left_out_groups import left_out_groups
 from probreg.model.fitting import refit
 from probreg.scoring.scorers import CALM, MOST_REFITS, Importance, pareto_limit, smoothed
 from probreg.support.errors import ProbregError
@@ -17,6 +17,7 @@ from probreg.support.progress import progress_bar
 
 _REFIT_EVERY_GROUP = 30  # levels, up to which one of them weighs much in an MLE's variances
 _SCREENED_LEVELS = 200
+_MOST_SPREAD = 0.7  # of a log density over a few points, up to which they can stand for the draws
 
 
 class GroupScores(NamedTuple):
@@ -31,7 +32,7 @@ class GroupScores(NamedTuple):
 
 def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
     fit.require_draws("leave-one-out predictions")
-    groups, count = LeftOutGroups.of(fit, held), len(held.levels)
+    groups, count = left_out_groups(fit, held), len(held.levels)
     elpd, k, squares = np.full((3, count), np.nan)
     wanted, is_mixed = np.flatnonzero(~groups.alone), fit.design.formula.has_variances
     # A sandwich covariance isn't the likelihood's curvature, so its draws can't be reweighted.
@@ -42,16 +43,22 @@ def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
     if len(wanted) and not every and not unweighted:
         found = groups.densities(fit, wanted)
         if groups.is_exact:
-            method = "the closed form" + ", at the estimated variances" * is_mixed
-            elpd[wanted], squares[wanted] = (
-                found.log_density[:, 0],
-                found.squares(np.ones((len(wanted), 1))),
+            where = (
+                "over the variances' posterior"
+                if fit.is_posterior
+                else "at the estimated variances"
             )
-            return GroupScores(elpd, k, squares, method, 0)
-        log_weights, k[wanted] = _weights(found.log_density)
+            method = "the closed form" + f", {where}" * is_mixed
+            log_weights = log_softmax(-found.log_density, axis=1)
+            is_unreliable = found.log_density.std(axis=1) > _MOST_SPREAD
+        else:
+            log_weights, k[wanted] = _weights(found.log_density)
+            is_unreliable = k[wanted] > pareto_limit(log_weights.shape[1])
         scores = logsumexp(log_weights + found.log_density, axis=1)
-        elpd[wanted] = np.where(k[wanted] > pareto_limit(log_weights.shape[1]), np.nan, scores)
+        elpd[wanted] = np.where(is_unreliable, np.nan, scores)
         squares[wanted] = found.squares(np.exp(log_weights))
+        if groups.is_exact and not is_unreliable.any():
+            return GroupScores(elpd, k, squares, method, 0)
     doubtful = wanted[np.isnan(elpd[wanted])]
     folds = len(doubtful) if every else min(len(doubtful), MOST_REFITS)
     whole = replace(fit, design=by_level(held.design, held.codes))
