@@ -4,7 +4,7 @@ import threading
 import warnings
 
 import numpy as np
-from scipy.linalg import null_space, solve_triangular
+from scipy.linalg import lapack, null_space, solve_triangular
 
 from probreg.linalg.rank import TOLERANCE
 from probreg.linalg.reduction import EPSILON, triangle
@@ -47,7 +47,7 @@ def shortest(X: np.ndarray, y: np.ndarray, lam: float, b: np.ndarray) -> tuple[n
     pull = 2 * (y - X @ b) @ X
     tied = np.flatnonzero((b != 0) | (np.abs(pull) > lam * (1 - 1e-8)))
     signs = np.sign(np.where(b[tied], b[tied], pull[tied]))
-    free = null_space(X[:, tied] * signs, TOLERANCE)
+    free = _null_space(X[:, tied] * signs)
     if not free.size:
         return b, int(np.count_nonzero(b))
     # The least step along `free` that keeps every sign (Lawson and Hanson, 1974, chapter 23).
@@ -58,6 +58,16 @@ def shortest(X: np.ndarray, y: np.ndarray, lam: float, b: np.ndarray) -> tuple[n
     sizes, found = sizes - free @ miss[:-1] / miss[-1], np.zeros_like(b)
     found[tied] = unit * signs * sizes * (sizes > 1e-11)
     return found, int(np.linalg.matrix_rank(X[:, found != 0], rtol=TOLERANCE))
+
+
+def _null_space(A: np.ndarray) -> np.ndarray:
+    """Usually it is empty, which a QR factor shows at a fraction of an SVD's cost."""
+    R, columns = triangle(A), A.shape[1]
+    # A triangle is its own LU factor. The margin covers the estimate and the change of norm.
+    norm = np.linalg.norm(R, 1)
+    if len(R) == columns and lapack.dgecon(R, norm)[0] > 1e3 * columns * TOLERANCE:
+        return np.zeros((columns, 0))
+    return null_space(R, TOLERANCE)
 
 
 def _minimise_within_signs(
