@@ -14,7 +14,7 @@ from studies.groups import simulate
 from support import assert_same_distribution
 
 import probreg as pr
-from probreg.engines.mixed import marginal
+from probreg.engines.mixed import collapsed, marginal
 from probreg.support import limits
 
 
@@ -268,6 +268,17 @@ def test_the_fast_engines_agree_with_nuts_on_the_program(terms, priors):
     expected = draws("nuts")
     for method in ("marginal", "collapsed"):
         assert_same_distribution(draws(method), expected)
+
+
+def test_three_groupings_that_each_take_a_turn_give_the_marginal_posterior(monkeypatch):
+    monkeypatch.setattr(collapsed, "_SMALL", 0)
+    model = pr.Model("y ~ x + (1 | g) + (1 | h) + (1 | c)", DATA.assign(c=np.arange(150) % 7))
+
+    def draws(method):
+        names, values = model.sample(500, 4, seed=0, method=method).by_parameter()
+        return np.stack([*values[:2], *np.log(values[2 : len(names)])], axis=-1)
+
+    assert_same_distribution(draws("collapsed"), draws("marginal"))
 
 
 def test_a_smooth_is_straight_beyond_the_data_and_where_the_data_are():
