@@ -26,7 +26,6 @@ from probreg.cli.recipe import (
     family_named,
     label_and_prior,
 )
-from probreg.comparison.answers import Answers, able_to_answer
 from probreg.design.build import build_design
 from probreg.design.design import Design
 from probreg.fits import Fit
@@ -231,7 +230,11 @@ def _designs(job: ModelFile, options: dict[str, dict[str, Any]]) -> dict[str, De
         for layout, is_binary in dict.fromkeys(wanted.values())
     }
     designs = {name: built[key] for name, key in wanted.items()}
-    able_to_answer(designs, job.focus, job.by)  # refuses a bad question before anything is fitted
+    if job.focus is not None or job.by is not None:
+        # Most commands ask no question, and needn't wait for the checks and effects to load.
+        from probreg.comparison.answers import able_to_answer
+
+        able_to_answer(designs, job.focus, job.by)  # refuses a bad one before anything is fitted
     return designs
 
 
@@ -244,7 +247,11 @@ def _finish(
 ) -> None:
     """Print first, so that a file that can't be written doesn't cost the results."""
     try:
-        answers = None if job.focus is None else Answers.of(fits, job.focus, job.by)
+        answers = None
+        if job.focus is not None:
+            from probreg.comparison.answers import Answers
+
+            answers = Answers.of(fits, job.focus, job.by)
         if arguments.json:
             described = {name: describe(each) for name, each in fits.items()}
             for name, answer in answers.each.items() if answers else ():

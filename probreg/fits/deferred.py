@@ -40,6 +40,6 @@ def deferred(
     source = _Source(compute, kind)
     lazy = (indexing.LazilyIndexedArray(_Deferred(source, *each)) for each in shapes.items())
     return {
-        name: indexing.MemoryCachedArray(indexing.CopyOnWriteArray(each))
+        name: indexing.MemoryCachedArray(indexing.CopyOnWriteArray(each))  # type: ignore[arg-type]
         for name, each in zip(shapes, lazy, strict=True)
     }

@@ -46,7 +46,9 @@ def _chosen(fit: Posterior, names: Sequence[str] | str | None) -> dict[str, np.n
         wanted = list(dict.fromkeys([*worst, *scales, *(labels[at] for at in fit.clearest)]))
         names = sorted(wanted[:MOST_PARAMETERS], key=labels.index)
     names = [names] if isinstance(names, str) else names
-    for name in names or [None]:
+    if not len(names):
+        raise ProbregError("`names` is empty. Name some parameters, or leave it out.")
+    for name in names:
         if name not in labels:
             raise ProbregError(
                 f"The posterior has no parameter {name!r}. {suggestion(name, labels)}"

@@ -56,9 +56,9 @@ class Spaced(Locator):
 
     def __call__(self) -> list[float]:
         # A layout asks dozens of times for each panel.
-        axis = self.axis
-        state = (*axis.get_view_interval(), axis.axes.bbox.width, axis.axes.figure.dpi)
-        state += (axis.get_major_formatter(),)
+        axis, axes = self.axis, self.axis.axes
+        view, formatter = tuple(axis.get_view_interval()), axis.get_major_formatter()
+        state = view, formatter, axes.bbox.width, axes.figure.dpi
         if state != self._last[0]:
             self._last = state, self._spaced()
         return list(self._last[1])
