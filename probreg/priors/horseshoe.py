@@ -27,8 +27,11 @@ class HorseshoeSlopes(Mixture):
     def local_prior(self) -> Distribution:
         return dist.HalfCauchy(1.0)
 
-    def draw_local(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return np.tan(np.pi / 2 * (1 - rng.random(shape))) ** 2
+    def draw_local(
+        self, rng: np.random.Generator, shape: tuple[int, ...], least: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """Given that they exceed `least`."""
+        return np.tan(np.pi / 2 - np.arctan2(1, least**0.5) * rng.random(shape)) ** 2
 
     def update_local(self, rng: np.random.Generator, b: np.ndarray, v: np.ndarray) -> np.ndarray:
         # The density of 1 / v is exp(-rate / v) / (1 + 1 / v); slice the second factor.
@@ -37,8 +40,9 @@ class HorseshoeSlopes(Mixture):
         widest = (1 + 1 / v) / height - 1
         return rate / -np.log1p(position * np.expm1(-rate * widest))
 
-    def local_density(self, v: np.ndarray) -> np.ndarray:
-        return np.sqrt(v) / (np.pi * (1 + v))
+    @staticmethod
+    def local_density(v: np.ndarray) -> np.ndarray:
+        return v**0.5 / (np.pi * (1 + v))
 
 
 @dataclass(frozen=True)

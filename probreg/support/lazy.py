@@ -8,9 +8,12 @@ import importlib
 import sys
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["arviz_plots", "arviz_stats", "dist", "jax", "jnp", "numpyro"]
+__all__ = ["Numbers", "arviz_plots", "arviz_stats", "dist", "jax", "jnp", "numpyro"]
+
+#: An array of NumPy's or of JAX's, for code that both run. Their operators' types don't mix.
+Numbers = Any
 
 
 class _OnFirstUse(ModuleType):

@@ -41,8 +41,10 @@ class _Bar(tqdm):
 
 
 def progress_bar(description: str, total: int, unit: str = "it") -> tqdm:
-    """A bar on stderr that appears after two seconds, and never in a log file."""
+    """A bar on stderr that appears after half a second, and never in a log file."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    bar = _Bar(desc=description, total=total, unit=unit, delay=2, leave=False, disable=not watched)
+    bar = _Bar(
+        desc=description, total=total, unit=unit, delay=0.5, leave=False, disable=not watched
+    )
     bar.deadline = _deadline.get()
     return bar

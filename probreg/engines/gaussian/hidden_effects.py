@@ -1,5 +1,6 @@
 """Where a shrinkage prior's posterior may have modes that a chain wouldn't find by itself."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from probreg.linalg.rank import TOLERANCE, find_rank
 from probreg.linalg.reduction import Reduction, row_blocks
 from probreg.priors.mixture import Shrinkage
+from probreg.support.parallel import thread_map
 
 _REACH, _POINTS = 50.0, 1000  # in log tau, either side of its prior's scale
 _LEAST_DIP = 1.0  # in log density
@@ -37,9 +39,9 @@ def global_modes(slopes: Shrinkage) -> np.ndarray:
     return tau[modes or [height.argmax()]]
 
 
-def hidden_effects(data: Reduction) -> list[HiddenEffect]:
+def hidden_effects(data: Reduction, tick: Callable[[], object] = object) -> list[HiddenEffect]:
     """Sets of columns whose least-squares slopes are clearly nonzero and rise and fall together."""
-    columns = _candidates(data)
+    columns = _candidates(data, tick)
     rank = find_rank(data.select(columns))
     columns, y = columns[rank.kept], rank.independent.y
     if rank.residual_df < 1 or not len(columns):
@@ -59,13 +61,16 @@ def hidden_effects(data: Reduction) -> list[HiddenEffect]:
     return [HiddenEffect(columns[each], slopes[each]) for each in together if each.sum() > 1]
 
 
-def _candidates(data: Reduction) -> np.ndarray:
+def _candidates(data: Reduction, tick: Callable[[], object]) -> np.ndarray:
     """Every column or, of too many, those that explain most with any that nearly determine them."""
     if data.p <= min(data.total_df - _SPARE_ROWS, _MOST_CANDIDATES):
         return np.arange(data.p)
     X = data.X / np.where(data.constant, 1, data.length)[:-1]
     steps = int(np.clip(data.total_df // 4, 1, _MOST_PARTNERS))
-    pieces = [_pursue(X, X[:, at], steps) for at in row_blocks(data.p, data.p)]
+    pieces = []
+    for piece in thread_map(lambda at: _pursue(X, X[:, at], steps), row_blocks(data.p, data.p)):
+        pieces.append(piece)
+        tick()
     left, partners = (np.hstack(each) for each in zip(*pieces, strict=True))
     squares = (left**2).sum(axis=0)
     entangled = (squares < 1 - _ENTANGLED) & (squares > TOLERANCE**2)
@@ -81,9 +86,13 @@ def _candidates(data: Reduction) -> np.ndarray:
 def _pursue(X: np.ndarray, targets: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Forward regression of each target on X's other columns: its residual, and those chosen."""
     left, basis, chosen = targets.copy(), list[np.ndarray](), []
-    is_other = np.abs(targets.T @ X) < 1 - 1e-14  # neither itself nor a copy
-    for _ in range(steps):
-        chosen.append((np.abs(left.T @ X) * is_other).argmax(axis=1))
+    for step in range(steps):
+        overlap = left.T @ X
+        np.abs(overlap, out=overlap)
+        if step == 0:
+            copies = np.nonzero(overlap >= 1 - 1e-14)  # and the target itself
+        overlap[copies] = 0
+        chosen.append(overlap.argmax(axis=1))
         new = X[:, chosen[-1]]
         for each in basis:
             new = new - each * (each * new).sum(axis=0)

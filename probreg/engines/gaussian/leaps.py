@@ -13,6 +13,11 @@ from probreg.priors.mixture import Mixture
 _LEAST_DRAWS = 30
 
 
+def nearest_mode(modes: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Which of these values of tau each state, whose first entry is log tau, is nearest to."""
+    return np.abs(states[:, :1] - np.log(modes)).argmin(axis=1)
+
+
 class GlobalLeap:
     """Carries log tau and each log local variance from one mode to the same place in another."""
 
@@ -23,7 +28,7 @@ class GlobalLeap:
     @classmethod
     def between(cls, modes: np.ndarray, pilot: np.ndarray) -> "GlobalLeap | None":
         """From draws of those logs, tau first, near these values of tau. None if one is left."""
-        nearest = np.abs(pilot[:, :1] - np.log(modes)).argmin(axis=1)
+        nearest = nearest_mode(modes, pilot)
         by_mode = [pilot[nearest == mode] for mode in range(len(modes))]
         by_mode = [each for each in by_mode if len(each) >= _LEAST_DRAWS]
         return cls(by_mode) if len(by_mode) > 1 else None

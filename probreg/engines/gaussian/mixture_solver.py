@@ -13,13 +13,14 @@ from scipy.linalg import lapack
 from probreg.linalg.reduction import Reduction, triangle
 
 _LEAST_PIVOT = 1e-8  # as a share of its diagonal entry
+_SAME_RATIO = 1e-14  # which rounding alone may part
 _RESOLUTION = 1e3  # rounding errors of the outcome, below which sigma can't be told from zero
 
 
 class Factored(NamedTuple):
     """Per chain: the factor (upper, in each C-ordered slice), and the least penalised SSE.
 
-    `gram` is X diag(phi) Xᵀ for wide data, and empty for tall.
+    `gram` is X diag(phi) Xᵀ if `refactor` will start from it, and otherwise empty.
     """
 
     phi: np.ndarray
@@ -33,6 +34,10 @@ class Factored(NamedTuple):
         for own, new in zip(self, other, strict=True):
             own[condition] = new[condition]  # type: ignore[attr-defined,index]
         return self
+
+
+def least_sse(data: Reduction) -> float:
+    return float(_RESOLUTION * data.rounding[-1]) ** 2
 
 
 def _diagonals(matrices: np.ndarray) -> np.ndarray:
@@ -52,7 +57,7 @@ def _cholesky(matrices: np.ndarray) -> np.ndarray:
 
 class Tall:
     def __init__(self, data: Reduction) -> None:
-        self.R = np.vstack([data.R, np.append(np.zeros(data.p), _RESOLUTION * data.rounding[-1])])
+        self.R = np.vstack([data.R, np.append(np.zeros(data.p), least_sse(data) ** 0.5)])
         self._gram = self.R.T @ self.R
 
     def factor(self, phi: np.ndarray) -> Factored:
@@ -82,8 +87,7 @@ class Tall:
 class Wide:
     def __init__(self, data: Reduction) -> None:
         self._X, self._y = np.asfortranarray(data.X), data.y.copy()
-        self._least_sse = (_RESOLUTION * data.rounding[-1]) ** 2
-        self._scaled = np.empty_like(self._X)
+        self._least_sse = least_sse(data)
         self._squares = (self._X**2).sum(axis=0)
 
     def _stacked(self, phi: np.ndarray) -> np.ndarray:
@@ -92,8 +96,8 @@ class Wide:
     def factor(self, phi: np.ndarray) -> Factored:
         gram = np.empty((len(phi), len(self._X), len(self._X)))
         for each, scale in zip(gram, np.sqrt(phi), strict=True):
-            np.multiply(self._X, scale, out=self._scaled)
-            np.matmul(self._scaled, self._scaled.T, out=each)
+            scaled = self._X * scale
+            np.matmul(scaled, scaled.T, out=each)
         return self._from_gram(phi, gram)
 
     def refactor(self, old: Factored, growth: np.ndarray, phi: np.ndarray) -> Factored:
@@ -104,8 +108,8 @@ class Wide:
             each += (columns * change[change != 0]) @ columns.T
         return self._from_gram(phi, gram)
 
-    def _from_gram(self, phi: np.ndarray, gram: np.ndarray) -> Factored:
-        factors = gram.copy()
+    def _from_gram(self, phi: np.ndarray, gram: np.ndarray, keep: bool = True) -> Factored:
+        factors, gram = (gram.copy(), gram) if keep else (gram, phi[:, :0])
         diagonal = _diagonals(factors)
         diagonal += 1
         for chain in _cholesky(factors):
@@ -119,7 +123,8 @@ class Wide:
         phi, (rows, p) = factored.phi, self._X.shape
         noise = sigma[:, None] * rng.standard_normal((len(phi), p + rows))
         theta = np.sqrt(phi) * noise[:, :p]
-        misfit = self._y - theta @ self._X.T - noise[:, p:]
+        # A product for each chain reads X once, where one for all of them would first copy it.
+        misfit = self._y - (theta[:, None] @ self._X.T)[:, 0] - noise[:, p:]
         # Chains whose signal dwarfs the noise need the orthogonal factor too.
         delicate = phi @ self._squares > 1e10
         for chain, factor in enumerate(factored.factors):
@@ -131,7 +136,41 @@ class Wide:
                 misfit[chain] = 0
             else:
                 misfit[chain] = lapack.dpotrs(factor.T, misfit[chain], 1)[0]
-        return theta + phi * (misfit @ self._X)
+        return theta + phi * (misfit[:, None] @ self._X)[:, 0]
+
+    def products(self, factored: Factored, columns: np.ndarray) -> np.ndarray:
+        """Each chain's cross-products of these columns and y, with theta integrated out."""
+        both = np.column_stack([self._X[:, columns], self._y])
+        white = np.array([lapack.dtrtrs(factor.T, both, 1)[0] for factor in factored.factors])
+        return white.mT @ white
+
+
+class WideInBlocks(Wide):
+    """Keeps each block of columns' share of X diag(phi) Xᵀ while its variances keep their ratios."""
+
+    def __init__(self, data: Reduction, blocks: list[np.ndarray], chains: int) -> None:
+        super().__init__(data)
+        self._order, rows = np.concatenate(blocks), len(self._X)
+        self._starts = np.cumsum([0, *map(len, blocks)])
+        self._ordered = np.ascontiguousarray(self._X.T[self._order])
+        self._phi = np.full((chains, data.p), np.nan)
+        self._shares = np.zeros((chains, len(blocks), rows, rows))
+
+    def factor(self, phi: np.ndarray) -> Factored:
+        ordered, starts = phi[:, self._order], self._starts
+        ratios = ordered / self._phi
+        growth = np.maximum.reduceat(ratios, starts[:-1], axis=1)
+        is_kept = np.minimum.reduceat(ratios, starts[:-1], axis=1) > growth * (1 - _SAME_RATIO)
+        for chain, block in np.argwhere(~is_kept):
+            at = slice(starts[block], starts[block + 1])
+            scaled = self._ordered[at] * np.sqrt(ordered[chain, at, None])
+            np.matmul(scaled.T, scaled, out=self._shares[chain, block])
+            self._phi[chain, at], growth[chain, block] = ordered[chain, at], 1
+        gram = growth[:, None] @ self._shares.reshape(*growth.shape, -1)
+        return self._from_gram(phi, gram.reshape(self._shares[:, 0].shape), keep=False)
+
+    def refactor(self, old: Factored, growth: np.ndarray, phi: np.ndarray) -> Factored:
+        return self.factor(phi)
 
 
 def solver_for(data: Reduction) -> Tall | Wide:

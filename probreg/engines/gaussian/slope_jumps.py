@@ -1,12 +1,15 @@
 """A Metropolis sweep that lets each slope jump between nil and large in one step."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from probreg.linalg.reduction import Reduction
 from probreg.priors.mixture import Mixture
+from probreg.support.lazy import Numbers
 
 _BLOCK = 128
-_FAR_SHARE = 0.25  # of the proposals, made at the size that the data can just detect
+_FAR_SHARE = 0.25
 
 
 class Jumps:
@@ -31,14 +34,17 @@ class Jumps:
         tau: np.ndarray,
     ) -> None:
         """Update `theta` and `v` in place. `sigma` and `tau` are columns."""
-        far = 1 + 4 / (tau**2 * self._squares.max())
+        far = detectable(tau, self._squares.max())
         pick, test = rng.random((2, *v.shape))
         proposed = self._prior.draw_local(rng, v.shape) * np.where(pick < _FAR_SHARE, far, 1)
         change = sigma * tau * np.sqrt(proposed) * rng.standard_normal(v.shape) - theta
-        odds = (1 - test) * self._excess(proposed, far) / self._excess(v, far)
+        forth, back = (
+            excess(self._prior.local_density, each, far, _FAR_SHARE) for each in (proposed, v)
+        )
+        odds = (1 - test) * forth / back
         hurdle = sigma**2 * np.log(odds) + 0.5 * self._squares * change**2
 
-        residuals = self._y - theta @ self._X.T
+        residuals = self._y - (theta[:, None] @ self._X.T)[:, 0]
         for at, overlaps in zip(self._blocks, self._overlaps, strict=True):
             X, step, bar = self._X[:, at], change[:, at], hurdle[:, at]
             pull = residuals @ X
@@ -50,7 +56,14 @@ class Jumps:
             theta[:, at] += moved
             np.copyto(v[:, at], proposed[:, at], where=accepted)
 
-    def _excess(self, v: np.ndarray, far: np.ndarray) -> np.ndarray:
-        """The proposal's density over the prior's."""
-        density = self._prior.local_density
-        return 1 - _FAR_SHARE + _FAR_SHARE * density(v / far) / density(v)
+
+def detectable(tau: Numbers, squares: Numbers) -> Numbers:
+    """The factor that brings a typical v to the size that the data can just detect."""
+    return 1 + 4 / (tau**2 * squares)
+
+
+def excess(
+    density: Callable[[Numbers], Numbers], v: Numbers, far: Numbers, share: Numbers
+) -> Numbers:
+    """The proposal's density over the prior's, when this share of proposals is `far` times larger."""
+    return 1 - share + share * density(v / far) / density(v)
