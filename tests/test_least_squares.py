@@ -1,5 +1,7 @@
 """The Gaussian MLE, against textbooks, statsmodels and its own geometry."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,3 +164,14 @@ def test_the_f_test_agrees_with_statsmodels_and_needs_nesting(cars):
     assert_allclose([test.statistic, test.p_value, test.df], expected)
     with pytest.raises(pr.ProbregError, match="special case"):
         pr.f_test(*(pr.Model(each, cars).mle() for each in ("mpg ~ hp", large)))
+
+
+def test_a_wide_table_is_held_only_as_its_rows_and_its_reduction():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 4000))).add_prefix("x")
+    tracemalloc.start()
+    try:
+        pr.Model("x0 ~ .", table, prior=pr.Ridge())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * table.size * 8

@@ -17,7 +17,7 @@ EPSILON = float(np.finfo(float).eps)
 _CACHED_ROWS = 2048
 
 
-def triangle(A: np.ndarray) -> np.ndarray:
+def triangle(A: np.ndarray, overwrite: bool = False) -> np.ndarray:
     """The R of A's QR factorisation, with min(A.shape) rows."""
     rows, columns = A.shape
     if not A.size:
@@ -25,7 +25,11 @@ def triangle(A: np.ndarray) -> np.ndarray:
     step = max(_CACHED_ROWS, 8 * columns)
     if rows > 2 * step:
         return triangle(np.vstack([triangle(A[at : at + step]) for at in range(0, rows, step)]))
-    return np.triu(lapack.dgeqrf(A, lwork=64 * columns)[0][:columns])
+    R = lapack.dgeqrf(A, lwork=64 * columns, overwrite_a=overwrite)[0]
+    if rows >= columns:
+        return np.triu(R[:columns])
+    R[:, :rows] = np.triu(R[:, :rows])  # in place, since a wide R is as large as the table
+    return R
 
 
 def row_blocks(rows: int, columns: int, cells: int = 2**20) -> list[slice]:
@@ -79,7 +83,7 @@ class Reduction:
 
     @cached_property
     def length(self) -> np.ndarray:
-        return np.linalg.norm(self.R, axis=0)
+        return np.sqrt(np.einsum("ij,ij->j", self.R, self.R))
 
     @cached_property
     def rounding(self) -> np.ndarray:
@@ -180,7 +184,7 @@ class Partial(NamedTuple):
             if weights is not None:
                 A *= np.sqrt(w)[:, None]
         log_weight = 0.0 if weights is None else float(np.log(w).sum())
-        return cls(triangle(A), means, totals, len(A), log_weight)
+        return cls(triangle(A, overwrite=True), means, totals, len(A), log_weight)
 
     def merge(self, other: "Partial") -> "Partial":
         weights = self.weights + other.weights
@@ -195,7 +199,8 @@ class Partial(NamedTuple):
         """The reduction, with the grouping factor's columns put back at `dummies`."""
         groups, width = len(self.weights), dummies.stop - dummies.start
         places = [dummies.start] * width
-        R, means = (np.insert(each, places, 0.0, axis=1) for each in (self.R, self.means))
+        R = np.insert(self.R, places, 0.0, axis=1) if width else self.R
+        means = np.insert(self.means, places, 0.0, axis=1)
         means[groups - width :, dummies] = np.eye(width)
         weight = float(self.weights.sum())
         with np.errstate(all="ignore"):
