@@ -13,11 +13,10 @@ from probreg.design.held_out import By, HeldOut
 from probreg.fits import MLE, Fit, Mode, Posterior, noise_table
 from probreg.fits.base import named_fits
 from probreg.fits.bayesian import BayesianFit
+from probreg.scoring.leave_one_out import SMALL_GAP
 from probreg.support import arguments
 from probreg.support.errors import ProbregError
 from probreg.support.formatting import MISSING, Readable, number
-
-SMALL_GAP = 4.0  # in elpd, whatever its standard error
 
 _STACKING = "The weights are the fits' shares in the mixture of them that predicts best."
 

@@ -20,7 +20,7 @@ from probreg.fits.base import require_fit
 from probreg.model import Model
 from probreg.repair.results import Repair, Repairs
 from probreg.repair.written import Written, table_of
-from probreg.scoring.leave_one_out import loo_of_groups, quiet_loo, total
+from probreg.scoring.leave_one_out import SMALL_GAP, loo_of_groups, quiet_loo, total
 from probreg.support import arguments
 from probreg.support.errors import ProbregError, quietly
 from probreg.support.formatting import number
@@ -31,7 +31,6 @@ ORDER = ("grouping", "linearity", "dispersion", "constant_variance", "independen
 _MOST_STEPS, _MOST_TOGETHER = 3, 4
 _STILL_FAILS = "the check still fails"
 _OTHER_QUESTION = "it follows the typical outcome, and no longer estimates the mean"
-_CLEAR_GAIN = 4.0
 _NO_WORSE = -1.0  # in elpd, for which a repair may pay with its extra parameters
 
 _Kept = tuple[Written, Repair]
@@ -47,7 +46,7 @@ class _Failed(NamedTuple):
 
     @property
     def clear_gain(self) -> float:
-        return self.gain[0] if self.gain[0] > max(2 * self.gain[1], _CLEAR_GAIN) else 0
+        return self.gain[0] if self.gain[0] > max(2 * self.gain[1], SMALL_GAP) else 0
 
     def told(self, original: Finding) -> str:
         """With the advice that still holds."""

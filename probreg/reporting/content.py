@@ -11,7 +11,6 @@ import probreg
 from probreg.checks import Diagnosis, diagnose
 from probreg.comparison import Comparison
 from probreg.comparison.answers import Answers, able_to_answer, able_to_lead
-from probreg.comparison.comparison import SMALL_GAP
 from probreg.comparison.crossing import in_order
 from probreg.comparison.gaps import CHANCE
 from probreg.comparison.kinds import has_sounder_twin
@@ -24,6 +23,7 @@ from probreg.reporting import figures, meanings, selection, variation
 from probreg.reporting.bearing import ESTIMATE, INTERVAL, NEITHER, bearing
 from probreg.reporting.next_steps import NextSteps, spaced
 from probreg.reporting.trust import DOUBTS, MOST_PARAMETERS, OF_THE_FIT_ALONE, Trust
+from probreg.scoring.leave_one_out import SMALL_GAP
 from probreg.support.errors import ProbregError, listing
 from probreg.support.formatting import number
 

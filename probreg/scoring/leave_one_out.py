@@ -23,6 +23,7 @@ from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import Readable, number
 from probreg.support.progress import progress_bar
 
+SMALL_GAP = 4.0  # a difference in elpd that is too small to matter, whatever its standard error
 _REFIT_EVERY_ROW = 100  # rows, up to which a robust MLE is simply refitted without each
 _PIT_ROWS = 2000
 
