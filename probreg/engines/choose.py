@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probreg.engines import convergence
+from probreg.engines import convergence, independence
 from probreg.engines.gaussian import exact, gibbs
 from probreg.engines.linked import sampler as linked
 from probreg.engines.mixed import collapsed, sampler
@@ -43,14 +43,10 @@ def _on_reduction(unsuited: Callable[[Problem], str | None]) -> Callable[[Proble
     return reason
 
 
-def _has_fixed_normal_prior(problem: Problem) -> bool:
-    return problem.joint.slopes.is_normal and problem.joint.slopes.variances == "fixed"
-
-
 def _not_from_sums(problem: Problem) -> str | None:
     if not problem.design.formula.has_variances:
         return "it is for groups, smooths, `sigma` and `correlation`"
-    if not (problem.family.reduces and _has_fixed_normal_prior(problem)):
+    if not (problem.family.reduces and problem.has_fixed_normal_prior):
         return "it needs Gaussian noise with flat or Gaussian priors of given widths"
     return None
 
@@ -123,6 +119,13 @@ def _independence_unsuited(problem: Problem) -> str | None:
     return None
 
 
+def _require_proper_sigma(problem: Problem) -> None:
+    joint = problem.joint
+    is_fixed = isinstance(joint.slopes, Independent) and problem.noise is None
+    if is_fixed and not joint.sigma.is_proper:
+        exact.sigma_posterior(joint, np.ones_like)  # refuses an improper posterior
+
+
 def _jumps(problem: Problem) -> list:
     """Metropolis moves between whatever modes the posterior has."""
     from probreg.engines import scale_leaps
@@ -130,13 +133,8 @@ def _jumps(problem: Problem) -> list:
 
     if problem.design.formula.has_variances:
         return []
-    joint, program = problem.joint, problem.fastest_program
-    if (
-        isinstance(joint.slopes, Independent)
-        and problem.noise is None
-        and not joint.sigma.is_proper
-    ):
-        exact.sigma_posterior(joint, np.ones_like)  # refuses an improper posterior
+    _require_proper_sigma(problem)
+    program = problem.fastest_program
     modes = problem.likelihood.modes(problem.kept)
     found = mode_jumps.prepare(program, problem.start, modes), scale_leaps.prepare(program)
     return [each for each in found if each]
@@ -145,19 +143,22 @@ def _jumps(problem: Problem) -> list:
 def _independence(problem: Problem, request: Request) -> Run:
     if surface := problem.linked_surface:
         run = linked.sample(surface, problem.likelihood.to_beta, request)  # type: ignore[attr-defined]
+    elif robust := problem.robust_energy:
+        _require_proper_sigma(problem)
+        run = independence.sample(robust.energy(), request)
     elif _jumps(problem):
         raise Unsuited("its posterior has several modes")
     else:
-        from probreg.engines import independence
+        from probreg.engines.program_energy import of_program
 
-        run = independence.sample(problem.fastest_program, problem.start, request)
+        run = independence.sample(of_program(problem.fastest_program, problem.start), request)
     return _judged(problem, run, 'Ask for more `draws`, or use method="nuts".')
 
 
 def _nuts(problem: Problem, request: Request) -> Run:
     from probreg.engines import nuts
 
-    if request.warmup is None and problem.family.is_linked and _has_fixed_normal_prior(problem):
+    if request.warmup is None and problem.family.is_linked and problem.has_fixed_normal_prior:
         request = replace(request, warmup=_WARMUP_AFTER_LAPLACE)
     run = nuts.sample(problem.fastest_program, problem.start, request, _jumps(problem))
     return _judged(problem, run, "Ask for more `draws` and a longer `warmup`.")

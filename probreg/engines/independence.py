@@ -1,67 +1,48 @@
 """Independence Metropolis, for posteriors that many rows have made nearly normal.
 
-Proposals don't depend on the chain, so the program's density is evaluated in batches. The normal
-proposal is fitted to the program's gradients, which also works where the density has corners.
+Proposals don't depend on the chain, so the density is evaluated in batches. The normal
+proposal is fitted to its gradients, which also works where the density has corners.
 """
 
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 from scipy.special import gammaln, logsumexp
 
 from probreg.engines.metropolis import MOST_WEIGHT, walk
 from probreg.engines.run import Request, Run, Unsuited
-from probreg.engines.target import Target, compiled, split, starting_point
-from probreg.engines.whiten import Whitened
 from probreg.support.parallel import one_blas_thread
-from probreg.support.progress import progress_bar
 
 LEAST_ACCEPTANCE = 0.4
 
-_BATCH_CELLS = 2**21  # rows × proposals in memory at once
 _WARMUP = 25
 _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.06, 4.0, 1.2
 _TRIAL = 256
 
 
-@partial(jax.jit, static_argnums=0)
-def _evaluate(form: Hashable, numbers: list, z: Array) -> tuple:
-    target = Target(form, numbers)
-    return jax.vmap(lambda z: (target.energy(z), target.parameters(z)))(z)
+class Energy(NamedTuple):
+    """Minus a log posterior, over unconstrained vectors, with a guess at its centre and widths.
+
+    Both functions take a row for each point. `evaluate` also gives the program's sites there.
+    """
+
+    centre: np.ndarray
+    widths: np.ndarray
+    evaluate: Callable[[np.ndarray], tuple[np.ndarray, dict[str, np.ndarray]]]
+    gradients: Callable[[np.ndarray], np.ndarray]
 
 
-@partial(jax.jit, static_argnums=0)
-def _gradients(form: Hashable, numbers: list, z: Array) -> Array:
-    return jax.vmap(jax.grad(Target(form, numbers).energy))(z)
-
-
-def sample(program: Whitened, start: dict[str, float], request: Request) -> Run:
-    rng, n = np.random.default_rng(request.seed), len(program.plain.y)
+def sample(target: Energy, request: Request) -> Run:
+    rng = np.random.default_rng(request.seed)
     warmup = _WARMUP if request.warmup is None else request.warmup
     count = request.chains * (warmup + request.draws)
-    with jax.enable_x64(True), one_blas_thread():
-        form, numbers = split(program)
-        centre, is_white = starting_point(form, numbers, start)
-        example = np.zeros((int(np.clip(_BATCH_CELLS // n, 8, 64)), len(centre)))
-
-        def batched(function: Callable) -> Callable:
-            with jax.enable_x64(True):
-                return partial(
-                    _in_batches, compiled(function, form, numbers, example), numbers, len(example)
-                )
-
-        with ThreadPoolExecutor(2) as pool:
-            gradients, evaluate = pool.map(batched, (_gradients, _evaluate))
-        mean, root = _fit_proposal(gradients, centre, np.diag(np.where(is_white, 1, n**-0.5)), rng)
+    with one_blas_thread():
+        mean, root = _fit_proposal(target.gradients, target.centre, np.diag(target.widths), rng)
 
         def weigh(count: int) -> tuple[np.ndarray, dict]:
             z, log_proposal = _propose(rng, count, len(mean))
-            energy, parameters = evaluate(mean + z @ root.T)
+            energy, parameters = target.evaluate(mean + z @ root.T)
             log_weight = np.nan_to_num(-energy - log_proposal, nan=-np.inf, neginf=-np.inf)
             _require_even(log_weight)
             return log_weight, parameters
@@ -72,15 +53,6 @@ def sample(program: Whitened, start: dict[str, float], request: Request) -> Run:
     accepted = states == np.arange(count).reshape(request.chains, -1)[:, warmup:]
     draws = {name: values[states] for name, values in parameters.items()}
     return Run("independence", draws, {"acceptance_rate": accepted * 1.0}, warmup)
-
-
-def _in_batches(function: Callable, numbers: list, size: int, z: np.ndarray) -> Any:
-    padded, pieces = np.resize(z, (-(-len(z) // size), size, z.shape[1])), []
-    with progress_bar("Proposals", len(padded), "batch") as bar:
-        for batch in padded:
-            pieces.append(jax.tree.map(np.asarray, function(numbers, batch)))
-            bar.update()
-    return jax.tree.map(lambda *each: np.concatenate(each)[: len(z)], *pieces)
 
 
 def _fit_proposal(

@@ -24,14 +24,16 @@ from probreg.engines.mixed.marginal import Marginal
 from probreg.engines.mixed.posterior import Hyperposterior, prior_rows, rows_on
 from probreg.engines.mixed.shaped import ShapedMarginal
 from probreg.engines.pilots import Whitener
-from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute
+from probreg.engines.robust.energy import RobustEnergy
+from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute, Robust
 from probreg.families import Family, Gaussian, Laplace, Quantile, StudentT
+from probreg.families.additive import DF_PRIOR
 from probreg.families.linked import LOG_NORMAL
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
 from probreg.priors.mixture import Shrinkage
 from probreg.priors.noise import CorrelationPrior, LogSigmaPrior
-from probreg.priors.scalar import Given, LogNormal, ScalarPrior
+from probreg.priors.scalar import Gamma, Given, LogNormal, ScalarPrior
 from probreg.priors.variances import Spread, blocks_of
 from probreg.program import (
     Constant,
@@ -183,6 +185,8 @@ class Problem:
             return self.parameter_priors[name]
         if self.family.is_linked:
             return LogNormal(*LOG_NORMAL)
+        if type(self.family) is StudentT and name == "df":
+            return Gamma(*DF_PRIOR)
         default = self.family.default_prior(name)
         return self.joint.sigma if default is None else Given(default)
 
@@ -285,13 +289,33 @@ class Problem:
     def whitened(self, program: Program) -> Whitened:
         return self._whitener.whitened(program)
 
+    @property
+    def has_fixed_normal_prior(self) -> bool:
+        """Flat ones count, and a learned scale doesn't."""
+        return self.joint.slopes.is_normal and self.joint.slopes.variances == "fixed"
+
+    @property
+    def _is_normal_in_b(self) -> bool:
+        """Whether the prior is a normal one for the coefficients of the orthonormal columns."""
+        independent = self.design.fixed.rank.kept_coefficients
+        return self.has_fixed_normal_prior and len(self.kept) == len(independent)
+
+    @cached_property
+    def robust_energy(self) -> RobustEnergy | None:
+        """The posterior in NumPy, for a robust family with one mode and normal or flat priors."""
+        likelihood = self.likelihood
+        if not isinstance(likelihood, Robust) or self.design.formula.has_variances:
+            return None
+        if not (self._is_normal_in_b and likelihood.pilot.start.get("sigma")):
+            return None
+        priors = {name: self.prior_of(name) for name in self.family.parameters}
+        return None if likelihood.modes(self.kept) else RobustEnergy(likelihood, self.joint, priors)
+
     @cached_property
     def linked_surface(self) -> Surface | None:
         """The posterior in NumPy, for a family with a link whose priors are normal or flat."""
-        likelihood, slopes = self.likelihood, self.joint.slopes
-        if not isinstance(likelihood, LinkedLikelihood) or slopes.variances != "fixed":
-            return None
-        if not slopes.is_normal or len(self.kept) != len(likelihood.to_beta):
+        likelihood = self.likelihood
+        if not (isinstance(likelihood, LinkedLikelihood) and self._is_normal_in_b):
             return None
         rows = rows_on(self.joint, np.pad(likelihood.to_beta, ((0, 0), (0, 1))))
         own = next(map(self.prior_of, self.family.parameters), None)

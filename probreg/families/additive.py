@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from probreg.families.base import Family, Outcomes, Parameters, strata
+from probreg.families.distributions import shifted_gamma
 from probreg.support import arguments
 from probreg.support.lazy import dist, jnp
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from jax import Array
     from jax.typing import ArrayLike
     from numpyro.distributions import Distribution
+
+DF_PRIOR = 2.0, 10.0, 1.0  # a gamma's shape and scale, and the least df
+_FACTORS = 16
 
 
 class Noise(Outcomes):
@@ -41,6 +45,14 @@ class Noise(Outcomes):
     @abstractmethod
     def variance(self) -> np.ndarray:
         """Of a row of weight 1."""
+
+    def standard_log_likelihood(self, z: np.ndarray) -> np.ndarray:
+        """Summed over the rows. It may overwrite `z`."""
+        return self.standard_log_density(z).sum(axis=0)
+
+    def standard_score(self, z: np.ndarray) -> np.ndarray:
+        """The slope of the log density."""
+        return (self.standard_log_density(z + 1e-6) - self.standard_log_density(z - 1e-6)) / 2e-6
 
     def mean(self, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return linear
@@ -96,6 +108,13 @@ class LaplaceNoise(Noise):
     def standard_log_density(self, z: np.ndarray) -> np.ndarray:
         return -np.abs(z) - np.log(2)
 
+    def standard_log_likelihood(self, z: np.ndarray) -> np.ndarray:
+        # The log density is a constant, a multiple of z and a multiple of its size.
+        below, middle, above = self.standard_log_density(np.array([-1.0, 0.0, 1.0]))
+        ones = np.ones(len(z))
+        tilted = (above - below) / 2 * (ones @ z)
+        return len(z) * middle + tilted + ((above + below) / 2 - middle) * (ones @ np.abs(z, out=z))
+
     def standard_cdf(self, z: np.ndarray) -> np.ndarray:
         tail = 0.5 * np.exp(-np.abs(z))
         return np.where(z < 0, tail, 1 - tail)
@@ -118,8 +137,25 @@ class LaplaceNoise(Noise):
 
 class StudentTNoise(Noise):
     def standard_log_density(self, z: np.ndarray) -> np.ndarray:
-        constant = -special.betaln(0.5, self._df / 2) - 0.5 * np.log(self._df)
-        return constant - (self._df + 1) / 2 * np.log1p(z * z / self._df)
+        return self._log_peak - (self._df + 1) / 2 * np.log1p(z * z / self._df)
+
+    @cached_property
+    def _log_peak(self) -> np.ndarray:
+        return -special.betaln(0.5, self._df / 2) - 0.5 * np.log(self._df)
+
+    def standard_log_likelihood(self, z: np.ndarray) -> np.ndarray:
+        """One logarithm serves a product of rows, unless that overflows."""
+        z *= z
+        z += self._df
+        whole = len(z) - len(z) % _FACTORS
+        with np.errstate(over="ignore"):
+            products = z[:whole].reshape(_FACTORS, -1, *z.shape[1:]).prod(axis=0)
+        parts = (products, z[whole:]) if np.isfinite(products).all() else (z,)
+        logs = sum(np.log(each).sum(axis=0) for each in parts) - len(z) * np.log(self._df)
+        return len(z) * self._log_peak - (self._df + 1) / 2 * logs
+
+    def standard_score(self, z: np.ndarray) -> np.ndarray:
+        return -(self._df + 1) * z / (self._df + z * z)
 
     def standard_cdf(self, z: np.ndarray) -> np.ndarray:
         return special.stdtr(self._df, z)
@@ -224,10 +260,7 @@ class StudentT(Additive):
         return {} if self.df is None else {"df": self.df}
 
     def default_prior(self, name: str) -> Distribution | None:
-        if name == "sigma":
-            return None
-        shift = dist.transforms.AffineTransform(1.0, 1.0, dist.constraints.positive)
-        return dist.TransformedDistribution(dist.Gamma(2.0, 0.1), shift)
+        return None if name == "sigma" else shifted_gamma(*DF_PRIOR)
 
     def describe_prior(self, name: str) -> str:
         return "1 + Gamma(shape 2, rate 0.1)"

@@ -125,3 +125,10 @@ def flat_between(low: float, high: float) -> Distribution:
         (True, True): constraints.interval(low, high),
     }
     return dist.ImproperUniform(support[low > -np.inf, high < np.inf], (), ())
+
+
+def shifted_gamma(shape: float, scale: float, low: float) -> Distribution:
+    """`low` plus a gamma variable."""
+    gamma = dist.Gamma(shape, 1 / scale)
+    shift = dist.transforms.AffineTransform(low, 1.0, dist.constraints.positive)
+    return dist.TransformedDistribution(gamma, shift) if low else gamma

@@ -1,7 +1,7 @@
 """The QR reduction: a sufficient statistic for the coefficients under Gaussian noise.
 
 Blocks of rows are centred and factored, and their factors merge by stacking and factoring again.
-XᵀX, which would square the condition number, is never formed.
+XᵀX squares the condition number, so only a long block that is far from collinear is factored by it.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ from probreg.support.parallel import thread_map
 
 EPSILON = float(np.finfo(float).eps)
 _CACHED_ROWS = 2048
+_MOST_INFLATION = 1e4  # of any column's variance by the others, the outcome's included
+_LENGTHS = 1e-140, 1e140  # whose squares stay within float64
 
 
 def triangle(A: np.ndarray, overwrite: bool = False) -> np.ndarray:
@@ -24,12 +26,28 @@ def triangle(A: np.ndarray, overwrite: bool = False) -> np.ndarray:
         return np.zeros((min(A.shape), columns))
     step = max(_CACHED_ROWS, 8 * columns)
     if rows > 2 * step:
+        if (R := _from_cross_products(A)) is not None:
+            return R
         return triangle(np.vstack([triangle(A[at : at + step]) for at in range(0, rows, step)]))
     R = lapack.dgeqrf(A, lwork=64 * columns, overwrite_a=overwrite)[0]
     if rows >= columns:
         return np.triu(R[:columns])
     R[:, :rows] = np.triu(R[:, :rows])  # in place, since a wide R is as large as the table
     return R
+
+
+def _from_cross_products(A: np.ndarray) -> np.ndarray | None:
+    """Several times faster than QR, if the columns let it keep all but about four digits."""
+    with np.errstate(all="ignore"):
+        gram = A.T @ A
+        length = np.sqrt(gram.diagonal())
+        if not ((length > _LENGTHS[0]) & (length < _LENGTHS[1])).all():
+            return None
+    gram /= np.outer(length, length)
+    R, failed = lapack.dpotrf(gram)
+    if failed or (lapack.dtrtri(R)[0] ** 2).sum(axis=1).max() > _MOST_INFLATION:
+        return None
+    return R * length
 
 
 def row_blocks(rows: int, columns: int, cells: int = 2**20) -> list[slice]:

@@ -60,7 +60,7 @@ def assumptions(problem: Problem, with_parameters: bool = True) -> tuple[str, ..
             lines += problem.log_sigma_prior.describe()
             continue
         is_familys = not (name in problem.parameter_priors or family.is_linked)
-        is_familys = is_familys and family.default_prior(name) is not None
+        is_familys = is_familys and problem.prior_of(name) is not problem.joint.sigma
         own = f"{name} ~ {family.describe_prior(name)}" if is_familys else None
         lines.append(own or problem.prior_of(name).describe(name))
     lines += problem.correlation_prior.describe() if problem.correlation_prior else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -94,14 +94,21 @@ class Reciprocal(ScalarPrior):
 
 @dataclass(frozen=True)
 class Gamma(ScalarPrior):
+    """Of the value less `low`."""
+
     shape: float
     scale: float
+    low: float = field(default=0.0, metadata={"static": True})
 
     def distribution(self) -> Distribution:
-        return dist.Gamma(self.shape, 1 / self.scale)
+        return distributions.shifted_gamma(self.shape, self.scale, self.low)
 
     def log_density(self, value: np.ndarray) -> np.ndarray:
-        return (self.shape - 1) * np.log(value) - value / self.scale
+        return (self.shape - 1) * np.log(value - self.low) - value / self.scale
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.low, np.inf
 
     def describe(self, name: str) -> str:
         return (

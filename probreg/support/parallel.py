@@ -10,6 +10,8 @@ from typing import TypeVar
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
+from probreg.support.progress import progress_bar
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -68,3 +70,15 @@ def thread_map(
             raise
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def map_with_progress(
+    description: str, work: Callable[[Item], Result], batches: Sequence[Item]
+) -> list[Result]:
+    """`thread_map`, with a progress bar."""
+    found = []
+    with progress_bar(description, len(batches), "batch") as bar:
+        for each in thread_map(work, batches):
+            found.append(each)
+            bar.update()
+    return found

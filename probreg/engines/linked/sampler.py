@@ -15,8 +15,7 @@ from probreg.engines.mixed.newton import Minimum
 from probreg.engines.mixed.proposal import Mixture, slowness
 from probreg.engines.run import Request, Run, Unsuited
 from probreg.support.errors import ProbregError
-from probreg.support.parallel import one_blas_thread, thread_map
-from probreg.support.progress import progress_bar
+from probreg.support.parallel import map_with_progress, one_blas_thread
 
 _WARMUP, _TRIAL, _BATCH = 25, 256, 128
 _CLOSE, _MOST_SLOWNESS, _MOST_ADAPTED = 1.6, 12.0, 40
@@ -34,12 +33,10 @@ def sample(surface: Surface, to_beta: np.ndarray, request: Request) -> Run:
             with np.errstate(all="ignore"):
                 return surface.log_density(x[:, :p], x[:, p:])
 
-        batches, found = np.array_split(centre + z @ root.T, -(-len(z) // _BATCH)), []
-        with one_blas_thread(), progress_bar("Proposals", len(batches), "batch") as bar:
-            for each in thread_map(of_batch, batches):
-                found.append(each)
-                bar.update()
-        return np.where(np.isfinite(every := np.concatenate(found)), every, -np.inf)
+        batches = np.array_split(centre + z @ root.T, -(-len(z) // _BATCH))
+        with one_blas_thread():
+            found = np.concatenate(map_with_progress("Proposals", of_batch, batches))
+        return np.where(np.isfinite(found), found, -np.inf)
 
     wide = np.array([1, 1.2])[:, None, None] * np.eye(size)
     mixture = Mixture(np.array([0.94, 0.06]), np.zeros((2, size)), wide, np.array([1e6, 4]))
