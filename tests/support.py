@@ -7,10 +7,12 @@ import arviz_stats
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm
 
 import probreg as pr
+from probreg.engines.gaussian import gibbs, rotation, savings
 
 
 def simulated(n, p, seed=0, noise=None, nonzero=None):
@@ -32,6 +34,27 @@ def heavy_tails(rng, n):
 def ignoring_warnings():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pr.ProbregWarning)
+        yield
+
+
+@contextmanager
+def as_if_wide():
+    """Make the Gibbs engine use, on a few dozen columns, every move that it has for thousands."""
+    warm_up = gibbs._Runner.warm_up
+
+    def warm_up_and_try_harder(runner, *arguments):
+        iterations = warm_up(runner, *arguments)
+        runner.try_harder(runner.collect(100, 1)[-1])
+        return iterations
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gibbs._Runner, "warm_up", warm_up_and_try_harder)
+        patch.setattr(rotation, "LEADING", 3)
+        patch.setattr(savings, "LEAST_WORK_TO_ROTATE", 0)
+        patch.setattr(savings, "LEAST_COLUMNS_TO_SWEEP", 0)
+        patch.setattr(savings, "SIZES", (15,))
+        patch.setattr(savings, "SIZE_PER_VISIBLE", (0, 0))
+        patch.setattr(savings, "SHORTEST_PERIOD", 8)
         yield
 
 

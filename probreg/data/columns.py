@@ -238,7 +238,10 @@ def _as_levels(column: pd.Series, kind: Kind, stored: Stored) -> pd.Categorical:
             value, row = column.iloc[bad.argmax()], column.index[bad.argmax()]
             why = "infinite" if np.isinf(float(value)) else "a float, too coarse for such an ID"
             raise ValueError(f"the value {value} in row {row} is {why}")
-    return _named(codes, map(level_name, values + 0 if types.is_bool_dtype(values) else values))
+    values = values + 0 if types.is_bool_dtype(values) else values
+    return _named(
+        codes, map(str if types.is_integer_dtype(values) else level_name, values.tolist())
+    )
 
 
 def _typed(column: pd.Series, kind: Kind, stored: Stored) -> pd.Series:

@@ -154,13 +154,14 @@ class GroupCoder:
         if groups == "new":
             return Loading(csr_array((len(rows), self.size)), values, who)
         codes = self.codes(rows)
+        new, starts = np.zeros(values.shape), np.arange(0, k * len(rows) + 1, k)
         if not (seen := codes >= 0).all():
             own, labels = labels_of(self.grouping, rows.take(~seen), self.encoder.states)
-            who[~seen] = pd.util.hash_array(labels)[own]
-        columns = (k * codes[seen, None] + np.arange(k)).ravel()
-        starts = np.append(0, np.cumsum(k * seen))
-        known = csr_array((values[seen].ravel(), columns, starts), (len(rows), self.size))
-        return Loading(known, values * ~seen[:, None], who)
+            who[~seen], new[~seen] = pd.util.hash_array(labels)[own], values[~seen]
+            codes, values, starts = codes[seen], values[seen], np.append(0, np.cumsum(k * seen))
+        columns = np.column_stack([k * codes + at for at in range(k)]).ravel()
+        known = csr_array((values.flatten(), columns, starts), (len(rows), self.size))
+        return Loading(known, new, who)
 
 
 def coders(encoder: Encoder) -> tuple[GroupCoder, ...]:

@@ -70,24 +70,6 @@ class Levels:
             )
         return np.array(found)
 
-    def product_matrix(self, A: np.ndarray) -> sparse.csr_array:
-        """`products` of A's columns with any B, as a matrix that multiplies B's pseudo-rows."""
-        A, kinds = A.reshape(self.count, self.k, -1), len(self.members)
-        width, level = A.shape[2], np.arange(self.count)[:, None]
-        entries = [
-            np.broadcast_arrays(
-                A[:, a],
-                (pair * kinds + self.kind[:, None]) * width + np.arange(width),
-                self.k * level + b,
-            )
-            for pair, both in enumerate(zip(*self.pairs, strict=True))
-            for a, b in dict.fromkeys([both, both[::-1]])
-        ]
-        values, rows, columns = (np.ravel(each) for each in zip(*entries, strict=True))
-        return sparse.csr_array(
-            (values, (rows, columns)), (len(self.pairs[0]) * kinds * width, self.count * self.k)
-        )
-
     def outer(self, T: np.ndarray) -> np.ndarray:
         """`products` of every two columns of T, for its lower triangle."""
         T = T.reshape(self.count, self.k, -1)

@@ -4,6 +4,7 @@ Draw parameters and an outcome from the NumPyro program, fit that outcome, and r
 among the draws. A correct sampler gives uniform ranks. The prior's scales are held fixed.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from scipy import stats
-from support import simulated
+from support import as_if_wide, simulated
 
 import probreg as pr
 from probreg.design.build import build_design
@@ -47,13 +48,15 @@ class Case(NamedTuple):
     scales: OutcomeScales = SCALES
     sigma: str | None = None
     correlation: pr.AR1 | None = None
+    as_if_wide: bool = False
 
     @property
     def terms(self):
         """Whatever the model has beyond plain columns."""
         formula = self.formula if "(" in self.formula else None
         noise = self.sigma and f"sigma {self.sigma}", self.correlation and repr(self.correlation)
-        return ", ".join(filter(None, [formula, *noise]))
+        wide = self.as_if_wide and "the moves for wide data"
+        return ", ".join(filter(None, [formula, *noise, wide]))
 
     @property
     def priors(self):
@@ -97,6 +100,7 @@ CASES = [
         for shape in (TALL, WIDE)
     ),
     *(Case("gibbs", pr.Lasso(lam=3), *shape, **PROPER) for shape in (TALL, WIDE)),
+    *(Case("gibbs", prior, 8, 30, as_if_wide=True) for prior in (pr.Lasso(), pr.Horseshoe())),
     Case("nuts", None, *TALL, "student_t"),
     Case("nuts", None, *TALL, "laplace"),
     *(
@@ -187,7 +191,7 @@ def study(case, repeats, seed=0):
     X, ranks, ran = problem.program.fixed.X, [], 0
     for number, y in enumerate(outcomes):
         again = replace(problem, design=case.design(table.assign(y=y)))
-        with quietly():
+        with quietly(), as_if_wide() if case.as_if_wide else nullcontext():
             run = draw(
                 again,
                 case.engine,

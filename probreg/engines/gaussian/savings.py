@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probreg.engines.gaussian.rotation import LEADING
+from probreg.engines.gaussian import rotation
 from probreg.priors.horseshoe import HorseshoeSlopes
 from probreg.priors.mixture import Mixture
 from probreg.priors.penalties import LassoSlopes
@@ -13,9 +13,9 @@ from probreg.priors.penalties import LassoSlopes
 LEAST_WORK_TO_ROTATE = 2e7
 LEAST_COLUMNS_TO_SWEEP = 300  # below which importing JAX and compiling cost more than they save
 SIZES = 128, 192, 256, 320, 448, 640  # of a working set: few, so that compiled code is reused
-_SIZE_PER_VISIBLE = int(os.environ.get("SPV", 7)), 3  # wanted, and the least that helps
+SIZE_PER_VISIBLE = int(os.environ.get("SPV", 7)), 3  # wanted, and the least that helps
 _WORK_PER_COLUMN = 7e4  # of a factorisation, that each of the set's columns may pay per iteration
-_LONGEST_PERIOD = 25
+SHORTEST_PERIOD, _LONGEST_PERIOD = 2, 25
 
 
 class Savings(NamedTuple):
@@ -46,7 +46,7 @@ def may_sweep(slopes: Mixture) -> bool:
 
 def may_rotate(slopes: Mixture) -> bool:
     data = slopes.coded
-    is_wide = data.p >= max(3 * len(data.R), 4 * LEADING)
+    is_wide = data.p >= max(3 * len(data.R), 4 * rotation.LEADING)
     is_costly = factoring_work(slopes) >= LEAST_WORK_TO_ROTATE
     return isinstance(slopes, LassoSlopes) and is_wide and is_costly
 
@@ -60,11 +60,11 @@ def plan(slopes: Mixture, theta: np.ndarray, tau: np.ndarray, local: np.ndarray)
     if may_rotate(slopes):
         return Savings(ranked)
     visible = np.median((tau[..., None] * local * length > 1).sum(axis=2))
-    wanted, least = (visible * each for each in _SIZE_PER_VISIBLE)
+    wanted, least = (visible * each for each in SIZE_PER_VISIBLE)
     size = min(next((each for each in SIZES if each >= wanted), SIZES[-1]), data.p)
     if size < least:
         return None
-    period = int(factoring_work(slopes) / (size * _WORK_PER_COLUMN)) + 2
+    period = int(factoring_work(slopes) / (size * _WORK_PER_COLUMN)) + SHORTEST_PERIOD
     if "SHOW" in os.environ:
         print(visible, size, period)
     return Savings(ranked, size, min(period, _LONGEST_PERIOD))
