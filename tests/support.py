@@ -12,7 +12,8 @@ from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm
 
 import probreg as pr
-from probreg.engines.gaussian import gibbs, rotation, savings
+from probreg.engines.gaussian import rotation, savings
+from probreg.engines.gaussian.gibbs_runner import Runner
 
 
 def simulated(n, p, seed=0, noise=None, nonzero=None):
@@ -40,15 +41,15 @@ def ignoring_warnings():
 @contextmanager
 def as_if_wide():
     """Make the Gibbs engine use, on a few dozen columns, every move that it has for thousands."""
-    warm_up = gibbs._Runner.warm_up
+    warm_up = Runner.warm_up
 
     def warm_up_and_try_harder(runner, *arguments):
         iterations = warm_up(runner, *arguments)
-        runner.try_harder(runner.collect(100, 1)[-1])
+        runner.try_harder(runner.collect(100))
         return iterations
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gibbs._Runner, "warm_up", warm_up_and_try_harder)
+        patch.setattr(Runner, "warm_up", warm_up_and_try_harder)
         patch.setattr(rotation, "LEADING", 3)
         patch.setattr(savings, "LEAST_WORK_TO_ROTATE", 0)
         patch.setattr(savings, "LEAST_COLUMNS_TO_SWEEP", 0)

@@ -8,7 +8,9 @@ from support import as_if_wide, assert_same_distribution, simulated, stock_nuts
 
 import probreg as pr
 from probreg.engines.gaussian import gibbs_kernel, savings
-from probreg.engines.gaussian.mixture_solver import Wide, WideInBlocks
+from probreg.engines.gaussian.block_solver import WideInBlocks
+from probreg.engines.gaussian.kept import Kept
+from probreg.engines.gaussian.mixture_solver import Wide
 
 PRIORS = [pr.Lasso(), pr.Lasso(lam=4), pr.Horseshoe()]
 
@@ -60,7 +62,7 @@ def test_the_savings_agree_with_stock_nuts_on_the_program(prior, monkeypatch):
 def test_kept_blocks_give_the_factor_of_any_variances():
     rng = np.random.default_rng(0)
     data = pr.Model("y ~ .", simulated(10, 30), prior=pr.Lasso()).design.reduction
-    blocks = np.split(rng.permutation(30), [3, 12])
+    blocks = np.split(rng.permutation(30), [3, 12, 20])
     plain, kept, phi = Wide(data), WideInBlocks(data, blocks, 2), rng.exponential(size=(2, 30))
     for changed in (slice(None), blocks[1], blocks[2][:1], []):
         phi[0, changed] *= 1.001
@@ -72,5 +74,8 @@ def test_kept_blocks_give_the_factor_of_any_variances():
 def test_a_working_set_is_not_used_when_most_slopes_are_visible():
     model = pr.Model("y ~ .", simulated(30, 400), prior=pr.Horseshoe())
     slopes, ones = model._problem.joint.slopes, np.ones((1, 5, 400))
-    assert savings.plan(slopes, ones, np.ones((1, 5)), ones) is None
-    assert savings.plan(slopes, ones, np.full((1, 5), 1e-3), ones).size == savings.SIZES[0]
+    assert savings.plan(slopes, Kept(ones, ones[..., 0], ones[..., 0], ones)) is None
+    assert (
+        savings.plan(slopes, Kept(ones, ones[..., 0], ones[..., 0] / 1000, ones)).size
+        == savings.SIZES[0]
+    )

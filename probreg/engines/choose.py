@@ -107,10 +107,15 @@ def _gibbs(problem: Problem, request: Request) -> Run:
     return gibbs.sample(problem.joint, problem.kept_names, request)
 
 
+@_on_reduction
+def _tall_lasso_unsuited(problem: Problem) -> str | None:
+    return None if problem.lasso_energy else "it is for a lasso whose slopes are well determined"
+
+
 def _independence_unsuited(problem: Problem) -> str | None:
     if problem.design.formula.is_mixed:
         return "it takes no groups or smooths"
-    if problem.linked_surface:  # its own weights show whether it is sound
+    if problem.linked_surface or problem.lasso_energy:  # its own weights show whether it is sound
         return None
     if not problem.joint.slopes.near_normal:
         return "its prior isn't nearly normal"
@@ -143,9 +148,9 @@ def _jumps(problem: Problem) -> list:
 def _independence(problem: Problem, request: Request) -> Run:
     if surface := problem.linked_surface:
         run = linked.sample(surface, problem.likelihood.to_beta, request)  # type: ignore[attr-defined]
-    elif robust := problem.robust_energy:
+    elif in_numpy := problem.robust_energy or problem.lasso_energy:
         _require_proper_sigma(problem)
-        run = independence.sample(robust.energy(), request)
+        run = independence.sample(in_numpy.energy(), request)
     elif _jumps(problem):
         raise Unsuited("its posterior has several modes")
     else:
@@ -174,6 +179,7 @@ def _judged(problem: Problem, run: Run, advice: str) -> Run:
 _INDEPENDENCE = Engine("independence", _independence_unsuited, _independence)
 ENGINES = (
     Engine("exact", _exact_unsuited, _exact),
+    _INDEPENDENCE._replace(unsuited=_tall_lasso_unsuited),
     Engine("gibbs", _gibbs_unsuited, _gibbs),
     Engine("marginal", _marginal_unsuited, partial(_from_sums, sampler.sample)),
     Engine("collapsed", _collapsed_unsuited, partial(_from_sums, collapsed.sample)),
@@ -206,7 +212,7 @@ def _draw(problem: Problem, method: str, request: Request) -> Run:
             run = engine.run(problem, request)
             if (
                 chosen
-                or engine is not _INDEPENDENCE
+                or engine.name != _INDEPENDENCE.name
                 or not (run.troubles and request.until_converged)
             ):
                 return run

@@ -31,7 +31,7 @@ def _densities(form: Hashable, numbers: list, draws: dict[str, Array]) -> dict[s
 def _run(function: Callable, program: Program, argument: object) -> tuple:
     with jax.enable_x64(True):
         form, numbers = split(program)
-        found = compiled(function, form, numbers, argument)(numbers, argument)
+        found = compiled(function, form, numbers, argument, once=True)(numbers, argument)
         return jax.tree.map(np.asarray, found)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from probreg.engines.metropolis import MOST_WEIGHT, walk
+from probreg.engines.metropolis import MOST_WEIGHT, thinned_walk
 from probreg.engines.run import Request, Run, Unsuited
 from probreg.support.parallel import one_blas_thread
 
@@ -21,38 +21,43 @@ _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.06, 4.0, 1.2
 _TRIAL = 256
 
 
+#: The program's sites at the points in these positions.
+Sites = Callable[[np.ndarray, np.random.Generator], dict[str, np.ndarray]]
+Evaluated = tuple[np.ndarray, Sites]
+
+
 class Energy(NamedTuple):
     """Minus a log posterior, over unconstrained vectors, with a guess at its centre and widths.
 
-    Both functions take a row for each point. `evaluate` also gives the program's sites there.
+    The functions take a row for each point. `thin` proposals are made for each draw.
     """
 
     centre: np.ndarray
     widths: np.ndarray
-    evaluate: Callable[[np.ndarray], tuple[np.ndarray, dict[str, np.ndarray]]]
+    evaluate: Callable[[np.ndarray], Evaluated]
     gradients: Callable[[np.ndarray], np.ndarray]
+    thin: int = 1
 
 
-def sample(target: Energy, request: Request) -> Run:
-    rng = np.random.default_rng(request.seed)
+def sample(energy: Energy, request: Request) -> Run:
+    rng, thin = np.random.default_rng(request.seed), energy.thin
     warmup = _WARMUP if request.warmup is None else request.warmup
-    count = request.chains * (warmup + request.draws)
     with one_blas_thread():
-        mean, root = _fit_proposal(target.gradients, target.centre, np.diag(target.widths), rng)
+        mean, root = _fit_proposal(energy.gradients, energy.centre, np.diag(energy.widths), rng)
 
-        def weigh(count: int) -> tuple[np.ndarray, dict]:
+        def weigh(count: int) -> Evaluated:
             z, log_proposal = _propose(rng, count, len(mean))
-            energy, parameters = target.evaluate(mean + z @ root.T)
-            log_weight = np.nan_to_num(-energy - log_proposal, nan=-np.inf, neginf=-np.inf)
-            _require_even(log_weight)
-            return log_weight, parameters
+            values, sites_at = energy.evaluate(mean + z @ root.T)
+            log_weight = np.nan_to_num(-values - log_proposal, nan=-np.inf, neginf=-np.inf)
+            _require_even(log_weight, thin)
+            return log_weight, sites_at
 
         weigh(_TRIAL)
-        log_weight, parameters = weigh(count)
-    states = walk(log_weight, request.chains, rng)[:, warmup:]
-    accepted = states == np.arange(count).reshape(request.chains, -1)[:, warmup:]
-    draws = {name: values[states] for name, values in parameters.items()}
-    return Run("independence", draws, {"acceptance_rate": accepted * 1.0}, warmup)
+        log_weight, sites_at = weigh(request.chains * (warmup + request.draws) * thin)
+        states, rate = thinned_walk(log_weight, request.chains, warmup, thin, rng)
+        sites = sites_at(states.ravel(), rng)
+    draws = {name: each.reshape(*states.shape, *each.shape[1:]) for name, each in sites.items()}
+    return Run("independence", draws, {"acceptance_rate": rate}, warmup, thin)
 
 
 def _fit_proposal(
@@ -94,11 +99,11 @@ def _propose(rng: np.random.Generator, count: int, size: int) -> tuple[np.ndarra
     return z, np.logaddexp(normal + np.log1p(-_WIDE_SHARE), wide + np.log(_WIDE_SHARE))
 
 
-def _require_even(log_weight: np.ndarray) -> None:
+def _require_even(log_weight: np.ndarray, thin: int) -> None:
     weights = np.sort(np.exp(log_weight - logsumexp(log_weight))) * len(log_weight)
     # The mean, over all pairs, of the smaller weight is the expected acceptance rate.
     acceptance = 2 * weights @ (np.arange(len(weights))[::-1] + 0.5) / len(weights) ** 2
     if not acceptance >= LEAST_ACCEPTANCE:
         raise Unsuited(f"only {acceptance:.0%} of its proposals would be accepted")
-    if weights[-1] > MOST_WEIGHT:
+    if weights[-1] > MOST_WEIGHT * thin:
         raise Unsuited("its tails are heavier than the proposal's")

@@ -15,3 +15,13 @@ def walk(log_weight: np.ndarray, chains: int, rng: np.random.Generator) -> np.nd
             current = proposal
         states.append(current)
     return np.reshape(states, (chains, length))
+
+
+def thinned_walk(
+    log_weights: np.ndarray, chains: int, warmup: int, thin: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As (chains, draws): which proposal each kept draw is, and the acceptance rate before it."""
+    states = walk(log_weights, chains, rng)
+    accepted = states == np.arange(len(log_weights)).reshape(states.shape)
+    rate = accepted.reshape(chains, -1, thin).mean(axis=2)
+    return states[:, thin - 1 :: thin][:, warmup:], rate[:, warmup:]

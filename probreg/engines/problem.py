@@ -14,6 +14,7 @@ from probreg.data.columns import Rows
 from probreg.design.block import Block
 from probreg.design.design import Design
 from probreg.engines.gaussian.hidden_effects import global_modes
+from probreg.engines.gaussian.lasso_energy import LassoEnergy
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.likelihood import LeastSquares, Likelihood
 from probreg.engines.linked.likelihood import LinkedLikelihood
@@ -299,6 +300,11 @@ class Problem:
         """Whether the prior is a normal one for the coefficients of the orthonormal columns."""
         independent = self.design.fixed.rank.kept_coefficients
         return self.has_fixed_normal_prior and len(self.kept) == len(independent)
+
+    @cached_property
+    def lasso_energy(self) -> LassoEnergy | None:
+        is_reduced = self.family.reduces and not self.design.formula.has_variances
+        return LassoEnergy.of(self.joint) if is_reduced else None
 
     @cached_property
     def robust_energy(self) -> RobustEnergy | None:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from probreg.engines.independence import Energy
+from probreg.engines.independence import Energy, Evaluated
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.engines.whiten import Whitened
 from probreg.support.progress import progress_bar
@@ -42,7 +42,12 @@ def of_program(program: Whitened, start: dict[str, float]) -> Energy:
 
     with ThreadPoolExecutor(2) as pool:
         gradients, evaluate = pool.map(batched, (_gradients, _evaluate))
-    return Energy(centre, np.where(is_white, 1, n**-0.5), evaluate, gradients)
+
+    def with_sites(z: np.ndarray) -> Evaluated:
+        values, sites = evaluate(z)
+        return values, lambda at, rng: {name: each[at] for name, each in sites.items()}
+
+    return Energy(centre, np.where(is_white, 1, n**-0.5), with_sites, gradients)
 
 
 def _in_batches(function: Callable, numbers: list, size: int, z: np.ndarray) -> Any:

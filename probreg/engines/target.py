@@ -27,6 +27,7 @@ from probreg.support.errors import ProbregError
 # NumPyro keeps its handlers on one stack for the whole process.
 TRACING = threading.RLock()
 _registered: set[type] = set()
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 Model = TypeVar("Model", Program, whiten.Whitened)
 
@@ -89,13 +90,17 @@ def with_fresh_arrays(program: Model) -> Model:
     )
 
 
-def compiled(function: Any, form: Hashable, *arguments: Any) -> Callable:
-    """A jitted `function(form, ...)`, ready to be called from any thread without `form`."""
+def compiled(function: Any, form: Hashable, *arguments: Any, once: bool = False) -> Callable:
+    """A jitted `function(form, ...)`, ready to be called from any thread without `form`.
+
+    Code that runs only `once` isn't optimised, which would take longer than it saves.
+    """
     with TRACING:
         lowered = function.lower(form, *arguments)
     # JAX 0.10 still has XLA's older code generator, which takes half as long for code as fast.
-    is_offered = jax.__version_info__ < (0, 11)
-    return lowered.compile({"xla_cpu_use_fusion_emitters": False} if is_offered else None)
+    options: dict[str, bool | int] = {}
+    options |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return lowered.compile(options | _UNOPTIMISED if once else options or None)
 
 
 def new_keys(rng: np.random.Generator, count: int) -> Array:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from scipy import special
 
-from probreg.families.base import Family, Outcomes, Parameters, strata
+from probreg.families.base import Family, Outcomes, Parameters, strata, sum_of_logs
 from probreg.families.distributions import shifted_gamma
 from probreg.support import arguments
 from probreg.support.lazy import dist, jnp
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
 DF_PRIOR = 2.0, 10.0, 1.0  # a gamma's shape and scale, and the least df
-_FACTORS = 16
 
 
 class Noise(Outcomes):
@@ -144,14 +143,9 @@ class StudentTNoise(Noise):
         return -special.betaln(0.5, self._df / 2) - 0.5 * np.log(self._df)
 
     def standard_log_likelihood(self, z: np.ndarray) -> np.ndarray:
-        """One logarithm serves a product of rows, unless that overflows."""
         z *= z
         z += self._df
-        whole = len(z) - len(z) % _FACTORS
-        with np.errstate(over="ignore"):
-            products = z[:whole].reshape(_FACTORS, -1, *z.shape[1:]).prod(axis=0)
-        parts = (products, z[whole:]) if np.isfinite(products).all() else (z,)
-        logs = sum(np.log(each).sum(axis=0) for each in parts) - len(z) * np.log(self._df)
+        logs = sum_of_logs(z) - len(z) * np.log(self._df)
         return len(z) * self._log_peak - (self._df + 1) / 2 * logs
 
     def standard_score(self, z: np.ndarray) -> np.ndarray:

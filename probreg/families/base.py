@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
 Parameters = Mapping[str, np.ndarray]  # each of shape (draws,)
+_MULTIPLIED = 16
 
 
 class Family(ABC):
@@ -181,3 +182,13 @@ def within_step(
 def strata(count: int) -> np.ndarray:
     """Evenly spaced probabilities, in a fixed random order."""
     return (np.random.default_rng(0).permutation(count) + 0.5) / count
+
+
+def sum_of_logs(factors: np.ndarray) -> np.ndarray:
+    """Over the rows, of numbers not far below 1. Logarithms are slow, so several rows share one."""
+    whole = len(factors) - len(factors) % _MULTIPLIED
+    with np.errstate(over="ignore"):
+        products = factors[:whole].reshape(_MULTIPLIED, -1, factors.shape[1]).prod(axis=0)
+    if not np.isfinite(products).all():
+        return np.log(factors).sum(axis=0)
+    return np.log(products).sum(axis=0) + np.log(factors[whole:]).sum(axis=0)

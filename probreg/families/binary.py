@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
+from probreg.families.base import sum_of_logs
 from probreg.families.linked import Counted, Linked, Slopes
 from probreg.families.links import LINKS, softplus
 from probreg.support.lazy import dist, jax, jnp
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from jax import Array
     from jax.typing import ArrayLike
     from numpyro.distributions import Distribution
-
-_MULTIPLIED = 16
 
 
 class Successes(Counted):
@@ -36,14 +35,12 @@ class Successes(Counted):
 
     def total(self, y: np.ndarray, linear: np.ndarray, weights: np.ndarray) -> np.ndarray:
         is_plain = self._link == "logit" and linear.shape[1] > 1 and (weights == 1).all()
-        if not is_plain or not linear.max() < 700 / _MULTIPLIED:
+        if not is_plain or not linear.max() < 700:
             return super().total(y, linear, weights)
-        # Logarithms are most of the cost, so several rows share one.
-        found, whole = y @ linear, len(y) - len(y) % _MULTIPLIED
+        found = y @ linear
         np.exp(linear, out=linear)
         linear += 1
-        products = linear[:whole].reshape(_MULTIPLIED, -1, linear.shape[1]).prod(axis=0)
-        return found - np.log(products).sum(axis=0) - np.log(linear[whole:]).sum(axis=0)
+        return found - sum_of_logs(linear)
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return -special.betaln(1 + y * weights, 1 + (1 - y) * weights) - np.log1p(weights)

@@ -28,10 +28,15 @@ class HorseshoeSlopes(Mixture):
         return dist.HalfCauchy(1.0)
 
     def draw_local(
-        self, rng: np.random.Generator, shape: tuple[int, ...], least: np.ndarray | float = 0.0
+        self,
+        rng: np.random.Generator,
+        shape: tuple[int, ...],
+        least: np.ndarray | float = 0.0,
+        most: float = np.inf,
     ) -> np.ndarray:
-        """Given that they exceed `least`."""
-        return np.tan(np.pi / 2 - np.arctan2(1, least**0.5) * rng.random(shape)) ** 2
+        """Given that they lie between these bounds."""
+        low, high = np.arctan(least**0.5), np.arctan(most**0.5)
+        return np.tan(high - (high - low) * rng.random(shape)) ** 2
 
     def update_local(self, rng: np.random.Generator, b: np.ndarray, v: np.ndarray) -> np.ndarray:
         # The density of 1 / v is exp(-rate / v) / (1 + 1 / v); slice the second factor.

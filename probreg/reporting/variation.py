@@ -86,8 +86,8 @@ def boundaries(fits: dict[str, Fit]) -> Iterator[str]:
             posterior = "A posterior" if other is None else f"The fit {quoted(other)}"
             yield (
                 f"The fit {quoted(name)} is on the boundary: {'; '.join(fit.boundary)}. That"
-                " doesn't rule out other values, and its intervals take the estimate as exact."
-                f" {posterior} allows for them."
+                " doesn't rule out other values, and its intervals allow for that roughly at best."
+                f" {posterior} allows for them fully."
             )
 
 

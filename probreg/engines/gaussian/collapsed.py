@@ -108,7 +108,7 @@ class CollapsedMoves:
     def _hold_large(
         self, phi: np.ndarray, growth: np.ndarray, tau: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Scale the variances that the data can't see with tau, and hold the others nearly still."""
+        """Variances that the data can't see follow tau, and the others stay nearly still."""
         visible, new = self._visible, growth * phi
         chain, at = np.nonzero(np.maximum(phi, new) > visible)
         old, growth = phi[chain, at] / visible, growth[chain, 0]
@@ -126,9 +126,10 @@ def _scale_all(
 
 
 def grow_or_hold(old: Numbers, growth: Numbers) -> tuple[Numbers, Numbers]:
-    """Multiply values below 1 by `growth`, and add its log to those above; with the Jacobian of logs.
+    """Multiply values below 1 by `growth`, and add its log to those above.
 
-    The inverse growth undoes it. NumPy's arrays and JAX's both serve.
+    The inverse growth undoes it. The second result is the Jacobian of the logs.
+    NumPy's arrays and JAX's both serve.
     """
     xp = old.__array_namespace__()
     shifted = xp.where(old < 1, xp.log(old), old - 1) + xp.log(growth)

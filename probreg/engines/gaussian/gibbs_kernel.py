@@ -21,7 +21,8 @@ from probreg.priors.scalar import Given, Power
 if TYPE_CHECKING:
     from probreg.engines.gaussian.working_set import WorkingSet
 
-import os
+
+_SWAPS, _REVISITS = 2, 3  # in each iteration, once the chains have proved slow
 
 
 class Chains:
@@ -75,15 +76,14 @@ class Chains:
 
     def try_harder(self, local: np.ndarray) -> None:
         """Add the moves that only a difficult posterior repays, given the local scales so far."""
-        self.collapses, self._period = True, max(self._period // 2, 1)
+        self.collapses = True
         if swaps := self._swaps():
-            self._exchanges = swaps * int(os.environ.get("SW", 2)) + [
-                Revisits(local.reshape(-1, self._data.p))
-            ] * int(os.environ.get("RV", 3))
+            revisits = Revisits(local.reshape(-1, self._data.p))
+            self._exchanges = [*swaps * _SWAPS, *[revisits] * _REVISITS]
 
     def step(self, adaptation: float = 0.0) -> None:
         self._steps += 1
-        if self._steps % self._period == 0:
+        if is_whole := self._steps % self._period == 0:
             self._draw_theta(adaptation)
         if self._rotation is not None:
             b = self.theta / (self.sigma * self.tau)[:, None]
@@ -95,7 +95,7 @@ class Chains:
             self._update_laplace_scale()
         sigma, tau = self.sigma[:, None], self.tau[:, None]
         self.v = self._slopes.update_local(self._rng, self.theta / (sigma * tau), self.v)
-        if self._jumps is not None:
+        if self._jumps is not None and is_whole:
             self._jumps.sweep(self._rng, self.theta, self.v, sigma, tau)
         if self._working_set is not None:
             for chain, each in enumerate(

@@ -23,13 +23,19 @@ class HiddenEffect(NamedTuple):
     sizes: np.ndarray
 
 
-def global_modes(slopes: Shrinkage) -> np.ndarray:
-    """The modes of tau over its whole range, were every local variance 1."""
+def ridge_profile(slopes: Shrinkage) -> tuple[np.ndarray, np.ndarray]:
+    """Values of tau over its whole range, and their log density were every local variance 1."""
     data = slopes.coded
     tau = slopes.tau_scale * np.exp(np.linspace(-_REACH, _REACH, _POINTS))
     tau, conditional = np.unique(tau.clip(*slopes.tau.interior)), slopes.conditional
     sse, log_determinant = conditional.collapsed(tau)
     height = slopes.log_tau_density(tau) - 0.5 * (data.total_df * np.log(sse) + log_determinant)
+    return tau, height
+
+
+def global_modes(slopes: Shrinkage) -> np.ndarray:
+    """The modes of that profile, from the highest."""
+    tau, height = ridge_profile(slopes)
     peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:])) + 1
     modes: list[int] = []
     for peak in peaks[np.argsort(-height[peaks])]:

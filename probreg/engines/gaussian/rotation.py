@@ -4,17 +4,15 @@ Multiplying out X diag(phi) Xᵀ is most of an iteration, and only refreshed col
 saving is spent on the few columns that mix slowly.
 """
 
-import os
-
 import numpy as np
 
+from probreg.engines.gaussian.block_solver import WideInBlocks
 from probreg.engines.gaussian.collapsed import CollapsedMoves, State
-from probreg.engines.gaussian.mixture_solver import WideInBlocks
 from probreg.priors.mixture import Mixture
 
-LEADING = int(os.environ.get("LEAD", 16))
-_TURNS = int(os.environ.get("TURNS", 5))
-_ALWAYS_SHARE = float(os.environ.get("SHARE", 0.08))
+LEADING = 16
+_TURNS = 4
+_ALWAYS_SHARE = 0.08
 _OVERRELAXATION = 6  # fresh draws, among which the old value's rank is reflected
 _TRIES, _WIDTH = 32, 1.5  # proposals for a leading log v, and their sd
 _LEAST_SEEN = 40
@@ -69,8 +67,8 @@ class Rotation:
         result is only a proposal, tested against a fresh factorisation.
         """
         factored, sigma, tau = scales
-        columns, chains = rng.permutation(self._leading), np.arange(len(tau))
-        products = self.solver.products(factored, columns)
+        columns, chains = self._leading, np.arange(len(tau))
+        products = self.solver.first_products(factored)
         old = factored.phi[:, columns].T[..., None]
         # The old value and the tries scatter about one centre, so any might have been the old.
         scatter = rng.normal(0, _WIDTH, (*old.shape[:2], _TRIES))
@@ -78,8 +76,8 @@ class Rotation:
         noisy = np.log(self._slopes.local_density(tries / tau[:, None] ** 2))
         noisy += rng.gumbel(size=tries.shape)
         phi, gain, precision = factored.phi.copy(), np.zeros(len(tau)), sigma[:, None] ** -2
-        for at, change in enumerate(tries - old):
-            row = products[:, at].copy()
+        for at in rng.permutation(len(columns)):
+            change, row = tries[at] - old[at], products[:, at].copy()
             widening = np.maximum(1 + change * row[:, at, None], 1e-300)
             pull = change / widening
             height = 0.5 * (pull * precision * row[:, -1:] ** 2 - np.log(widening))

@@ -65,5 +65,5 @@ def detectable(tau: Numbers, squares: Numbers) -> Numbers:
 def excess(
     density: Callable[[Numbers], Numbers], v: Numbers, far: Numbers, share: Numbers
 ) -> Numbers:
-    """The proposal's density over the prior's, when this share of proposals is `far` times larger."""
+    """The proposal's density over the prior's, if this share of draws is `far` times larger."""
     return 1 - share + share * density(v / far) / density(v)

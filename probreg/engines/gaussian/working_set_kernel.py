@@ -3,7 +3,6 @@
 The scale is sigma · tau. It and sigma move among the points of a lattice.
 """
 
-import os
 from functools import partial
 from typing import NamedTuple
 
@@ -16,12 +15,8 @@ from probreg.engines.gaussian.slope_jumps import detectable, excess
 from probreg.priors.horseshoe import HorseshoeSlopes
 from probreg.support.lazy import Numbers
 
-_FAR_SHARE = float(
-    os.environ.get("FAR", 0.4)
-)  # of the proposals for a column that has no lower bound
-_HELD = float(
-    os.environ.get("HELD", 2.5)
-)  # a prior variance, as a multiple of the least-squares slope's variance
+_FAR_SHARE = 0.4  # of the proposals for a column that has no lower bound
+_HELD = 2.5  # a prior variance, as a multiple of the least-squares slope's variance
 
 _density = HorseshoeSlopes.local_density
 

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from probreg.engines.linked.newton import Surface
-from probreg.engines.metropolis import MOST_WEIGHT
+from probreg.engines.metropolis import MOST_WEIGHT, thinned_walk
 from probreg.engines.mixed import proposal
 from probreg.engines.mixed.newton import Minimum
 from probreg.engines.mixed.proposal import Mixture, slowness
@@ -58,7 +58,7 @@ def sample(surface: Surface, to_beta: np.ndarray, request: Request) -> Run:
         # A large weight shows mass that the proposal seldom reaches.
         if softmax(log_weights).max() * len(z) > MOST_WEIGHT * thin:
             continue
-        at, rate = proposal.thinned_walk(log_weights, request.chains, warmup, thin, rng)
+        at, rate = thinned_walk(log_weights, request.chains, warmup, thin, rng)
         x = centre + z[at] @ root.T
         sites = {"beta": x[..., :p] @ to_beta.T}
         for name in surface.family.parameters:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, softmax
 
-from probreg.engines.metropolis import walk
 from probreg.engines.mixed.newton import Minimum
 
 _DF, _WIDE_DF, _WIDE_SCALE, _WIDE_SHARE = 12.0, 3.0, 1.8, 0.06
@@ -62,16 +61,6 @@ def slowness(log_weights: np.ndarray) -> float:
     w, count = w[w > 0], len(w)
     leaving = (np.cumsum(w) / w + np.arange(len(w))[::-1]) / count
     return float(w @ (2 / leaving - 1))
-
-
-def thinned_walk(
-    log_weights: np.ndarray, chains: int, warmup: int, thin: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """As (chains, draws): which proposal each kept draw is, and the acceptance rate before it."""
-    states = walk(log_weights, chains, rng)
-    accepted = states == np.arange(len(log_weights)).reshape(states.shape)
-    rate = accepted.reshape(chains, -1, thin).mean(axis=2)
-    return states[:, thin - 1 :: thin][:, warmup:], rate[:, warmup:]
 
 
 def adapt(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from probreg.engines.metropolis import thinned_walk
 from probreg.engines.mixed import proposal
 from probreg.engines.mixed.posterior import Hyperposterior
 from probreg.engines.run import Request, Run, Unsuited
@@ -32,7 +33,7 @@ def sample(posterior: Hyperposterior, request: Request, effort: int = 1) -> Run:
     x = mixture.draw(rng, kept * thin)
     density, dense = posterior.evaluate(x, rng.standard_normal((len(x), marginal.size)))
     log_weights = density - mixture.log_density(x)
-    at, rate = proposal.thinned_walk(log_weights, request.chains, warmup, thin, rng)
+    at, rate = thinned_walk(log_weights, request.chains, warmup, thin, rng)
     sites = posterior.sites(x[at.ravel()], dense[at.ravel()])
     by_chain = {name: each.reshape(*at.shape, *each.shape[1:]) for name, each in sites.items()}
     return Run("marginal", by_chain, {"acceptance_rate": rate}, warmup, thin)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from probreg.engines.independence import Energy
+from probreg.engines.independence import Energy, Evaluated
 from probreg.engines.mixed.posterior import rows_on
 from probreg.engines.robust.likelihoods import Robust
 from probreg.families.additive import Additive, Noise
@@ -40,10 +40,13 @@ class RobustEnergy:
         widths = np.where(np.arange(len(centre)) < self._size, 1, len(self._to_residuals) ** -0.5)
         return Energy(centre, widths, self.evaluate, self.gradients)
 
-    def evaluate(self, x: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def evaluate(self, x: np.ndarray) -> Evaluated:
         batches = np.array_split(x, -(-len(x) // _BATCH))
         values = np.concatenate(map_with_progress("Proposals", self._values, batches))
-        return values, {"beta": self._coefficients(x) @ self._to_beta.T, **self._parameters(x)[0]}
+        return values, lambda at, rng: self._sites(x[at])
+
+    def _sites(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        return {"beta": self._coefficients(x) @ self._to_beta.T, **self._parameters(x)[0]}
 
     def gradients(self, x: np.ndarray) -> np.ndarray:
         """The parameters' are differences, which are close enough to shape a proposal."""
