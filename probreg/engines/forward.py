@@ -11,7 +11,7 @@ from numpyro import handlers
 from probreg.engines.target import compiled, join, log_densities, new_keys, reported, split
 from probreg.program import Program
 
-_BATCH = 100
+_BATCH, _FEW_ROWS = 100, 2000
 
 
 @partial(jax.jit, static_argnums=0)
@@ -31,7 +31,8 @@ def _densities(form: Hashable, numbers: list, draws: dict[str, Array]) -> dict[s
 def _run(function: Callable, program: Program, argument: object) -> tuple:
     with jax.enable_x64(True):
         form, numbers = split(program)
-        found = compiled(function, form, numbers, argument, once=True)(numbers, argument)
+        is_brief = len(program.y) <= _FEW_ROWS
+        found = compiled(function, form, numbers, argument, is_brief=is_brief)(numbers, argument)
         return jax.tree.map(np.asarray, found)
 
 

@@ -90,17 +90,17 @@ def with_fresh_arrays(program: Model) -> Model:
     )
 
 
-def compiled(function: Any, form: Hashable, *arguments: Any, once: bool = False) -> Callable:
+def compiled(function: Any, form: Hashable, *arguments: Any, is_brief: bool = False) -> Callable:
     """A jitted `function(form, ...)`, ready to be called from any thread without `form`.
 
-    Code that runs only `once` isn't optimised, which would take longer than it saves.
+    Code whose whole use `is_brief` isn't optimised, which would take longer than it saves.
     """
     with TRACING:
         lowered = function.lower(form, *arguments)
     # JAX 0.10 still has XLA's older code generator, which takes half as long for code as fast.
     options: dict[str, bool | int] = {}
     options |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return lowered.compile(options | _UNOPTIMISED if once else options or None)
+    return lowered.compile(options | _UNOPTIMISED if is_brief else options or None)
 
 
 def new_keys(rng: np.random.Generator, count: int) -> Array:

@@ -30,15 +30,6 @@ def softplus(x: np.ndarray) -> np.ndarray:
     return np.maximum(found, x, out=found)
 
 
-def logistic(x: np.ndarray) -> np.ndarray:
-    """Twice as fast as `special.expit`."""
-    found = np.array(x, dtype=float)
-    with np.errstate(over="ignore"):
-        np.exp(np.negative(found, out=found), out=found)
-    found += 1
-    return np.reciprocal(found, out=found)[()]
-
-
 def _exp(x: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(x, 300))
 
@@ -46,7 +37,9 @@ def _exp(x: np.ndarray) -> np.ndarray:
 LINKS = {
     "identity": Link(np.asarray, lambda linear: linear, "{}", np.asarray),
     "log": Link(np.log, lambda linear: jnp.exp(linear), "exp({})", _exp),
-    "logit": Link(special.logit, lambda linear: jax.nn.sigmoid(linear), "logistic({})", logistic),
+    "logit": Link(
+        special.logit, lambda linear: jax.nn.sigmoid(linear), "logistic({})", special.expit
+    ),
     "probit": Link(
         special.ndtri, lambda linear: jax.scipy.special.ndtr(linear), "Phi({})", special.ndtr
     ),

@@ -11,7 +11,8 @@ from probreg.design.remainder import by_level
 from probreg.fits import MLE, Fit
 from probreg.fits.left_out_groups import left_out_groups
 from probreg.model.fitting import refit
-from probreg.scoring.scorers import CALM, MOST_REFITS, Importance, pareto_limit, smoothed
+from probreg.scoring.pareto import pareto_limit, smoothed
+from probreg.scoring.scorers import CALM, MOST_REFITS, Importance
 from probreg.support.errors import ProbregError
 from probreg.support.progress import progress_bar
 

@@ -1,5 +1,8 @@
 """A design as plain JSON data and arrays, and back. The keys here are the file format."""
 
+from collections import defaultdict
+from itertools import count, takewhile
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -83,13 +86,18 @@ def upgrade_format_1(record: Record, arrays: Arrays) -> None:
 def _row_arrays(rows: Rows, names: list[str]) -> Arrays:
     """Numbers as they are, and the rest as Parquet, which keeps categories and any usual index."""
     # Arrow forgets the length of a table that has no column.
-    found, labelled = {}, {"probreg row": np.ones(len(rows), dtype=bool)}
+    by_type: defaultdict[np.dtype, list[int]] = defaultdict(list)
+    labelled = {"probreg row": np.ones(len(rows), dtype=bool)}
     for at, name in enumerate(names):
         if isinstance(values := rows.columns[name], pd.Categorical):
             # Numbered columns can't clash with the index's names.
             labelled[f"probreg column {at}"] = values.remove_unused_categories()
         else:
-            found[f"column_{at}"] = values
+            by_type[values.dtype].append(at)
+    found = {}
+    for number, places in enumerate(by_type.values()):  # HDF5 takes milliseconds for each array
+        found[f"numbers_{number}"] = np.array([rows.columns[names[at]] for at in places])
+        found[f"places_{number}"] = np.array(places)
     frame, encoded = pd.DataFrame(labelled, rows.index), list(labelled)
     try:
         content = frame.to_parquet(use_dictionary=encoded)
@@ -105,8 +113,10 @@ def _rows(arrays: Arrays, names: list[str]) -> Rows:
     frame = frame.drop(columns="probreg row", errors="ignore")
     held = Rows.from_frame(frame)
     others = iter(held.columns.values())
+    numbers: dict[int, np.ndarray] = {}
+    for number in takewhile(lambda each: f"numbers_{each}" in arrays, count()):
+        numbers.update(zip(arrays[f"places_{number}"], arrays[f"numbers_{number}"], strict=True))
     columns = {
-        name: arrays[key] if (key := f"column_{at}") in arrays else next(others)
-        for at, name in enumerate(names)
+        name: numbers[at] if at in numbers else next(others) for at, name in enumerate(names)
     }
     return Rows(columns, held.index)
