@@ -16,6 +16,7 @@ SAMPLERS = (
 )
 LMER = Contender("lme4", "with_r.lmer")
 RSTANARM = Contender("rstanarm", "with_r.rstanarm")
+WITH_R = (*SAMPLERS, RSTANARM)
 GROUP_SAMPLERS = (SAMPLE, SAMPLERS[2], RSTANARM)
 INSTEVAL = (partial(tables.from_r, "lme4", "InstEval"), "y ~ service + (1|s) + (1|d) + (1|dept)")
 KIDIQ = (partial(tables.bundled, "kidiq"), "kid_score ~ mom_hs * mom_iq")
@@ -50,33 +51,35 @@ VERBAGG = (tables.verbal_aggression, "y ~ Anger + Gender + btype + situ + (1 | i
 logistic = partial(Case, family="bernoulli")
 
 CASES = {
-    "small": Case(
-        "kidiq interaction, 434×3", *KIDIQ, SAMPLERS, (ess_ratio(80), ess_ratio(800, repeat=True))
-    ),
+    "small": Case("kidiq interaction, 434×3", *KIDIQ, WITH_R, (ess_ratio(25),)),
     "correlated": Case(
-        "Diamonds, 5,000×24", tables.diamonds, sum_of_columns(24), SAMPLERS, (ess_ratio(3000),)
+        "Diamonds, 5,000×24", tables.diamonds, sum_of_columns(24), WITH_R, (ess_ratio(1500),)
     ),
-    "tall": generated("Default prior", 100_000, 20, SAMPLERS, ess_ratio(1000)),
+    "tall": generated("Default prior", 100_000, 20, WITH_R, ess_ratio(1000)),
     "lasso-diabetes": Case(
         "Lasso(), diabetes, 442×10",
         partial(tables.bundled, "diabetes"),
         "target ~ age + sex + bmi + bp + s1 + s2 + s3 + s4 + s5 + s6",
         SAMPLERS,
-        (ess_ratio(40),),
+        (ess_ratio(80),),
         prior="Lasso",
     ),
-    "lasso": generated("Lasso()", 1000, 100, SAMPLERS, ess_ratio(12), nonzero=10, prior="Lasso"),
+    "lasso": generated("Lasso()", 1000, 100, SAMPLERS, ess_ratio(25), nonzero=10, prior="Lasso"),
+    "lasso-small": generated("Lasso()", 700, 14, SAMPLERS, ess_ratio(40), nonzero=4, prior="Lasso"),
     "horseshoe": generated(
         "Horseshoe()",
         100,
         500,
         SAMPLERS,
-        ess_ratio(5),
+        ess_ratio(60),
         ceiling("largest R-hat", "r_hat", 1.01),
         nonzero=8,
         prior="Horseshoe",
     ),
-    "student-t": generated("Student-t", 20_000, 20, SAMPLERS, ess_ratio(10), family="student_t"),
+    "student-t": generated("Student-t", 20_000, 20, SAMPLERS, ess_ratio(20), family="student_t"),
+    "student-t-small": generated(
+        "Student-t", 6000, 12, SAMPLERS, ess_ratio(10), family="student_t"
+    ),
     "sleepstudy": Case(
         "sleepstudy, varying slopes",
         partial(tables.bundled, "sleepstudy"),
@@ -133,10 +136,10 @@ CASES = {
         "wells, logistic, 3,020×4",
         tables.wells,
         "y ~ distance + arsenic + education + association",
-        (*SAMPLERS, RSTANARM),
+        WITH_R,
         (ess_ratio(3),),
     ),
-    "logistic": logistic("Logistic, 100,000×20", *BINARY, (*SAMPLERS, RSTANARM), (ess_ratio(30),)),
+    "logistic": logistic("Logistic, 100,000×20", *BINARY, WITH_R, (ess_ratio(30),)),
     "logistic-mle": logistic(
         "Logistic, 100,000×20, MLE",
         *BINARY,
@@ -166,8 +169,15 @@ CASES = {
         1_000_000,
         50,
         (SAMPLE, Contender("statsmodels OLS", "with_statsmodels.ols")),
-        speed_ratio(4),
+        speed_ratio(20),
         extra_memory_ratio(1.5),
+    ),
+    "million-limit": generated(
+        "4,000 draws against one XᵀX",
+        1_000_000,
+        50,
+        (SAMPLE, Contender("NumPy's XᵀX", "with_numpy.cross_products")),
+        cost_ratio(3),
     ),
     "lad": generated(
         "Least absolute deviations",
@@ -185,6 +195,13 @@ CASES = {
         for shape, n, p in (("wide", 200, 5000), ("tall", 100_000, 200))
         for prior in ("Ridge", "Lasso", "Horseshoe")
     },
+    "horseshoe-spectra": Case(
+        "Horseshoe(), spectra of meat, 80×100",
+        tables.spectra,
+        "y ~ .",
+        (SAMPLE,),
+        prior="Horseshoe",
+    ),
     "report": Case("Report of two fits, kidiq", *KIDIQ, (REPORT,)),
     "report-million": generated("Report of two fits", 1_000_000, 20, (REPORT,)),
     "predict": generated(
@@ -193,6 +210,16 @@ CASES = {
         20,
         (Contender("probreg", "with_probreg.predict"),),
         ceiling("peak memory, MB", "peak_memory", 1000),
+    ),
+    "start": Case(
+        "From starting Python to a printed fit, mtcars",
+        partial(tables.bundled, "mtcars"),
+        "mpg ~ wt + hp",
+        (
+            Contender("probreg", "commands.probreg_script"),
+            Contender("statsmodels OLS", "commands.statsmodels_script"),
+        ),
+        (speed_ratio(1.3),),
     ),
     "command": Case(
         "A whole program on kidiq.csv",

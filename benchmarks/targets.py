@@ -19,15 +19,13 @@ def _over_best_peer(rate: float, peers: list[tuple[float | None, Result]]) -> Fi
     return Figure(rate / best, was_stopped)
 
 
-def ess_ratio(at_least: float, *, repeat: bool = False) -> Target:
+def ess_ratio(at_least: float) -> Target:
     def figure(ours: Result, peers: list[Result]) -> Figure | None:
-        seconds = ours.repeat if repeat else ours.first
-        if not (ours.ess and seconds):
+        if not (ours.ess and ours.first):
             return None
-        return _over_best_peer(ours.ess / seconds, [(ess_rate(peer), peer) for peer in peers])
+        return _over_best_peer(ours.ess / ours.first, [(ess_rate(peer), peer) for peer in peers])
 
-    fit = "repeat" if repeat else "first"
-    return Target(f"ESS/s of the {fit} fit ÷ the better peer's first", figure, at_least)
+    return Target("ESS/s ÷ the best peer's", figure, at_least)
 
 
 def speed_ratio(at_least: float | None = None) -> Target:
@@ -43,12 +41,12 @@ def speed_ratio(at_least: float | None = None) -> Target:
     return Target("the faster peer's time ÷ probreg's", figure, at_least)
 
 
-def cost_ratio() -> Target:
+def cost_ratio(at_most: float | None = None) -> Target:
     def figure(ours: Result, peers: list[Result]) -> Figure | None:
         plain = peers[0].first if peers else None
         return Figure(ours.first / plain) if ours.first and plain else None
 
-    return Target("probreg's time ÷ that of its plain fit", figure)
+    return Target("probreg's time ÷ the simpler job's", figure, at_most=at_most)
 
 
 def extra_memory_ratio(at_most: float) -> Target:

@@ -22,6 +22,7 @@ from benchmarks.contenders import Sampled
 from benchmarks.environment import proc_megabytes
 
 RESULT_FILE, DRAWS_FILE = "result.json", "draws.npy"
+_LONGEST_REPEATED = 4.0  # seconds
 
 
 def _timed(run: Callable[[], object], limit: float) -> tuple[object, float]:
@@ -63,8 +64,9 @@ def main(name: str, task: str, folder: Path, limit: float, started: float) -> No
 
     # Written twice, since the repeat may be stopped.
     (folder / RESULT_FILE).write_text(json.dumps(asdict(result)))
-    result.repeat = _timed(run, limit)[1]
-    (folder / RESULT_FILE).write_text(json.dumps(asdict(result)))
+    if first < _LONGEST_REPEATED:
+        result.repeat = _timed(run, limit)[1]
+        (folder / RESULT_FILE).write_text(json.dumps(asdict(result)))
 
 
 if __name__ == "__main__":

@@ -415,3 +415,9 @@ def test_a_new_groups_slope_has_the_groups_degrees_of_freedom():
     found = pr.slope(fit, "x", groups="new").iloc[0]
     sd = np.hypot(fit.parameters["sd(x|g)"], fit.summary().loc["x", "sd"])
     assert 1.96 < (found.upper - found.estimate) / sd < 2.1
+
+
+def test_a_column_cannot_be_both_the_weights_and_the_groups():
+    rows = {"y": [1, 3, 2, 5, 4, 7], "w": [1, 1, 2, 2, 3, 3]}
+    with pytest.raises(pr.ProbregError, match="'w' is both the weights and a set of labels"):
+        pr.Model("y ~ (1 | w)", rows, weights="w")

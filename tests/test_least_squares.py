@@ -175,3 +175,12 @@ def test_a_wide_table_is_held_only_as_its_rows_and_its_reduction():
     finally:
         tracemalloc.stop()
     assert peak < 3 * table.size * 8
+
+
+@pytest.mark.parametrize("apart", [1, 2e-2, 1e-7])
+def test_a_long_table_keeps_its_accuracy_however_collinear(apart):
+    rng = np.random.default_rng(0)
+    x, other, noise = rng.normal(size=(3, 20_000))
+    X, y = np.column_stack([np.ones(len(x)), x, x + apart * other]), x + noise
+    fit = pr.Model("y ~ a + b", {"y": y, "a": X[:, 1], "b": X[:, 2]}).mle()
+    assert_allclose(fit.coef, np.linalg.lstsq(X, y)[0], rtol=1e-13 / min(apart, 1e-3))

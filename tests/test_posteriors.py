@@ -316,3 +316,37 @@ def test_a_prior_function_may_use_our_site_names_and_is_read_afresh(cars):
         fit = pr.Model("mpg ~ wt", cars, prior=prior).sample(seed=0)
         assert fit.coef["wt"] == pytest.approx(centre[0], abs=0.01)
     assert "prior_beta[0]" in fit.summary().index
+
+
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ 0 + x0 + x1 + x4"])
+def test_a_tall_lasso_has_one_posterior_under_both_its_engines(formula):
+    data = simulated(300, 5).assign(w=np.linspace(1, 3, 300))
+    model = pr.Model(formula, data, prior=pr.Lasso(), weights="w")
+    quick, gibbs = model.sample(seed=0), model.sample(seed=0, method="gibbs")
+    assert quick.method == "independence"
+    names = "beta", "sigma", "tau"
+    assert_same_distribution(parameters(quick.draws, names), parameters(gibbs.draws, names))
+
+
+def test_a_lasso_whose_scale_may_be_near_zero_is_left_to_gibbs():
+    data = simulated(300, 2).assign(y=np.random.default_rng(1).normal(size=300))
+    assert pr.Model("y ~ .", data, prior=pr.Lasso()).sample(seed=0).method == "gibbs"
+
+
+@pytest.mark.parametrize("family", ["student_t", "laplace", pr.families.Quantile(0.8)], ids=str)
+def test_a_robust_familys_energy_in_numpy_is_the_programs(family):
+    data = simulated(200, 3, noise=heavy_tails).assign(w=np.linspace(1, 3, 200))
+    model = pr.Model("y ~ x0 + x1 + offset(x2)", data, family=family, weights="w")
+    energy, rng = model._problem.robust_energy.energy(), np.random.default_rng(0)
+    x = energy.centre + energy.widths * rng.normal(size=(4, len(energy.centre)))
+    values, sites_at = energy.evaluate(x)
+    sites, program = sites_at(np.arange(4), rng), model.plain_program
+    with jax.enable_x64(True):
+        at_each = ({name: each[at] for name, each in sites.items()} for at in range(4))
+        densities = [numpyro.infer.util.log_density(program, (), {}, at)[0] for at in at_each]
+    gaps = values + np.array(densities) + x[:, 3:].sum(axis=1)  # the last is the Jacobian
+    assert np.ptp(gaps) < 1e-8
+
+    nudges = 1e-6 * np.eye(x.shape[1])
+    slopes = [(energy.evaluate(x + d)[0] - energy.evaluate(x - d)[0]) / 2e-6 for d in nudges]
+    np.testing.assert_allclose(energy.gradients(x), np.transpose(slopes), atol=1e-4)

@@ -340,6 +340,11 @@ def screen(
             reasons[f"missing {name}"] = int((~present).sum())
             kept &= present
     if weights is not None:
+        if isinstance(columns[weights], pd.Categorical):
+            raise ProbregError(
+                f"Column {weights!r} is both the weights and a set of labels in the formula. Copy "
+                "it to another column for one of the two."
+            )
         _refuse(
             weights, columns[weights], columns[weights] < 0, frame, "Weights can't be negative."
         )

@@ -102,11 +102,6 @@ def parse(
         raise ProbregError(
             f"cbind(successes, failures) can only be the whole outcome, in {text!r}."
         )
-    if weights is not None and reader.kinds[weights] not in ("number", "logical"):
-        raise ProbregError(
-            f"{weights!r} is both the weights and a column of labels, in {text!r}. Copy it to "
-            "another column for one of the two."
-        )
     mentioned = {name: reader.kinds[name] for name in columns if name in reader.kinds}
     return Formula(
         text,

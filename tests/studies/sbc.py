@@ -114,6 +114,7 @@ CASES = [
     Case("nuts", pr.Lasso(), *WIDE, "student_t"),
     Case("independence", None, 600, 2, "student_t"),
     Case("independence", None, 600, 2, "laplace"),
+    Case("independence", pr.Lasso(), 600, 4, thin=2),
     Case("independence", pr.Ridge(), 1500, 6, "student_t"),
     *(
         Case("marginal", None, 40, 2, formula=f"y ~ x0 + {terms}")
