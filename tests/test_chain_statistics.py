@@ -54,3 +54,14 @@ def test_printing_finds_the_statistics_of_just_the_rows_shown(formula, rows, not
     monkeypatch.setattr(posterior, "statistics", lambda v: asked.append(len(v)) or statistics(v))
     assert str(fit).count("The 25 clearest of 100 coefficients; `summary()`") == notes
     assert asked == [rows]
+
+
+def test_robust_and_discrete_posteriors_of_many_rows_need_no_jax():
+    code = (
+        "import sys, numpy as np, probreg as pr; rng = np.random.default_rng(0);"
+        "rows = {'x': rng.normal(size=900), 'y': rng.standard_t(4, 900)};"
+        "rows['k'] = rng.poisson(3, 900); families = 'student_t', 'laplace', 'poisson';"
+        "[str(pr.Model(f'{y} ~ x', rows, family=each).sample(seed=0))"
+        " for y, each in zip('yyk', families)]; print('jax' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
