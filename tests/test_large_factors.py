@@ -117,3 +117,20 @@ def test_each_resample_is_least_squares_on_its_rows(formula):
         expected = np.where(is_known, inverse @ y[rows] / lengths, np.nan)
         assert_allclose(beta, expected, rtol=1e-6, atol=1e-8)
     assert 0 < np.isnan(found).mean() < 0.5
+
+
+def test_the_advice_on_spread_leaves_out_a_factor_too_large_for_sigma():
+    rng = np.random.default_rng(0)
+    g, x = np.arange(4000) % 100, rng.normal(size=4000)
+    rows = {
+        "g": "at " + g.astype(str),
+        "x": x,
+        "y": rng.normal(size=4000) * np.exp(x / 2 + np.sin(g)),
+    }
+    assert 'sigma="~ x"' in str(pr.diagnose(pr.Model("y ~ x + g", rows).mle()))
+
+
+def test_the_path_counts_a_level_once_whichever_is_the_reference():
+    g, noise = np.arange(600) % 6, np.random.default_rng(0).normal(size=600)
+    rows = {"g": [f"level {each}" for each in g], "y": 5.0 * (g == 0) + noise}
+    assert pr.Model("y ~ g", rows, prior=pr.Lasso()).path([1000]).nonzero.item() == 1

@@ -326,3 +326,16 @@ def test_a_tail_quantiles_errors_do_not_hang_on_one_row():
     )
     with_it, without = (each.mle().summary().loc["x", "sd"] for each in fits)
     assert 1 / 1.5 < with_it / without < 1.5
+
+
+def test_a_tail_quantiles_posterior_scores_as_its_point_fit_does():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 4))
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.lognormal(size=len(X)))
+    model = pr.Model("y ~ .", rows, family=pr.families.Quantile(0.9))
+    fit = model.sample(seed=0)
+    # Each of the five coefficients costs `widening`. Full weights would charge its square.
+    widening = fit.run.statistics["widening"].mean()
+    overcharge = 5 * (widening**2 - widening)
+    assert overcharge > 10
+    assert abs(pr.loo(fit).elpd - pr.loo(model.mle()).elpd) < overcharge / 3

@@ -114,9 +114,12 @@ class Auxiliary:
         """The repairs as a sentence, with the price of a log if that is among them."""
         text = f"Try {', or '.join(filter(None, repairs))}."
         if self._log in text:
+            family = self.residuals.fit.family
+            same = family.label if family.quantile else "median" * family.interpolates
+            new, old = (same, "it") if same else ("geometric mean", "the mean")
             text += (
-                " A log changes what is estimated: percentage changes in the geometric mean, "
-                "instead of differences in the mean."
+                f" A log changes what is estimated: percentage changes in the {new}, instead of "
+                f"differences in {old}."
             )
         return text
 

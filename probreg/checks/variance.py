@@ -14,10 +14,12 @@ from probreg.checks.residuals import Residuals
 from probreg.data.columns import Values
 from probreg.fits import MLE, Posterior
 from probreg.formula.expressions import spell
+from probreg.support import limits
 
 LEAST_RATIO = 1.3  # of the noise's sizes
 _PREDICTION = "the prediction"
 _MOST_VARIABLES, _MOST_GROUPS, _LEAST_GROUP, _MOST_NAMED = 50, 10, 8, 4
+_MOST_SIGMA_LEVELS = limits.SIGMA_COLUMNS // _MOST_NAMED  # so that all those named fit in `sigma`
 
 
 def breusch_pagan(errors: np.ndarray, Z: np.ndarray, redundancy: float = 1) -> tuple[float, float]:
@@ -94,11 +96,16 @@ def _spreads(residuals: Residuals, rows: np.ndarray, groups: np.ndarray) -> pd.S
     return sizes.apply(lambda each: np.mean(each**2) ** 0.5)
 
 
+def _levels(column: Values) -> int:
+    return len(column.categories) if isinstance(column, pd.Categorical) else 1
+
+
 def _sigma_repair(residuals: Residuals, alarming: list[str]) -> tuple[str, list[Change]]:
     names = [each[1:-1] for each in alarming if each != _PREDICTION][:_MOST_NAMED]
     names = names or [name for each in residuals.predictors[:3] for name in each.columns]
     formula, columns = residuals.fit.design.formula, residuals.rows.columns
     names = [name for name in dict.fromkeys(names) if not name.startswith("(")]
+    names = [name for name in names if _levels(columns[name]) <= _MOST_SIGMA_LEVELS]
     if not names:
         return "`weights` that are low where the noise is large", []
 

@@ -77,7 +77,10 @@ def magnitude(values: np.ndarray, unit: str, level: float) -> tuple[str, str]:
     texts = _percentages(values) if unit == "%" else _numbers(values)
     size, lower, upper = (each.removeprefix("-") for each in texts)
     if values[1] < 0 < values[2]:
-        lower, upper = f"{lower} lower", f"{upper} higher"
+        lower, upper = (
+            f"{text} {way}" if text.strip("0.%") else "about no change"
+            for text, way in ((lower, "lower"), (upper, "higher"))
+        )
     elif values[0] < 0:
         lower, upper = upper, lower
     if unit == POINTS and size.strip("0."):

@@ -136,13 +136,14 @@ def _jumps(problem: Problem) -> list:
     from probreg.engines import scale_leaps
     from probreg.engines.robust import mode_jumps
 
+    conflict = problem.conflict_leaps
     if problem.design.formula.has_variances:
-        return []
+        return [conflict] * bool(conflict)
     _require_proper_sigma(problem)
     program = problem.fastest_program
     modes = problem.likelihood.modes(problem.kept)
     found = mode_jumps.prepare(program, problem.start, modes), scale_leaps.prepare(program)
-    return [each for each in found if each]
+    return [each for each in (*found, conflict) if each]
 
 
 def _independence(problem: Problem, request: Request) -> Run:

@@ -13,6 +13,7 @@ from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.hmc_util import build_adaptation_schedule
 from numpyro.infer.util import ParamInfo
 
+from probreg.engines.conflict_leaps import ConflictLeaps
 from probreg.engines.robust.mode_jumps import Jumps
 from probreg.engines.run import Request, Run, Trouble
 from probreg.engines.scale_leaps import ScaleLeaps
@@ -22,7 +23,7 @@ from probreg.support.errors import ProbregError
 from probreg.support.parallel import thread_map
 from probreg.support.progress import progress_bar
 
-Mover = Jumps | ScaleLeaps
+Mover = Jumps | ScaleLeaps | ConflictLeaps
 
 _WARMUP = 500
 _TARGET_ACCEPT, _CAUTIOUS_ACCEPT = 0.9, 0.99
@@ -104,7 +105,7 @@ def _sample(
         centre, _ = starting_point(program_form, numbers, start)
         starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
         for each in jumps:
-            starts = each.spread(starts) if isinstance(each, ScaleLeaps) else starts
+            starts = starts if isinstance(each, Jumps) else each.spread(starts)
         keys = new_keys(rng, request.chains)
         initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)
         states = [initialise(numbers, z, key, accept) for z, key in zip(starts, keys, strict=True)]

@@ -32,6 +32,7 @@ from probreg.families.additive import DF_PRIOR
 from probreg.families.linked import LOG_NORMAL
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
+from probreg.priors.independent import ByName, Independent
 from probreg.priors.mixture import Shrinkage
 from probreg.priors.noise import CorrelationPrior, LogSigmaPrior
 from probreg.priors.scalar import Gamma, Given, LogNormal, ScalarPrior
@@ -51,6 +52,7 @@ from probreg.program import (
 from probreg.support.errors import ProbregError
 
 if TYPE_CHECKING:
+    from probreg.engines.conflict_leaps import ConflictLeaps
     from probreg.engines.whiten import Whitened
 
 _SOLVERS: dict[type[Family], type[Likelihood]] = {
@@ -302,6 +304,19 @@ class Problem:
         return self.has_fixed_normal_prior and len(self.kept) == len(independent)
 
     @cached_property
+    def conflict_leaps(self) -> ConflictLeaps | None:
+        """If the user's prior is so far from the data that the posterior has a mode for each."""
+        slopes = self.joint.slopes
+        is_own = isinstance(self.prior, ByName) and self.family.is_additive
+        if not (is_own and isinstance(slopes, Independent)) or self.design.sigma:
+            return None
+        from probreg.engines import conflict_leaps
+
+        if not conflict_leaps.has_conflict(slopes):
+            return None
+        return conflict_leaps.prepare(self.fastest_program, self.start, slopes)
+
+    @cached_property
     def lasso_energy(self) -> LassoEnergy | None:
         is_reduced = self.family.reduces and not self.design.formula.has_variances
         return LassoEnergy.of(self.joint) if is_reduced else None
@@ -315,7 +330,8 @@ class Problem:
         if not (self._is_normal_in_b and likelihood.pilot.start.get("sigma")):
             return None
         priors = {name: self.prior_of(name) for name in self.family.parameters}
-        return None if likelihood.modes(self.kept) else RobustEnergy(likelihood, self.joint, priors)
+        has_modes = likelihood.modes(self.kept) or self.conflict_leaps
+        return None if has_modes else RobustEnergy(likelihood, self.joint, priors)
 
     @cached_property
     def linked_surface(self) -> Surface | None:

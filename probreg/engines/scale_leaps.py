@@ -3,19 +3,14 @@
 The program whitens the slopes given the scales, so holding that site still carries them along.
 """
 
-from collections.abc import Hashable
-from functools import partial
-
-import jax
 import numpy as np
-from jax import Array
 from scipy.special import logsumexp
 
 from probreg.engines.gaussian.hidden_effects import HiddenEffect, global_modes, hidden_effects
 from probreg.engines.gaussian.leaps import log_excess, propose_variances
 from probreg.engines.gaussian.mixture_solver import solver_for
 from probreg.engines.robust.mode_jumps import Point
-from probreg.engines.target import Target, compiled, split, starting_point
+from probreg.engines.target import ByPoint
 from probreg.engines.whiten import Whitened
 from probreg.priors.mixture import Mixture, Shrinkage
 
@@ -23,23 +18,13 @@ _TRIES = 3
 _WIDTH = 1.2  # of the proposal for log tau about each mode
 
 
-@partial(jax.jit, static_argnums=0)
-def _energy(form: Hashable, numbers: list, z: Array) -> tuple:
-    target = Target(form, numbers)
-    entries = [target.entries(site) for site in ("sigma", "tau", "_local")]
-    return *jax.value_and_grad(target.energy)(z), entries
-
-
 class ScaleLeaps:
     def __init__(
         self, program: Whitened, slopes: Shrinkage, modes: np.ndarray, hidden: list[HiddenEffect]
     ) -> None:
         self._slopes, self._log_modes, self._hidden = slopes, np.log(modes), hidden
-        with jax.enable_x64(True):
-            form, numbers = split(program)
-            z, _ = starting_point(form, numbers, {})
-            self._energy = partial(compiled(_energy, form, numbers, z), numbers)
-            sigma, (self._tau,), self._local = map(np.flatnonzero, self._energy(z)[2])
+        self._energy = ByPoint(program, {})
+        sigma, (self._tau,), self._local = map(self._energy.entries, ("sigma", "tau", "_local"))
         self._sigma = sigma if program.plain.fixed.noise is None else sigma[:0]
 
     def spread(self, starts: np.ndarray) -> np.ndarray:
@@ -69,9 +54,7 @@ class ScaleLeaps:
         return at
 
     def _point(self, z: np.ndarray) -> Point:
-        with jax.enable_x64(True):
-            energy, gradient, _ = self._energy(z)
-        return Point(z, z, np.asarray(energy), np.asarray(gradient))
+        return Point(z, z, *self._energy(z))
 
     def _variances(self, z: np.ndarray) -> np.ndarray:
         local = z[self._local] if len(self._local) else np.zeros(self._slopes.coding.size)

@@ -192,3 +192,30 @@ def starting_point(
     """The unconstrained vector for these sites' values, and which of its entries are whitened."""
     z, is_white = compiled(_start, form, numbers, start)(numbers, start)
     return np.asarray(z), np.asarray(is_white)
+
+
+@partial(jax.jit, static_argnums=0)
+def _energy(form: Hashable, numbers: list, z: Array) -> tuple:
+    target = Target(form, numbers)
+    entries = {site: target.entries(site) for site in ("sigma", "tau", "_local")}
+    return *jax.value_and_grad(target.energy)(z), entries
+
+
+class ByPoint:
+    """A program's energy and gradient at one point at a time, for NumPy code in any thread."""
+
+    def __init__(self, program: whiten.Whitened, start: dict[str, float]) -> None:
+        with jax.enable_x64(True):
+            form, numbers = split(program)
+            self.start = starting_point(form, numbers, start)[0]
+            self._energy = partial(compiled(_energy, form, numbers, self.start), numbers)
+            self._entries = self._energy(self.start)[2]
+
+    def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with jax.enable_x64(True):
+            energy, gradient, _ = self._energy(z)
+        return np.asarray(energy), np.asarray(gradient)
+
+    def entries(self, scale: str) -> np.ndarray:
+        """Where sigma, tau or the local scales lie in the unconstrained vector."""
+        return np.flatnonzero(self._entries[scale])

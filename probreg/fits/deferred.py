@@ -23,7 +23,8 @@ class _Source:
 
 class _Deferred(BackendArray):
     def __init__(self, source: _Source, name: str, shape: tuple[int, ...]) -> None:
-        self.source, self.name, self.shape, self.dtype = source, name, shape, np.dtype(source.kind)
+        self.source, self.name, self.shape = source, name, shape
+        self.dtype: np.dtype = np.dtype(source.kind)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         basic = indexing.IndexingSupport.BASIC

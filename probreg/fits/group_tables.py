@@ -84,6 +84,8 @@ def group_effects(fit: Fit, name: str | None, level: float) -> pd.DataFrame:
         else:
             draws = grouped.draws.linear(rows.groups)
             found[1, part], found[2:, part] = draws.std(axis=1, ddof=1), bounds(draws, level)
+    # An sd estimated as zero makes its effects zero, and says nothing of how far off that may be.
+    found[1:, found[1] == 0] = np.nan
     index = pd.MultiIndex.from_product(
         [level_labels(design, coder), coder.names], names=[coder.label, "term"]
     )

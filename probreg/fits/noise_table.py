@@ -49,7 +49,9 @@ def printed(fit: MLE) -> list[str | pd.DataFrame]:
     if not fit.design.noise_labels:
         return []
     parts: list[str | pd.DataFrame] = [rounded_summary(tests(fit, 0.95))]
-    if (series := fit.design.series) and series.per_step != 1:
+    if (series := fit.design.series) and series.signed:
+        parts.append("rho is tested on an unbounded scale, so its z isn't estimate / sd")
+    if series and series.per_step != 1:
         values = _rho_moved(fit, 0, *special.ndtri([0.025, 0.975]))
         rho, low, high = (number(each, np.ptp(values) / 4) for each in values)
         parts.append(

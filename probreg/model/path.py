@@ -51,6 +51,8 @@ class PenaltyPath(Readable):
         The standard deviation of each slope's column.
     predicts
         What the held-out error is that of.
+    nonzero
+        By lam, how many of the penalised effects aren't zero.
     """
 
     penalty: Penalty
@@ -59,6 +61,7 @@ class PenaltyPath(Readable):
     learned_lam: float
     sd: pd.Series
     predicts: str
+    nonzero: pd.Series
 
     @property
     def best_lam(self) -> float:
@@ -66,7 +69,7 @@ class PenaltyPath(Readable):
         return float(self.cv["error"].idxmin())
 
     def parts(self) -> Sequence[str | pd.DataFrame]:
-        shown = self.cv.assign(nonzero=(self.coef[self.sd.index] != 0).sum(axis=1))
+        shown = self.cv.assign(nonzero=self.nonzero)
         shown = shown.iloc[:: max(len(shown) // 10, 1)].reset_index()
         return [
             f"{type(self.penalty).__name__} path over {len(self.cv)} values of lam",
@@ -116,7 +119,8 @@ def penalty_path(
     sums = np.array(list(thread_map(held_out_error, splits)))
     errors, error = sums / weights[:, None], sums.sum(axis=0) / weights.sum()
     index = pd.Index(lams, name="lam")
-    coef = problem.data.coefficients(_slopes(slopes, lams, exact=True))
+    theta = _theta(slopes, lams, exact=True)
+    coef = problem.data.coefficients(slopes.coding.to_slopes(theta))
     return PenaltyPath(
         penalty.on(design.encoder),
         pd.DataFrame(coef, index, design.names),
@@ -126,12 +130,14 @@ def penalty_path(
         learned,
         pd.Series(problem.data.sd[:-1], design.slope_names, copy=True),
         _predicted(design, by, len(splits), is_forward),
+        pd.Series(np.count_nonzero(theta, axis=1), index),
     )
 
 
 def _follows_order(design: Design, slopes: Slopes, lam: float) -> bool:
     """Whether the residuals follow the table's order, which is then taken for time."""
-    (beta,) = design.reduction.coefficients(_slopes(slopes, np.array([lam]), exact=False))
+    theta = _theta(slopes, np.array([lam]), exact=False)
+    (beta,) = design.reduction.coefficients(slopes.coding.to_slopes(theta))
     products, squares, rises, falls = design.reduce_blocks(partial(_lagged, beta), operator.add)
     limit = max(_LEAST_CORRELATION, _STANDARD_ERRORS / design.n**0.5)
     if products <= limit * squares or not (rises and falls):  # sorting by the outcome is no time
@@ -220,14 +226,14 @@ def _ridge(conditional: Conditional, lams: np.ndarray) -> np.ndarray:
     return whitening.forward(np.zeros((len(lams), len(conditional.order))))
 
 
-def _slopes(slopes: Slopes, lams: np.ndarray, exact: bool) -> np.ndarray:
+def _theta(slopes: Slopes, lams: np.ndarray, exact: bool) -> np.ndarray:
     """On all the rows. Ridge's share the SVD from which lam was learned."""
     coded, coding = slopes.coded, slopes.coding
     if slopes.is_normal:
-        return coding.to_slopes(_ridge(slopes.conditional, lams))
+        return _ridge(slopes.conditional, lams)
     theta = lasso.approximate_path(coded.X, coded.y, lams)
     for at, lam in enumerate(lams) if exact else ():
         theta[at] = lasso.solve(coded.X, coded.y, lam, theta[at])
         if coding.mixes and theta[at].any():
             theta[at] = lasso.shortest(coded.X, coded.y, lam, theta[at])[0]
-    return coding.to_slopes(theta)
+    return theta

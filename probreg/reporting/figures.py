@@ -314,9 +314,12 @@ def path(fits: dict[str, Fit]) -> Iterator[Shown]:
     }
     for kind, fit in learned.items():
         if fit.nobs * len(fit.kept) <= _MOST_PATH_CELLS and len(fit.kept) <= 500:
-            model = Model.of(fit)
+            try:
+                found = Model.of(fit).path()
+            except ProbregError:  # it has none
+                continue
             caption = (
-                "Slopes shrink as the penalty grows. Healthy: the learned penalty lies where the"
-                " held-out error is near its least."
+                f"Slopes shrink as the penalty grows. The error is of predicting {found.predicts}."
+                " Healthy: the learned penalty lies where that error is near its least."
             )
-            yield from _show(f"The {kind.lower()} path", caption, plot.path, model)
+            yield from _show(f"The {kind.lower()} path", caption, plot.path, found)

@@ -54,7 +54,9 @@ def of_parameters(fits: dict[str, Fit]) -> list[str]:
 
 
 def _share(value: float) -> str:
-    return "over 99%" if value > 0.99 else f"{max(value, 0):.0%}"
+    if value <= 0:
+        return "none"
+    return "over 99%" if value > 0.99 else f"{value:.0%}"
 
 
 def strength(fit: Fit) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probreg.design.block import Block
+from probreg.engines.robust.adjustment import WIDENING
 from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.left_out import Conjugate, GivenOtherEffects, given_scales, shape_optimism
 from probreg.fits.leverage import ALONE, Hat, least_squares_hat, leverage_of
@@ -66,13 +67,10 @@ class OneStep:
         Q = least_squares_hat(fit).Q(block)
         # In orthonormal coordinates, the sandwich's root is the inverse of that curvature.
         reach = np.einsum("ij,ij->i", times(block.X[:, fit.kept], fit.root), Q)
-        residuals, n = block.y - fit.mean_of(block), fit.nobs
-        # Sigma is the mean loss, so it shrinks by the row's share of their sum.
-        q = fit.family.quantile
-        side = np.abs(q - (residuals < 0)) if q else np.full(len(residuals), 0.5)
-        share = np.abs(residuals) * (side if q else 1) * np.sqrt(block.weights) / (n * fit.sigma)
-        reach = reach * side / np.sqrt((q or 0.5) * (1 - (q or 0.5)))
-        shrink = (1 - share).clip(1e-12) * n / (n - 1)
+        residuals = block.y - fit.mean_of(block)
+        q = fit.family.quantile or 0.5
+        reach = reach * np.abs(q - (residuals < 0)) / np.sqrt(q * (1 - q))
+        shrink = _sigma_without(fit, block)
         moved = block._replace(
             y=block.y + np.copysign(reach, residuals), weights=block.weights / shrink**2
         )
@@ -82,6 +80,13 @@ class OneStep:
         found[0] -= shape_optimism(fit, block)
         found[:, leverage_of(Q) > _MOST_STEP_LEVERAGE] = np.nan
         return Scores(*found)
+
+
+def _sigma_without(fit: Fit, block: Block) -> np.ndarray:
+    """As a multiple of sigma, which is the mean loss and so shrinks by the row's share."""
+    residuals, q, n = block.y - fit.mean_of(block), fit.family.quantile, fit.nobs
+    loss = np.abs(residuals) * (np.abs(q - (residuals < 0)) if q else 1) * np.sqrt(block.weights)
+    return (1 - loss / (n * fit.sigma)).clip(1e-12) * n / (n - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +130,17 @@ class Importance:
             return GivenOtherEffects.of(fit, int(most))
         return fit.require_draws("predictions").thinned(_SCREENING_DRAWS)
 
+    @property
+    def _power(self) -> float:
+        """Of the weights. In draws that were widened, full weights would move the line too far."""
+        statistics = self.fit.run.statistics if isinstance(self.fit, Posterior) else {}
+        return 1 / float(np.mean(statistics.get(WIDENING, 1.0)))
+
     def score(self, block: Block, with_pit: bool) -> Scores:
-        draws, found = self._draws, np.full((4, len(block.y)), np.nan)
+        draws, found, power = self._draws, np.full((4, len(block.y)), np.nan), self._power
+        if power != 1:  # sigma's draws weren't widened, so the rest of its move is made directly
+            shrink = _sigma_without(self.fit, block) ** (1 - power)
+            block = block._replace(weights=block.weights / shrink**2)
         pending = np.arange(len(block.y))
         is_linked = self.fit.family.is_linked
         if self.fit.nobs > (_SCREENED_LINKED_ROWS if is_linked else _SCREENED_ROWS):
@@ -135,11 +149,11 @@ class Importance:
             for at in few.blocks(len(pending)):
                 each = few.evaluate(block.take(at), self.fit.kept, with_pit)
                 calm = each.log_density.std(axis=1) < CALM
-                found[:3, at] = np.where(calm, _weighted(each, -each.log_density), np.nan)
+                found[:3, at] = np.where(calm, _weighted(each, -power * each.log_density), np.nan)
             pending = np.flatnonzero(np.isnan(found[0]))
         for at in draws.blocks(len(pending)):
             each = draws.evaluate(block.take(pending[at]), self.fit.kept, with_pit)
-            found[:, pending[at]] = _by_importance(each)
+            found[:, pending[at]] = _by_importance(each, power)
         if is_linked and self.fit.design.groups and self.fit.design.source is not None:
             # A row can move its own group's effect further than any weights can follow.
             for row in np.flatnonzero(np.isnan(found[0])):
@@ -151,11 +165,11 @@ class Importance:
         return Scores(*found)
 
 
-def _by_importance(each: Evaluated) -> np.ndarray:
+def _by_importance(each: Evaluated, power: float = 1.0) -> np.ndarray:
     """The four `Scores`."""
     count, alone = each.log_density.shape[1], ~np.isfinite(each.log_density).all(axis=1)
     each.log_density[alone] = -np.arange(count)
-    log_weights, k = smoothed(each.log_density)
+    log_weights, k = smoothed(each.log_density if power == 1 else power * each.log_density)
     scores, k = _weighted(each, log_weights), np.where(alone, np.inf, k)
     return np.array([*np.where(k <= pareto_limit(count), scores, np.nan), k])
 

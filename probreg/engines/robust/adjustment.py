@@ -19,6 +19,9 @@ NOTE = (
     "the draws are rescaled about their mean to the quantile's sampling error, since that "
     "likelihood's own posterior is too narrow"
 )
+#: The statistic that says how many times its rescaling multiplied the fitted line's variance.
+WIDENING = "widening"
+_MEASURED_DRAWS = 64
 _CODED = ("_effects", "_centred_intercept")  # sites of which beta is a linear function
 
 
@@ -39,7 +42,15 @@ def adjusted(problem: Problem, run: Run) -> Run:
     _, d, Vt = np.linalg.svd(triangle(rows), full_matrices=False)
     moves = z @ Vt.T * (d - 1) @ Vt
     shifts = {name: (moves @ along[name].T).reshape(run.sites[name].shape) for name in names}
-    return replace(run, sites=run.sites | {k: run.sites[k] + each for k, each in shifts.items()})
+    some = slice(None, None, max(count // _MEASURED_DRAWS, 1))
+    before = {name: each[some].T for name, each in centred.items()}
+    after = {name: each + along[name] @ moves[some].T for name, each in before.items()}
+    wide, narrow = (np.sum(_of_data(problem, run, each, curves) ** 2) for each in (after, before))
+    return replace(
+        run,
+        sites=run.sites | {name: run.sites[name] + each for name, each in shifts.items()},
+        statistics=run.statistics | {WIDENING: np.full(run.sites["sigma"].shape, wide / narrow)},
+    )
 
 
 def _standardised(centred: np.ndarray) -> np.ndarray:

@@ -150,7 +150,7 @@ def student_density(
     with np.errstate(all="ignore"):
         found = special.gammaln((df + n) / 2) - special.gammaln(df / 2) - logs / 2
         found += df / 2 * np.log(rest / sse) - n / 2 * np.log(np.pi * sse)
-    return np.where((df > 0) & (rest > 1e-12 * sse), found, np.nan)
+    return np.where((df > 0) & (rest > 1e-9 * sse), found, np.nan)
 
 
 def relative_roots(source: Fit, at: slice, sigma: np.ndarray) -> list[np.ndarray]:
