@@ -29,7 +29,9 @@ def has_conflict(slopes: Independent) -> bool:
         slopes.loc + np.linalg.lstsq(data.X / lengths, data.y - data.X @ slopes.loc)[0] / lengths
     )
     with jax.enable_x64(True):
-        at_centre, at_fit = (float(slopes.log_prob(each, False)) for each in (slopes.loc, theta))
+        at_centre, at_fit = (
+            float(slopes.log_prob(jax.numpy.asarray(each), False)) for each in (slopes.loc, theta)
+        )
     return at_centre - at_fit > _LEAST_COST * data.n
 
 

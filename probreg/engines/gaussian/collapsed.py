@@ -56,7 +56,7 @@ class CollapsedMoves:
         self._visible = _VISIBLE / (data.length[:-1].max() ** 2 + 1e-300)
         # The wider the data, the cheaper a move is beside the rest of an iteration.
         count = 3 if 2 * data.p > data.total_df else 1
-        first = self._hold_large if self._slopes.heavy_tailed else _scale_all
+        first: Carry = self._hold_large if self._slopes.heavy_tailed else _scale_all
         self.carries: list[Carry] = [first, _scale_all, first][:count]
         self._step_sizes = np.full((count, chains), 0.5)
 

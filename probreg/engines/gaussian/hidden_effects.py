@@ -42,7 +42,7 @@ def global_modes(slopes: Shrinkage) -> np.ndarray:
         dips = (height[min(peak, other) : max(peak, other)].min() for other in modes)
         if all(dip < height[peak] - _LEAST_DIP for dip in dips):
             modes.append(peak)
-    return tau[modes or [height.argmax()]]
+    return tau[modes or [int(height.argmax())]]
 
 
 def hidden_effects(data: Reduction, tick: Callable[[], object] = object) -> list[HiddenEffect]:
