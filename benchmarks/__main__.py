@@ -53,6 +53,7 @@ def main() -> int:
     for position, (name, contender) in enumerate(runs, 1):
         print(f"[{position}/{len(runs)}] {name}: {contender.name}", file=sys.stderr)
         result = measure(name, contender, arguments.limit)
+        print(f"    {result}", file=sys.stderr)
         measured.setdefault(name, (CASES[name], {}))[1][contender] = result
         failed |= result.error is not None
 
