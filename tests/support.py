@@ -12,7 +12,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy.stats import norm
 
 import probreg as pr
-from probreg.engines.gaussian import rotation, savings
+from probreg.engines.gaussian import exchanges, rotation, savings
 from probreg.engines.gaussian.gibbs_runner import Runner
 
 
@@ -50,6 +50,7 @@ def as_if_wide():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Runner, "warm_up", warm_up_and_try_harder)
+        patch.setattr(exchanges, "_NEAR", 0.0)
         patch.setattr(rotation, "LEADING", 3)
         patch.setattr(savings, "LEAST_WORK_TO_ROTATE", 0)
         patch.setattr(savings, "LEAST_COLUMNS_TO_SWEEP", 0)

@@ -12,6 +12,7 @@ from probreg.linalg.reduction import Reduction
 
 _SOURCES = 8  # this many of the largest variances are equally likely to be handed on
 _DEEPEST = 5
+_NEAR = 0.9  # a correlation
 
 
 class Swaps:
@@ -30,6 +31,11 @@ class Swaps:
         log_ratio = np.log(self._affinity(target)[chains, source] / there[chains, target])
         return moves.decide(scales, moves.changed(scales, phi), log_ratio)[0]
 
+    def has_near_copies(self, columns: np.ndarray) -> bool:
+        """Whether any of these columns has one, among all the others."""
+        is_near = np.abs(self._columns[columns] @ self._columns.T) > _NEAR
+        return bool((is_near.sum(axis=1) > 1).any())
+
     def _affinity(self, columns: np.ndarray) -> np.ndarray:
         """The chance of proposing each other column: far higher for near copies."""
         shared = (self._columns @ self._columns[columns, :, None])[..., 0] ** 2
@@ -45,6 +51,9 @@ class Revisits:
         """`earlier` is (draws, columns), and orders each draw's columns as their variances do."""
         self._leaders = [tuple(each) for each in _leaders(earlier)]
         self._depths = min(_DEEPEST, earlier.shape[1])
+        common = Counter(each for leaders in self._leaders for each in leaders).most_common(50)
+        #: The columns that have most often held the largest variances.
+        self.favourites = np.array([column for column, _ in common])
         self._counts = Counter(
             each[: depth + 1] for each in self._leaders for depth in range(self._depths)
         )

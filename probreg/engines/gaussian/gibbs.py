@@ -13,6 +13,7 @@ from probreg.engines.gaussian import savings
 from probreg.engines.gaussian.gibbs_runner import Runner
 from probreg.engines.gaussian.gibbs_start import start
 from probreg.engines.gaussian.kept import Kept
+from probreg.engines.gaussian.mixture_solver import THREADED_WORK
 from probreg.engines.run import Request, Run
 from probreg.priors.base import JointPrior
 from probreg.priors.mixture import Mixture
@@ -22,14 +23,13 @@ from probreg.support.progress import progress_bar
 MOST_THINNING = 64
 MOST_WORK = 8e12  # floating-point operations, roughly
 _WORK_PER_SLOPE = 20_000  # the equivalent of all that isn't a factorisation
-_THREADED_WORK = 2e7  # per iteration, past which two threads beat one batch
 
 
 def sample(prior: JointPrior, names: list[str], request: Request) -> Run:
     slopes = prior.slopes
     assert isinstance(slopes, Mixture)
     data, work = slopes.coded, savings.factoring_work(slopes)
-    batches = 2 if work > _THREADED_WORK or savings.may_sweep(slopes) else 1
+    batches = 2 if work > THREADED_WORK or savings.may_sweep(slopes) else 1
     rng = np.random.default_rng(request.seed)
     with one_blas_thread(), progress_bar("Gibbs", request.draws * request.chains) as bar:
         runner = Runner(slopes, start(prior, request.chains, batches, rng, bar), bar)

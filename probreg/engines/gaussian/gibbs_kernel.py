@@ -53,14 +53,14 @@ class Chains:
         #: Whether to pay for moves with theta integrated out. The lasso on tall data seldom must.
         self.collapses = self.has_local or leap is not None
         if 2 * data.p > data.total_df or isinstance(self._slopes.tau, Given):
-            self.collapses, self._exchanges = True, self._swaps()
+            self.collapses, self._exchanges = True, [*self._swaps()]
 
         self.sigma = np.clip(data.rough_sigma * rng.lognormal(0, 0.3, count), *prior.sigma.interior)
         self.tau = tau if self._lam is None else self._slopes.tau_given(self.sigma)
         self.v = self._slopes.draw_local(rng, (count, data.p))
         self.theta = np.zeros_like(self.v)
 
-    def _swaps(self) -> list[Swaps | Revisits]:
+    def _swaps(self) -> list[Swaps]:
         return [Swaps(self._data)] if self._slopes.heavy_tailed and self._data.p > 1 else []
 
     def economise(self, savings: Savings) -> None:
@@ -79,7 +79,8 @@ class Chains:
         self.collapses = True
         if swaps := self._swaps():
             revisits = Revisits(local.reshape(-1, self._data.p))
-            self._exchanges = [*swaps * _SWAPS, *[revisits] * _REVISITS]
+            count = _REVISITS * swaps[0].has_near_copies(revisits.favourites)
+            self._exchanges = [*swaps * _SWAPS, *[revisits] * count]
 
     def step(self, adaptation: float = 0.0) -> None:
         self._steps += 1

@@ -14,6 +14,7 @@ from probreg.linalg.reduction import Reduction, row_blocks, triangle
 
 _LEAST_PIVOT = 1e-8  # as a share of its diagonal entry
 _CACHED_CELLS, _LEAST_THREADED = 2**16, 64
+THREADED_WORK = 2e7  # per iteration, past which two threads beat one batch
 _RESOLUTION = 1e3  # rounding errors of the outcome, below which sigma can't be told from zero
 
 
@@ -46,9 +47,9 @@ def _diagonals(matrices: np.ndarray) -> np.ndarray:
     return matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1]
 
 
-def _cholesky(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cholesky(matrices: np.ndarray, is_threaded: bool) -> tuple[np.ndarray, np.ndarray]:
     """The upper factors, and the chains whose factor can't be trusted."""
-    if matrices.shape[1] < _LEAST_THREADED:
+    if not is_threaded:
         lower = matrices.copy()
         failed = [lapack.dpotrf(each.T, 0, 1, 1)[1] for each in lower]
     else:  # NumPy's routine costs more to call, but lets other threads run
@@ -74,7 +75,7 @@ class Tall:
         precision = np.empty((len(phi), *self._gram.shape))
         precision[:] = self._gram
         _diagonals(precision)[:, :-1] += 1 / phi
-        factors, inaccurate = _cholesky(precision)
+        factors, inaccurate = _cholesky(precision, len(self.R) ** 3 > THREADED_WORK)
         for chain in inaccurate:
             prior = np.eye(phi.shape[1], phi.shape[1] + 1) * phi[chain, :, None] ** -0.5
             factors[chain] = triangle(np.vstack([self.R, prior]))
@@ -123,7 +124,7 @@ class Wide:
     def _from_gram(self, phi: np.ndarray, gram: np.ndarray) -> Factored:
         own = _diagonals(gram).copy()
         _diagonals(gram)[:] += 1
-        factors, inaccurate = _cholesky(gram)
+        factors, inaccurate = _cholesky(gram, len(self._X) >= _LEAST_THREADED)
         _diagonals(gram)[:] = own
         for chain in inaccurate:
             factors[chain] = triangle(self._stacked(phi[chain]))
