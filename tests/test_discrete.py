@@ -282,10 +282,9 @@ def test_a_grouped_fit_survives_a_pickle_and_a_file_without_rows(formula, family
 @pytest.mark.long
 def test_small_clusters_match_stock_nuts():
     table = DATA[:60].assign(pair=np.arange(60) // 2)
-    model, names = (
-        pr.Model("yes ~ x + (1 | pair)", table, family="bernoulli"),
-        ["beta", "sd(Intercept|pair)"],
-    )
+    names = ["beta", "sd(Intercept|pair)"]
+    priors = {names[1]: dist.LogNormal(0, 0.4)}  # stock NUTS sticks near an sd of zero
+    model = pr.Model("yes ~ x + (1 | pair)", table, family="bernoulli", parameter_priors=priors)
     ours = parameters(model.sample(seed=0).draws, names)
     assert_same_distribution(ours, stock_nuts(model.plain_program, names=names))
 

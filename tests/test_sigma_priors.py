@@ -140,11 +140,11 @@ def test_scores_given_the_local_scales_are_those_of_plain_weights(prior, monkeyp
     """With few slopes a row, plain weights are sound, so the two must agree."""
     data = simulated(40, 2).assign(g=list("abcd") * 10)
     model = pr.Model("y ~ x0 + x1 + g", data, prior=prior, weights=np.linspace(1, 2, 40))
-    fit = model.sample(2000, seed=0)
+    fit = model.sample(8000, seed=0)  # enough that every row's weights are worth 1,000 draws
     plain = pr.loo(fit).pointwise
     monkeypatch.setattr("probreg.fits.left_out._ROWS_PER_SLOPE", 100)
     error = fit.idata["log_likelihood"]["y"].std(["chain", "draw"]).to_numpy() / 1000**0.5
-    assert (np.abs(pr.loo(model.sample(2000, seed=1)).pointwise - plain) < 4.5 * error).all()
+    assert (np.abs(pr.loo(model.sample(8000, seed=1)).pointwise - plain) < 4.5 * error).all()
 
 
 def test_a_row_with_its_own_level_is_not_scored_by_the_default_priors_width():

@@ -126,7 +126,7 @@ def test_modes_with_different_sigmas_share_the_draws_as_quadrature_does():
     expected = softmax(density)[slopes.ravel() > 1].sum()
 
     options = {"prior": dist.Normal(0, 3), "sigma_prior": SIGMA_PRIOR}
-    fit = pr.Model("y ~ 0 + x", data, family="student_t", **options).sample(1000, 2, seed=0)
+    fit = pr.Model("y ~ 0 + x", data, family="student_t", **options).sample(3000, 2, seed=0)
     assert_share(fit.draws["beta"].to_numpy()[..., 0] > 1, expected)
 
 
