@@ -33,7 +33,9 @@ def test_ranks_are_uniform(case):
 @pytest.mark.long
 @pytest.mark.parametrize("case", [c for c in sbc.CASES if c.sigma or c.correlation], ids=str)
 def test_ranks_are_uniform_with_modelled_noise(case):
-    assert sbc.study(case, 100)[0] > sbc.LEVEL
+    p, ran = sbc.study(case, 100)
+    assert p > sbc.LEVEL
+    assert ran >= 0.95
 
 
 @pytest.mark.long

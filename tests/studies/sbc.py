@@ -27,7 +27,7 @@ from probreg.priors.base import OutcomeScales
 from probreg.priors.noise import SCALE
 from probreg.priors.scalar import Given
 from probreg.program import effects_site
-from probreg.support.errors import quietly
+from probreg.support.errors import ProbregError, quietly
 
 SCALES = OutcomeScales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
 ON_LINK = SCALES._replace(center=0.0)
@@ -174,6 +174,14 @@ def with_times(table):
     return table.assign(day=rng.permutation(n + n // 4)[:n], moment=rng.uniform(0, n, n))
 
 
+def _draw_or_hand_over(problem, engine, request):
+    """An engine may find that it doesn't suit one data set. The user then gets the next one."""
+    try:
+        return draw(problem, engine, request)
+    except ProbregError:
+        return draw(problem, "auto", request)
+
+
 def study(case, repeats, seed=0):
     """The smallest Bonferroni-corrected p-value for uniformity, and how often the engine ran."""
     table, rng = simulated(case.n, case.p), np.random.default_rng(seed)
@@ -193,7 +201,7 @@ def study(case, repeats, seed=0):
     for number, y in enumerate(outcomes):
         again = replace(problem, design=case.design(table.assign(y=y)))
         with quietly(), as_if_wide() if case.as_if_wide else nullcontext():
-            run = draw(
+            run = _draw_or_hand_over(
                 again,
                 case.engine,
                 Request(
