@@ -97,10 +97,11 @@ def compiled(function: Any, form: Hashable, *arguments: Any, is_brief: bool = Fa
     """
     with TRACING:
         lowered = function.lower(form, *arguments)
+    options = dict(_UNOPTIMISED) if is_brief else {}
     # JAX 0.10 still has XLA's older code generator, which takes half as long for code as fast.
-    options: dict[str, bool | int] = {}
-    options |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return lowered.compile(options | _UNOPTIMISED if is_brief else options or None)
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return lowered.compile(options or None)
 
 
 def new_keys(rng: np.random.Generator, count: int) -> Array:

@@ -178,7 +178,9 @@ def _draw_or_hand_over(problem, engine, request):
     """An engine may find that it doesn't suit one data set. The user then gets the next one."""
     try:
         return draw(problem, engine, request)
-    except ProbregError:
+    except ProbregError as error:
+        if "doesn't suit this model" not in str(error):
+            raise
         return draw(problem, "auto", request)
 
 

@@ -57,12 +57,10 @@ def _cholesky(matrices: np.ndarray, is_threaded: bool) -> tuple[np.ndarray, np.n
             lower, failed = np.linalg.cholesky(matrices.mT), []
         except np.linalg.LinAlgError:
             lower, failed = np.empty_like(matrices), [1]
-    is_accurate = _diagonals(lower) ** 2 > _LEAST_PIVOT * _diagonals(matrices)
     if any(failed):
         return lower.mT, np.arange(len(matrices))
-    return lower.mT, np.empty(0, int) if is_accurate.all() else (~is_accurate).any(
-        axis=1
-    ).nonzero()[0]
+    is_accurate = _diagonals(lower) ** 2 > _LEAST_PIVOT * _diagonals(matrices)
+    return lower.mT, np.flatnonzero(~is_accurate.all(axis=1))
 
 
 class Tall:
