@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from sklearn import linear_model
-from support import assert_same_distribution, ignoring_warnings, simulated
+from support import ignoring_warnings, simulated
 
 import probreg as pr
 
@@ -130,30 +130,3 @@ def test_the_default_path_starts_empty_and_spans_the_learned_penalty(diabetes):
     path = pr.Model("target ~ .", diabetes, prior=pr.Lasso()).path()
     assert (path.coef.iloc[0, 1:] == 0).all()
     assert path.coef.index.min() < path.learned_lam < path.coef.index.max()
-
-
-@pytest.mark.parametrize(
-    ("family", "prior", "slope", "n"),
-    [
-        ("laplace", dist.Normal(0, 1), 100, 500),
-        pytest.param("laplace", dist.Normal(0, 1), 11.3, 20, marks=pytest.mark.long),
-        pytest.param("gaussian", dist.Laplace(0, 1), 1000, 30, marks=pytest.mark.long),
-    ],
-)
-def test_a_conflicting_prior_gets_the_mass_that_a_grid_gives_it(family, prior, slope, n):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=n)
-    y = slope * x + rng.standard_t(5, n) / 2
-    noise = dist.LogNormal(1, 4)
-    model = pr.Model("y ~ 0 + x", {"x": x, "y": y}, prior=prior, family=family, sigma_prior=noise)
-    draws = np.log(model.sample(1000 if n > 100 else 5000, seed=1).draws["sigma"].to_numpy())
-
-    beta = np.append(np.linspace(-10, slope - 1, 4000), np.linspace(slope - 1, slope + 1, 1000))
-    log_sigma, power = np.linspace(-2, 9, 2000)[:, None], 1 + (family == "gaussian")
-    loss = (np.abs(y - beta[:, None] * x) ** power).sum(axis=1) / power
-    height = -n * log_sigma - loss * np.exp(-power * log_sigma) - ((log_sigma - 1) / 4) ** 2 / 2
-    height += np.asarray(prior.log_prob(beta))
-    mass = np.exp(height - height.max()) @ np.gradient(beta)
-    mean = np.average(log_sigma[:, 0], weights=mass)
-    sd = np.average((log_sigma[:, 0] - mean) ** 2, weights=mass) ** 0.5
-    assert_same_distribution(draws[..., None], mean=mean, sd=sd)

@@ -93,7 +93,7 @@ def test_leverage_hands_over_to_nuts():
     data.loc[0, "x0"] = 30
     model = pr.Model("y ~ .", data, family="student_t")
     assert model.sample(seed=0).method == "nuts"
-    with pytest.warns(pr.ProbregWarning, match="leverage.*NUTS took over"):
+    with pytest.warns(pr.ProbregWarning, match="leverage.*the nuts engine took over"):
         assert model.sample(seed=0, method="independence").method == "nuts"
 
 
@@ -101,7 +101,21 @@ def test_a_posterior_far_from_normal_hands_over_to_nuts():
     model = pr.Model("y ~ .", simulated(12, 6), prior=dist.Cauchy(0, 0.05))
     with pytest.warns(pr.ProbregWarning) as caught:
         assert model.sample(seed=0, method="independence").method == "nuts"
-    assert "NUTS took over" in str(caught.pop(pr.ProbregWarning).message)
+    assert "the nuts engine took over" in str(caught.pop(pr.ProbregWarning).message)
+
+
+def test_a_single_chain_is_compared_with_itself(cars):
+    model = pr.Model("mpg ~ wt + hp", cars, prior=pr.Lasso())
+    found = pr.diagnose(model.sample(chains=1, draws=4000, seed=0)).to_frame()
+    assert found.loc["convergence", "message"].startswith("The two halves of the chain agree")
+
+
+def test_an_unsuited_independence_engine_hands_a_lasso_to_gibbs(cars):
+    with pytest.warns(pr.ProbregWarning, match="the gibbs engine took over"):
+        fit = pr.Model("mpg ~ wt + hp", cars, prior=pr.Lasso()).sample(
+            seed=0, method="independence"
+        )
+    assert fit.method == "gibbs"
 
 
 def test_a_two_row_level_is_warned_of():

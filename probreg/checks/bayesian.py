@@ -25,7 +25,9 @@ def convergence(fit: Posterior) -> Finding:
         parts = zip(*fit.run.troubles, strict=True)
         evidence, repair = (" ".join(dict.fromkeys(each)) for each in parts)
         return Finding.warning(worst.r_hat, chains.MOST_R_HAT, evidence, repair)
-    verdict = "The draws are exact and independent" if fit.method == "exact" else "The chains agree"
+    verdict = "The draws are exact and independent"
+    if fit.method != "exact":
+        verdict = f"{worst.parts} agree"
     evidence = (
         f"largest R-hat {worst.r_hat:.3f}, limit {chains.MOST_R_HAT}; "
         f"smallest bulk ESS {worst.ess:,.0f}, limit {chains.LEAST_ESS}"

@@ -1,6 +1,7 @@
 """The samplers in order of speed: the first that suits a problem draws from its posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -27,11 +28,21 @@ _MOST_DENSE_EFFECTS, _MOST_SHAPED_COST = 60, 1.5e6
 
 
 class Engine(NamedTuple):
-    """`unsuited` gives a reason not to try it. `run` may find one later, and raise `Unsuited`."""
+    """`unsuited` gives a reason not to try it. `run` may find one later, and raise `Unsuited`.
+
+    Attributes
+    ----------
+    is_quickest
+        Whether it beats the later engines that suit the problem too.
+    is_tentative
+        Only its draws show whether it suits, so it hands over to the later engines if not.
+    """
 
     name: str
     unsuited: Callable[[Problem], str | None]
     run: Callable[[Problem, Request], Run]
+    is_quickest: Callable[[Problem], bool] = lambda problem: True
+    is_tentative: bool = False
 
 
 def _on_reduction(unsuited: Callable[[Problem], str | None]) -> Callable[[Problem], str | None]:
@@ -107,9 +118,10 @@ def _gibbs(problem: Problem, request: Request) -> Run:
     return gibbs.sample(problem.joint, problem.kept_names, request)
 
 
-@_on_reduction
-def _tall_lasso_unsuited(problem: Problem) -> str | None:
-    return None if problem.lasso_energy else "it is for a lasso whose slopes are well determined"
+def _independence_is_quickest(problem: Problem) -> bool:
+    """On the reduction the others cost nothing per row, so only a tall lasso's proposals gain."""
+    is_reduced = problem.family.reduces and not problem.design.formula.models_noise
+    return not is_reduced or problem.lasso_energy is not None
 
 
 def _independence_unsuited(problem: Problem) -> str | None:
@@ -177,50 +189,57 @@ def _judged(problem: Problem, run: Run, advice: str) -> Run:
     )
 
 
-_INDEPENDENCE = Engine("independence", _independence_unsuited, _independence)
 ENGINES = (
     Engine("exact", _exact_unsuited, _exact),
-    _INDEPENDENCE._replace(unsuited=_tall_lasso_unsuited),
-    Engine("gibbs", _gibbs_unsuited, _gibbs),
     Engine("marginal", _marginal_unsuited, partial(_from_sums, sampler.sample)),
     Engine("collapsed", _collapsed_unsuited, partial(_from_sums, collapsed.sample)),
-    _INDEPENDENCE,
+    Engine("independence", _independence_unsuited, _independence, _independence_is_quickest, True),
+    Engine("gibbs", _gibbs_unsuited, _gibbs),
     Engine("nuts", lambda problem: None, _nuts),
 )
 
 
 def draw(problem: Problem, method: str, request: Request) -> Run:
     problem.require_proper()
-    run = _draw(problem, method, request)
-    return adjusted(problem, run) if problem.family.quantile else run
-
-
-def _draw(problem: Problem, method: str, request: Request) -> Run:
-    by_name = {engine.name: engine for engine in ENGINES}
-    chosen = by_name.get(arguments.one_of("method", method, ("auto", *by_name)))
+    names = [engine.name for engine in ENGINES]
+    arguments.one_of("method", method, ("auto", *names))
     limits.require(request.chains, limits.CHAINS, "chains", "Ask for more draws in fewer chains.")
     length = request.chains * (request.draws + (request.warmup or 0))
     cells = length * (len(problem.design.names) + 4)
     limits.require(cells, limits.DRAW_CELLS, "draws × parameters", "Ask for fewer draws.")
-    for engine in (chosen,) if chosen else ENGINES[:-1]:
-        # On the reduction NUTS costs nothing per row, so approximate proposals gain nothing.
-        is_reduced = problem.family.reduces and not problem.design.formula.models_noise
-        if engine is _INDEPENDENCE and not chosen and is_reduced:
-            continue
-        try:
-            if reason := engine.unsuited(problem):
-                raise Unsuited(reason)
-            run = engine.run(problem, request)
-            if (
-                chosen
-                or engine.name != _INDEPENDENCE.name
-                or not (run.troubles and request.until_converged)
-            ):
-                return run
-        except Unsuited as unsuited:
-            note = f"The {engine.name} engine doesn't suit this model"
-            if chosen is _INDEPENDENCE:
-                warn(f"{note} ({unsuited}), so NUTS took over.")
-            elif chosen:
-                raise ProbregError(f'{note}: {unsuited}. Use method="auto".') from None
-    return ENGINES[-1].run(problem, request)
+    if method == "auto":
+        run = _first_suited(ENGINES, problem, request)
+    else:
+        run = _chosen(ENGINES[names.index(method) :], problem, request)
+    return adjusted(problem, run) if problem.family.quantile else run
+
+
+def _run(engine: Engine, problem: Problem, request: Request) -> Run:
+    if reason := engine.unsuited(problem):
+        raise Unsuited(reason)
+    return engine.run(problem, request)
+
+
+def _first_suited(engines: Sequence[Engine], problem: Problem, request: Request) -> Run:
+    *faster, last = engines
+    for engine in faster:
+        with suppress(Unsuited):
+            if engine.is_quickest(problem):
+                run = _run(engine, problem, request)
+                if not (engine.is_tentative and run.troubles and request.until_converged):
+                    return run
+    return last.run(problem, request)
+
+
+def _chosen(engines: Sequence[Engine], problem: Problem, request: Request) -> Run:
+    """By the first of these, which the user named."""
+    engine, *later = engines
+    try:
+        return _run(engine, problem, request)
+    except Unsuited as unsuited:
+        note, reason = f"The {engine.name} engine doesn't suit this model", str(unsuited)
+    if not engine.is_tentative:
+        raise ProbregError(f'{note}: {reason}. Use method="auto".')
+    run = _first_suited(later, problem, request)
+    warn(f"{note} ({reason}), so the {run.method} engine took over.")
+    return run

@@ -37,6 +37,12 @@ class Worst(NamedTuple):
     r_hat_at: int
     ess: float
     ess_at: int
+    chains: int
+
+    @property
+    def parts(self) -> str:
+        """What R-hat compares."""
+        return "The chains" if self.chains > 1 else "The two halves of the chain"
 
     def troubles(self, names: Sequence[str], advice: str) -> tuple[Trouble, ...]:
         if np.isnan(self.ess):
@@ -44,7 +50,7 @@ class Worst(NamedTuple):
         found = []
         if self.r_hat > MOST_R_HAT:
             found.append(
-                f"The chains disagree on {names[self.r_hat_at]} "
+                f"{self.parts} disagree on {names[self.r_hat_at]} "
                 f"(R-hat {self.r_hat:.3f}, above {MOST_R_HAT})."
             )
         if self.ess < LEAST_ESS:
@@ -57,8 +63,11 @@ class Worst(NamedTuple):
 
 def worst(values: np.ndarray) -> Worst:
     """Of all the parameters."""
-    if values.shape[2] < LEAST_DRAWS:
-        return Worst(np.nan, 0, np.nan, 0)
+    _, chains, draws = values.shape
+    if draws < LEAST_DRAWS:
+        return Worst(np.nan, 0, np.nan, 0, chains)
     found = statistics(values, ["r_hat", "ess_bulk"])
     r_hat, ess = (np.nan_to_num(found[k], nan=v) for k, v in (("r_hat", 1), ("ess_bulk", np.inf)))
-    return Worst(float(r_hat.max()), int(r_hat.argmax()), float(ess.min()), int(ess.argmin()))
+    return Worst(
+        float(r_hat.max()), int(r_hat.argmax()), float(ess.min()), int(ess.argmin()), chains
+    )

@@ -13,7 +13,7 @@ import numpy as np
 from probreg.data.columns import Rows
 from probreg.design.block import Block
 from probreg.design.design import Design
-from probreg.engines.gaussian.hidden_effects import global_modes
+from probreg.engines.gaussian.hidden_effects import RidgeProfile
 from probreg.engines.gaussian.lasso_energy import LassoEnergy
 from probreg.engines.gaussian.penalised import AtLam
 from probreg.engines.likelihood import LeastSquares, Likelihood
@@ -221,7 +221,7 @@ class Problem:
         )
         # From its prior's scale, tau could shrink the slopes into another mode of the likelihood.
         if isinstance(slopes, Shrinkage) and slopes.lam is None:
-            start["tau"] = float(global_modes(slopes)[0])
+            start["tau"] = float(RidgeProfile.of(slopes).modes[0])
         return (
             start | self._whitener.among_groups.start
             if self.design.formula.has_variances
@@ -307,14 +307,15 @@ class Problem:
     def conflict_leaps(self) -> ConflictLeaps | None:
         """If the user's prior is so far from the data that the posterior has a mode for each."""
         slopes = self.joint.slopes
-        is_own = isinstance(self.prior, ByName) and self.family.is_additive
-        if not (is_own and isinstance(slopes, Independent)) or self.design.sigma:
+        has_scales = self.family.parameters or self.design.formula.is_mixed
+        if not (isinstance(self.prior, ByName) and isinstance(slopes, Independent) and has_scales):
             return None
         from probreg.engines import conflict_leaps
 
-        if not conflict_leaps.has_conflict(slopes):
+        if not conflict_leaps.has_conflict(slopes, self.design):
             return None
-        return conflict_leaps.prepare(self.fastest_program, self.start, slopes)
+        sds = [site for each in self.spreads for site in each.sd_sites]
+        return conflict_leaps.prepare(self.fastest_program, self.start, slopes, sds)
 
     @cached_property
     def lasso_energy(self) -> LassoEnergy | None:
@@ -338,6 +339,8 @@ class Problem:
         """The posterior in NumPy, for a family with a link whose priors are normal or flat."""
         likelihood = self.likelihood
         if not (isinstance(likelihood, LinkedLikelihood) and self._is_normal_in_b):
+            return None
+        if self.conflict_leaps:
             return None
         rows = rows_on(self.joint, np.pad(likelihood.to_beta, ((0, 0), (0, 1))))
         own = next(map(self.prior_of, self.family.parameters), None)

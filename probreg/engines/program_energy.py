@@ -12,7 +12,7 @@ from jax import Array
 from probreg.engines.independence import Energy, Evaluated
 from probreg.engines.target import Target, compiled, split, starting_point
 from probreg.engines.whiten import Whitened
-from probreg.support.progress import progress_bar
+from probreg.support.parallel import map_with_progress
 
 _BATCH_CELLS = 2**21  # rows × proposals in memory at once
 
@@ -51,9 +51,10 @@ def of_program(program: Whitened, start: dict[str, float]) -> Energy:
 
 
 def _in_batches(function: Callable, numbers: list, size: int, z: np.ndarray) -> Any:
-    padded, pieces = np.resize(z, (-(-len(z) // size), size, z.shape[1])), []
-    with jax.enable_x64(True), progress_bar("Proposals", len(padded), "batch") as bar:
-        for batch in padded:
-            pieces.append(jax.tree.map(np.asarray, function(numbers, batch)))
-            bar.update()
+    def evaluate(batch: np.ndarray) -> Any:
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, function(numbers, batch))
+
+    padded = np.resize(z, (-(-len(z) // size), size, z.shape[1]))
+    pieces = map_with_progress("Proposals", evaluate, list(padded))
     return jax.tree.map(lambda *each: np.concatenate(each)[: len(z)], *pieces)

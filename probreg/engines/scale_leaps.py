@@ -6,7 +6,7 @@ The program whitens the slopes given the scales, so holding that site still carr
 import numpy as np
 from scipy.special import logsumexp
 
-from probreg.engines.gaussian.hidden_effects import HiddenEffect, global_modes, hidden_effects
+from probreg.engines.gaussian.hidden_effects import HiddenEffect, RidgeProfile, hidden_effects
 from probreg.engines.gaussian.leaps import log_excess, propose_variances
 from probreg.engines.gaussian.mixture_solver import solver_for
 from probreg.engines.robust.mode_jumps import Point
@@ -84,5 +84,8 @@ def prepare(program: Whitened) -> ScaleLeaps | None:
     if not isinstance(slopes, Shrinkage) or slopes.lam is not None:
         return None
     heavy_tailed = isinstance(slopes, Mixture) and slopes.heavy_tailed
-    modes, hidden = global_modes(slopes), hidden_effects(slopes.coded) if heavy_tailed else []
+    modes, hidden = (
+        RidgeProfile.of(slopes).modes,
+        hidden_effects(slopes.coded) if heavy_tailed else [],
+    )
     return ScaleLeaps(program, slopes, modes, hidden) if len(modes) > 1 or hidden else None

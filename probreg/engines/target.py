@@ -152,21 +152,17 @@ class Target:
             return transform(free)
 
         handlers.substitute(self.program, substitute_fn=at_start)()
-        self.start, self._unravel = ravel_pytree(found)
-        self._shapes = {name: each.shape for name, each in found.items()}
-        self.is_white = self.entries(whiten.SLOPES, whiten.INTERCEPT, whiten.NOISE)
-
-    def entries(self, *names: str) -> Array:
-        """Which entries of the unconstrained vector belong to these sites."""
-        masks = {name: jnp.full(shape, name in names) for name, shape in self._shapes.items()}
-        return ravel_pytree(masks)[0]
+        self.start, self.unravel = ravel_pytree(found)
+        white = whiten.SLOPES, whiten.INTERCEPT, whiten.NOISE
+        masks = {name: jnp.full(each.shape, name in white) for name, each in found.items()}
+        self.is_white = ravel_pytree(masks)[0]
 
     def energy(self, z: Array) -> Array:
         """Minus the log density of the unconstrained vector."""
-        return potential_energy(self.program, (), {}, self._unravel(z))
+        return potential_energy(self.program, (), {}, self.unravel(z))
 
     def trace(self, z: Array) -> dict:
-        free = self._unravel(z)
+        free = self.unravel(z)
 
         def constrained(site: dict) -> Array | None:
             if site["type"] == "sample" and site["name"] in free:
@@ -198,8 +194,7 @@ def starting_point(
 @partial(jax.jit, static_argnums=0)
 def _energy(form: Hashable, numbers: list, z: Array) -> tuple:
     target = Target(form, numbers)
-    entries = {site: target.entries(site) for site in ("sigma", "tau", "_local")}
-    return *jax.value_and_grad(target.energy)(z), entries
+    return *jax.value_and_grad(target.energy)(z), target.unravel(jnp.arange(len(z), dtype=z.dtype))
 
 
 class ByPoint:
@@ -210,13 +205,13 @@ class ByPoint:
             form, numbers = split(program)
             self.start = starting_point(form, numbers, start)[0]
             self._energy = partial(compiled(_energy, form, numbers, self.start), numbers)
-            self._entries = self._energy(self.start)[2]
+            self._entries = jax.tree.map(np.ravel, self._energy(self.start)[2])
 
     def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with jax.enable_x64(True):
             energy, gradient, _ = self._energy(z)
         return np.asarray(energy), np.asarray(gradient)
 
-    def entries(self, scale: str) -> np.ndarray:
-        """Where sigma, tau or the local scales lie in the unconstrained vector."""
-        return np.flatnonzero(self._entries[scale])
+    def entries(self, site: str) -> np.ndarray:
+        """Where it lies in the unconstrained vector: nowhere, if the program doesn't sample it."""
+        return np.array(self._entries.get(site, []), dtype=int)

@@ -4,7 +4,7 @@ import numpy as np
 from tqdm import tqdm
 
 from probreg.engines.gaussian.gibbs_kernel import Chains
-from probreg.engines.gaussian.hidden_effects import global_modes, hidden_effects
+from probreg.engines.gaussian.hidden_effects import RidgeProfile, hidden_effects
 from probreg.engines.gaussian.leaps import GlobalLeap, nearest_mode
 from probreg.priors.base import JointPrior
 from probreg.priors.mixture import Mixture
@@ -21,7 +21,7 @@ def start(
     assert isinstance(slopes, Mixture)
     data = slopes.coded
     hidden = hidden_effects(data, lambda: bar.update(0)) if slopes.heavy_tailed else []
-    modes = global_modes(slopes) if slopes.lam is None else np.empty(0)
+    modes = RidgeProfile.of(slopes).modes if slopes.lam is None else np.empty(0)
     signal = max(data.noise_scale / data.rough_sigma, 1)
     tau = np.clip(signal * slopes.tau_scale * rng.lognormal(0, 1, chains), *slopes.tau.interior)
     leap = None

@@ -23,26 +23,31 @@ class HiddenEffect(NamedTuple):
     sizes: np.ndarray
 
 
-def ridge_profile(slopes: Shrinkage) -> tuple[np.ndarray, np.ndarray]:
+class RidgeProfile(NamedTuple):
     """Values of tau over its whole range, and their log density were every local variance 1."""
-    data = slopes.coded
-    tau = slopes.tau_scale * np.exp(np.linspace(-_REACH, _REACH, _POINTS))
-    tau, conditional = np.unique(tau.clip(*slopes.tau.interior)), slopes.conditional
-    sse, log_determinant = conditional.collapsed(tau)
-    height = slopes.log_tau_density(tau) - 0.5 * (data.total_df * np.log(sse) + log_determinant)
-    return tau, height
 
+    tau: np.ndarray
+    height: np.ndarray
 
-def global_modes(slopes: Shrinkage) -> np.ndarray:
-    """The modes of that profile, from the highest."""
-    tau, height = ridge_profile(slopes)
-    peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:])) + 1
-    modes: list[int] = []
-    for peak in peaks[np.argsort(-height[peaks])]:
-        dips = (height[min(peak, other) : max(peak, other)].min() for other in modes)
-        if all(dip < height[peak] - _LEAST_DIP for dip in dips):
-            modes.append(peak)
-    return tau[modes or [int(height.argmax())]]
+    @classmethod
+    def of(cls, slopes: Shrinkage) -> "RidgeProfile":
+        tau = slopes.tau_scale * np.exp(np.linspace(-_REACH, _REACH, _POINTS))
+        tau = np.unique(tau.clip(*slopes.tau.interior))
+        sse, log_determinant = slopes.conditional.collapsed(tau)
+        misfit = slopes.coded.total_df * np.log(sse) + log_determinant
+        return cls(tau, slopes.log_tau_density(tau) - 0.5 * misfit)
+
+    @property
+    def modes(self) -> np.ndarray:
+        """From the highest."""
+        tau, height = self
+        peaks = np.flatnonzero((height[1:-1] > height[:-2]) & (height[1:-1] >= height[2:])) + 1
+        modes: list[int] = []
+        for peak in peaks[np.argsort(-height[peaks])]:
+            dips = (height[min(peak, other) : max(peak, other)].min() for other in modes)
+            if all(dip < height[peak] - _LEAST_DIP for dip in dips):
+                modes.append(peak)
+        return tau[modes or [int(height.argmax())]]
 
 
 def hidden_effects(data: Reduction, tick: Callable[[], object] = object) -> list[HiddenEffect]:

@@ -7,7 +7,7 @@ normal, and all the proposals can be weighed at once.
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from probreg.engines.gaussian.hidden_effects import global_modes, ridge_profile
+from probreg.engines.gaussian.hidden_effects import RidgeProfile
 from probreg.engines.gaussian.mixture_solver import least_sse
 from probreg.engines.independence import Energy, Evaluated
 from probreg.priors.base import JointPrior
@@ -41,10 +41,10 @@ class LassoEnergy:
         data = slopes.coded
         if data.total_df < max(_ROWS_PER_SLOPE * data.p, _LEAST_ROWS):
             return None
-        tau, height = ridge_profile(slopes)
-        least = tau[height > height.max() - _NEGLIGIBLE][0]
+        profile = RidgeProfile.of(slopes)
+        least = profile.tau[profile.height > profile.height.max() - _NEGLIGIBLE][0]
         # Where tau may fall far below a direction's error, the posterior is a funnel.
-        if least * slopes.conditional.d.min() < _LEAST_SCALE or len(global_modes(slopes)) > 1:
+        if least * slopes.conditional.d.min() < _LEAST_SCALE or len(profile.modes) > 1:
             return None
         return cls(prior, slopes)
 

@@ -15,7 +15,7 @@ import numpy as np
 from probreg.engines.mixed import newton
 from probreg.engines.mixed.marginal import Factored, Marginal, product_matrix
 from probreg.engines.mixed.posterior import Hyperposterior, Point
-from probreg.engines.run import Request, Run
+from probreg.engines.run import Request, Run, Unsuited
 from probreg.linalg import stacks
 from probreg.linalg.levels import Levels
 from probreg.support import limits
@@ -23,6 +23,7 @@ from probreg.support.progress import progress_bar
 
 _WARMUP, _CLIMBS, _TRIES, _DF = 100, 6, 8, 5
 _SMALL, _MOST_TOGETHER = 40, 4  # effects that join the coefficients; parameters in one move
+_NEGLIGIBLE, _APART = 20.0, 2.0  # in log density; in the log of a scale
 
 Density = Callable[[np.ndarray], np.ndarray]  # from x as (tries, chains, parameters)
 
@@ -257,6 +258,17 @@ def _steps(posterior: Hyperposterior, large: list[int]) -> tuple[list[_Shift], l
     ]
 
 
+def _highest(posterior: Hyperposterior, climb: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The start that leads to the one mode that matters, since no turn can leave a mode."""
+    starts = [posterior.start, *posterior.conflict_starts]
+    ends = np.array([climb(each) for each in starts])
+    heights = posterior.evaluate(ends)[0]
+    rivals = ends[heights > heights.max() - _NEGLIGIBLE]
+    if np.ptp(rivals, axis=0).max() > _APART:
+        raise Unsuited("its prior conflicts with the data, so its posterior has several modes")
+    return starts[heights.argmax()]
+
+
 def sample(posterior: Hyperposterior, request: Request, thin: int = 1) -> Run:
     whole, rng, chains = posterior.marginal, np.random.default_rng(request.seed), request.chains
     design, order = whole.design, whole.design.largest_first
@@ -276,12 +288,17 @@ def sample(posterior: Hyperposterior, request: Request, thin: int = 1) -> Run:
             step.draw(x, effects, rng)
         return np.hstack([effects.take(turns[0].given, axis=0).T, turns[-1].dense])
 
+    def climb(start: np.ndarray) -> np.ndarray:
+        x[:], effects[:] = start, 0
+        for _ in range(_CLIMBS):
+            sweep(climbing=True)
+        return x[0].copy()
+
     warmup = max(_WARMUP if request.warmup is None else request.warmup, 10)
     history: list[np.ndarray] = []
     kept = np.empty((chains, request.draws, whole.size))
     with np.errstate(all="ignore"), progress_bar("Gibbs", warmup + thin * request.draws) as bar:
-        for _ in range(_CLIMBS):
-            sweep(climbing=True)
+        climb(_highest(posterior, climb) if posterior.conflict_starts else posterior.start)
         moves = [move for step in steps for move in step.moves]
         for move in moves:
             x[:, move.at] += rng.standard_normal((chains, len(move.at))) @ move.root.T

@@ -3,7 +3,7 @@
 Differences are taken along the axes of the last Hessian, in its units, so no scaling is needed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -82,10 +82,10 @@ def minimise(
 
 
 def distinct_minima(
-    f: Batched, starts: np.ndarray, most: int, within: float = 1e-9
+    f: Batched, starts: np.ndarray, most: int, within: float = 1e-9, also: Iterable[np.ndarray] = ()
 ) -> list[Minimum]:
-    """From the first start, and from the best of the others that lie apart. The lowest is first."""
-    found = [minimise(f, starts[0], within=within)]
+    """From the first start, the best of the others that lie apart, and `also`. Lowest first."""
+    found = [minimise(f, each, within=within) for each in (starts[0], *also)]
     values, taken = f(starts) if most > 1 and starts.size else np.empty(0), [starts[0], found[0].x]
     for at in np.argsort(values)[: len(values) // 4]:
         if len(taken) < 2 * most and np.abs(starts[at] - taken).max(axis=1).min() > 1.5:

@@ -17,6 +17,7 @@ from probreg.priors.scalar import ScalarPrior
 from probreg.priors.variances import Block, Spread, blocks_of
 from probreg.program import effects_site, root_site
 
+LEAST_CONFLICT = 8.0  # in a prior's log density, below which its modes are within easy reach
 _STARTS = 200
 
 
@@ -154,7 +155,26 @@ class Hyperposterior:
         """Sigma from within the largest grouping, and sds of about half the residuals' spread."""
         marginal, data = self.marginal, self.marginal.design.reduction
         total = (marginal.sums.WW[-1, -1] / data.weight) ** 0.5 or float(data.sd[-1])
-        x = [self.sigma.free(marginal.rough_sigma) * marginal.design.has_scale]
+        return self._start_at(marginal.rough_sigma, total)
+
+    @cached_property
+    def conflict_starts(self) -> list[np.ndarray]:
+        """If the prior is far from least squares, starts at which one scale takes up the misfit."""
+        A, m = self.rows[:, :-1], self.rows[:, -1]
+        if (m @ m - np.count_nonzero(m)) / 2 < LEAST_CONFLICT:
+            return []
+        marginal, liked = self.marginal, np.append(np.linalg.lstsq(A, m)[0], -1)
+        at = np.append(marginal.fixed, -1)
+        squares = liked @ marginal.sums.WW[np.ix_(at, at)] @ liked
+        misfit = (squares / marginal.design.reduction.weight) ** 0.5
+        far = self._start_at((squares / marginal.design.n) ** 0.5, 2 * misfit)
+        places = [slice(0, 1)] * marginal.design.has_scale + self.places
+        is_raised = (np.isin(np.arange(len(far)), np.r_[place]) for place in places)
+        return [np.where(each, far, self.start) for each in is_raised]
+
+    def _start_at(self, sigma: float, total: float) -> np.ndarray:
+        marginal = self.marginal
+        x = [self.sigma.free(sigma) * marginal.design.has_scale]
         for block, spread in zip(self.blocks, self.spreads, strict=True):
             units = (
                 np.linalg.norm(block.basis, axis=1)
@@ -174,7 +194,7 @@ class Hyperposterior:
         shifts[:, self.of_log_sigma[self.of_log_sigma > 0]] /= 4
         shifts[0], most = 0, 3 if self.marginal.is_cheap else 1
         found = newton.distinct_minima(
-            lambda x: -self.evaluate(x)[0], self.start + shifts, most, 1e-2
+            lambda x: -self.evaluate(x)[0], self.start + shifts, most, 1e-2, self.conflict_starts
         )
         if isinstance(marginal := self.marginal, ShapedMarginal) and marginal.tilts:
             (x, _, root), at = found[0], self.of_log_sigma[self.of_log_sigma > 0]
