@@ -29,7 +29,7 @@ reports: $(UV)
 	done
 
 calibrate: $(UV)
-	$(RUN) pytest -m long
+	$(RUN) pytest -m long -n auto --maxprocesses 4 --dist worksteal
 	PYTHONPATH=tests $(RUN) python -m studies
 
 benchmark: $(UV)

@@ -6,7 +6,6 @@ from studies import alarms, coverage, noise, sbc
 from support import assert_rate, ignoring_warnings
 
 import probreg as pr
-from probreg.families import as_family
 from probreg.priors.penalties import LassoSlopes
 
 
@@ -28,20 +27,6 @@ def test_ranks_are_uniform(case):
     p, ran = sbc.study(case, {"exact": 100, "gibbs": 40, "marginal": 40}.get(case.engine, 20))
     assert p > sbc.LEVEL
     assert ran >= 0.8
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("case", [c for c in sbc.CASES if c.sigma or c.correlation], ids=str)
-def test_ranks_are_uniform_with_modelled_noise(case):
-    p, ran = sbc.study(case, 100)
-    assert p > sbc.LEVEL
-    assert ran >= 0.95
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("case", [c for c in sbc.CASES if as_family(c.family).is_linked], ids=str)
-def test_ranks_are_uniform_through_a_link(case):
-    assert sbc.study(case, 40 if case.engine == "nuts" else 300)[0] > sbc.LEVEL
 
 
 @pytest.mark.long

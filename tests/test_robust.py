@@ -110,9 +110,9 @@ def test_a_single_chain_is_compared_with_itself(cars):
     assert found.loc["convergence", "message"].startswith("The two halves of the chain agree")
 
 
-def test_an_unsuited_independence_engine_hands_a_lasso_to_gibbs(cars):
+def test_an_unsuited_independence_engine_hands_a_horseshoe_to_gibbs(cars):
     with pytest.warns(pr.ProbregWarning, match="the gibbs engine took over"):
-        fit = pr.Model("mpg ~ wt + hp", cars, prior=pr.Lasso()).sample(
+        fit = pr.Model("mpg ~ wt + hp", cars, prior=pr.Horseshoe()).sample(
             seed=0, method="independence"
         )
     assert fit.method == "gibbs"

@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 from support import simulated
 
 import probreg as pr
+from studies.cells import alarm_rates, later, percent, tenths
 
 FAULTS = {
     "linearity": ("0.3 x² left out", lambda rng, x, e: e + 0.3 * x**2),
@@ -133,47 +134,36 @@ def linearity_alarms(n, levels, slope_sd, repeats):
 
 
 def tables():
-    sizes = (30, 150, 1000)
-    columns = {f"{n:,} rows": false_alarms(n, 200) for n in sizes}
-    columns |= {
-        f"{family} MLE, 150 rows": false_alarms(150, 200, family, "mle")
-        for family in ("laplace", "student_t")
-    }
-    rates = (
-        pd.DataFrame(columns)
-        .loc[next(iter(columns.values())).index]
-        .map(lambda rate: "" if pd.isna(rate) else f"{rate:.1%}")
-    )
-    yield ["False alarms", *rates.columns], rates.itertuples()
+    sizes = 30, 150, 1000
+    fits = [("gaussian", "sample", n) for n in sizes]
+    fits += [(family, "mle", 150) for family in ("laplace", "student_t")]
+    rows = [
+        [f"{family} `{method}`", n, later(alarm_rates, false_alarms, n, 200, family, method)]
+        for family, method, n in fits
+    ]
+    yield ["Sound model", "Rows", "Any alarm", "By check"], rows
+
     faults = {check: fault for check, (fault, _) in FAULTS.items()} | {
         "collinearity": "two predictors with r = 0.97",
         "prior_conflict": "`Ridge(lam=n/2)`",
     }
-    yield (
-        ["Power", "Fault", *(f"{n:,} rows" for n in sizes)],
-        (
-            [check, fault, *(f"{power(check, n, 200):.0%}" for n in sizes)]
-            for check, fault in faults.items()
-        ),
-    )
-    yield (
-        ["Linearity, 300 rows", "Equal slopes", "Slopes with sd 0.5"],
-        (
-            [
-                f"{levels} levels",
-                *(f"{linearity_alarms(300, levels, sd, 200):.1%}" for sd in (0, 0.5)),
-            ]
-            for levels in (5, 30)
-        ),
-    )
-    yield (
-        ["Groups and smooths, by REML", "Any false alarm"],
-        ([design, f"{grouped_alarms(design, 200)['any']:.1%}"] for design in GROUPED),
-    )
-    yield (
-        ["Fault, 30 groups of 8", "Check", "Power"],
-        (
-            [fault, check, f"{grouped_power(fault, 50):.0%}"]
-            for fault, (check, _) in GROUP_FAULTS.items()
-        ),
-    )
+    rows = [
+        [f"`{check}`", fault, *(later(percent, power, check, n, 200) for n in sizes)]
+        for check, fault in faults.items()
+    ]
+    yield ["Check", "Fault", *(f"{n:,} rows" for n in sizes)], rows
+
+    rows = [
+        [levels, *(later(tenths, linearity_alarms, 300, levels, sd, 200) for sd in (0, 0.5))]
+        for levels in (5, 30)
+    ]
+    yield ["Levels in 300 rows", "Equal slopes", "Slopes with sd 0.5"], rows
+
+    rows = [[design, later(alarm_rates, grouped_alarms, design, 200)] for design in GROUPED]
+    yield ["Sound model", "Any alarm", "By check"], rows
+
+    rows = [
+        [fault, f"`{check}`", later(percent, grouped_power, fault, 50)]
+        for fault, (check, _) in GROUP_FAULTS.items()
+    ]
+    yield ["Fault, in 30 groups of 8", "Check", "Found"], rows

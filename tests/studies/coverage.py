@@ -5,6 +5,7 @@ import pandas as pd
 from support import simulated
 
 import probreg as pr
+from studies.cells import later, percent, tenths
 
 NOISES = {
     "Gaussian": lambda rng, x: rng.normal(size=len(x)),
@@ -61,41 +62,25 @@ def questions(method, repeats):
     return np.mean(hits, axis=0)
 
 
-def percent(shares):
-    return ", ".join(f"{100 * each:.0f}" for each in shares)
-
-
 def tables():
     fits = [
-        ("laplace", "mle", 2000),
-        ("student_t", "mle", 1000),
-        ("laplace", "sample", 150),
-        ("student_t", "sample", 150),
+        *(("laplace", "mle", n, 2000) for n in (50, 200, 1000)),
+        ("student_t", "mle", 200, 1000),
+        ("laplace", "sample", 200, 150),
+        ("student_t", "sample", 200, 150),
     ]
-    yield (
-        ["Fit", "Rows", *NOISES],
-        (
-            [
-                f"{family} `{method}`",
-                n,
-                *(percent(robust(family, method, noise, n, repeats)) for noise in NOISES),
-            ]
-            for family, method, repeats in fits
-            for n in ((50, 200, 1000) if (family, method) == ("laplace", "mle") else (200,))
-        ),
-    )
-    shapes = [(100, 50), (40, 100)]
-    yield (
-        ["Prior", *(f"{n}×{p}" for n, p in shapes)],
-        (
-            [f"`{prior!r}`", *(percent(given_penalty(prior, n, p, 40)) for n, p in shapes)]
-            for prior in (kind(lam=lam) for kind in (pr.Ridge, pr.Lasso) for lam in (0.1, 3, 20))
-        ),
-    )
-    yield (
-        ["Fit", "`slope`", "`contrast`", "`solve`", "`predict`"],
-        (
-            [f"`{method}`", *(f"{each:.1%}" for each in questions(method, 600))]
-            for method in ("mle", "sample")
-        ),
-    )
+    rows = []
+    for family, method, n, repeats in fits:
+        cells = (later(percent, robust, family, method, noise, n, repeats) for noise in NOISES)
+        rows.append([f"{family} `{method}`", repeats, n, *cells])
+    yield ["Fit", "Data sets", "Rows", *NOISES], rows
+
+    cases = [(kind, n, p) for kind in (pr.Ridge, pr.Lasso) for n, p in [(100, 50), (40, 100)]]
+    rows = [
+        [lam, *(later(percent, given_penalty, kind(lam=lam), n, p, 40) for kind, n, p in cases)]
+        for lam in (0.1, 3, 20)
+    ]
+    yield ["λ", *(f"{kind.__name__}, {n}×{p}" for kind, n, p in cases)], rows
+
+    rows = [[f"`{method}`", later(tenths, questions, method, 600)] for method in ("mle", "sample")]
+    yield ["Fit", "`slope`", "`contrast`", "`solve`", "`predict`"], rows

@@ -5,6 +5,7 @@ import pandas as pd
 
 import probreg as pr
 from probreg.support.errors import quietly
+from studies.cells import later, tenths
 
 TRUTH = pd.Series({"Intercept": 1.0, "x": 0.5, "treated": -1.0})
 
@@ -36,7 +37,7 @@ def coverage(method, groups, slope_sd, repeats, seed=0):
 
 def tables():
     rows = (
-        (title, groups, terms, *(f"{each:.1%}" for each in coverage(method, groups, sd, 500)))
+        (title, groups, terms, later(tenths, coverage, method, groups, sd, 500))
         for method, title in (("mle", "REML"), ("sample", "Posterior"))
         for groups in (6, 30)
         for terms, sd in (("intercepts", 0), ("and slopes", 0.5))

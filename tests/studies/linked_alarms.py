@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 import probreg as pr
+from studies.cells import later, percent, tenths
 
 DRAW = {
     "bernoulli": lambda rng, linear: rng.binomial(1, expit(linear)),
@@ -130,13 +131,14 @@ def power(name, replicates, rows=300):
     return np.mean([check in each and words in each[check].message for each in found])
 
 
-def tables(replicates=200):
-    def rate(name, rows):
-        fits, alarms, _ = false_alarms(name, rows, replicates)
-        return f"{100 * alarms / fits:.1f}"
+def any_alarm(name, rows, replicates):
+    fits, alarms, _ = false_alarms(name, rows, replicates)
+    return alarms / fits
 
+
+def tables():
     sizes = 50, 300, 2000
-    header = ["Sound model", *(f"Any alarm, % at n = {rows:,}" for rows in sizes)]
-    yield header, ([name, *(rate(name, rows) for rows in sizes)] for name in SOUND)
-    found = ([name, f"{100 * power(name, replicates // 4):.0f}"] for name in FAULTS)
-    yield ["Fault, in 300 rows", "Found and named, %"], found
+    rates = ([name, *(later(tenths, any_alarm, name, n, 200) for n in sizes)] for name in SOUND)
+    yield ["Sound model", *(f"{n:,} rows" for n in sizes)], rates
+    found = ([name, later(percent, power, name, 50)] for name in FAULTS)
+    yield ["Fault, in 300 rows", "Found and named"], found

@@ -1,5 +1,7 @@
 """Modelled noise, quantiles and clustered errors: coverage, and false alarms."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -7,7 +9,8 @@ from scipy.signal import lfilter
 
 import probreg as pr
 from studies.alarms import warned
-from studies.coverage import NOISES, covers, percent
+from studies.cells import alarm_rates, later, percent, tenths
+from studies.coverage import NOISES, covers
 
 SIGMAS = {"spread ∝ exp(x/2)": "~ x", "spread ∝ 0.5 + abs(x)": "~ log(0.5 + abs(x))"}
 #: For a quantile: the standard noise, and its spread, which is linear so that every quantile is.
@@ -17,6 +20,7 @@ SHAPES = {
     "Log-normal": (stats.lognorm(0.7), 0),
     "Spread ∝ 1 + 0.4x": (stats.norm(), 0.4),
 }
+SIZES, QUANTILES = (200, 1000), (0.1, 0.5, 0.9)
 CLUSTERS = {"8 of 10": [10] * 8, "30 of 10": [10] * 30, "30 of 1 to 60": [1, 2, 5, 10, 60] * 6}
 
 
@@ -106,36 +110,28 @@ def false_alarms(design, repeats):
 
 
 def tables():
-    methods = {"mle": 1000, "sample": 300}
-    yield (
-        ["`sigma`", *SIGMAS],
-        (
-            [method, *(percent(with_sigma(noise, method, repeats)) for noise in SIGMAS)]
-            for method, repeats in methods.items()
-        ),
-    )
+    methods = "mle", "sample"
+    rows = [
+        [method, *(later(percent, with_sigma, noise, method, 500) for noise in SIGMAS)]
+        for method in methods
+    ]
+    yield ["`sigma`", *SIGMAS], rows
+
     cases = [(0.5, 50), (0.9, 50), (0.9, 200), (-0.5, 50)]
-    yield (
-        ["AR(1)", *(f"{rho}, {n} rows" for rho, n in cases)],
-        (
-            [method, *(percent(with_correlation(*case, method, repeats)) for case in cases)]
-            for method, repeats in methods.items()
-        ),
-    )
-    yield (
-        ["Quantile", "q", "Rows", *SHAPES],
-        (
-            [method, q, n, *(percent(of_quantile(q, each, n, method, repeats)) for each in SHAPES)]
-            for method, repeats in methods.items()
-            for q in (0.1, 0.5, 0.9)
-            for n in (200, 1000)
-        ),
-    )
-    yield (
-        ["Clusters", "Coverage"],
-        ([name, percent(clustered(sizes, 1000))] for name, sizes in CLUSTERS.items()),
-    )
-    yield (
-        ["Sound model", "Any false alarm"],
-        ([design, f"{false_alarms(design, 500)['any']:.1%}"] for design in SOUND),
-    )
+    rows = [
+        [method, *(later(percent, with_correlation, *case, method, 500) for case in cases)]
+        for method in methods
+    ]
+    yield ["AR(1)", *(f"ρ = {rho}, {n} rows" for rho, n in cases)], rows
+
+    rows = []
+    for (method, repeats), n, q in product([("mle", 500), ("sample", 150)], SIZES, QUANTILES):
+        cells = (later(percent, of_quantile, q, each, n, method, repeats) for each in SHAPES)
+        rows.append([method, repeats, n, q, *cells])
+    yield ["Quantile", "Data sets", "Rows", "q", *SHAPES], rows
+
+    rows = [[name, later(tenths, clustered, sizes, 1000)] for name, sizes in CLUSTERS.items()]
+    yield ["Clusters", "Intercept", "Within", "Between"], rows
+
+    rows = [[design, later(alarm_rates, false_alarms, design, 500)] for design in SOUND]
+    yield ["Sound model", "Any alarm", "By check"], rows

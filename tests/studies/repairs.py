@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import probreg as pr
+from studies.cells import later, percent, tenths
 
 ROWS, SITES, EFFECT = 400, 25, 0.3
 
@@ -127,18 +128,21 @@ def is_offered(family, seed):
     return bool(pr.repairs(pr.Model("y ~ x + w", table, family=family).mle()))
 
 
-def tables(repeats=100):
-    def row(name, faint):
-        shares = pd.DataFrame([trial(name, seed, faint) for seed in range(repeats)]).mean()
-        return [name, FAULTS[name].sizes[faint], *(f"{each:.1%}" for each in shares)]
+def shares(name, faint, repeats):
+    return pd.DataFrame([trial(name, seed, faint) for seed in range(repeats)]).mean()
 
+
+def offered(family, repeats):
+    return np.mean([is_offered(family, seed) for seed in range(repeats)])
+
+
+def tables(repeats=100):
     header = ["Size", "Right repair", "Coverage before", "After", "Right model in advance"]
     for faint, title in enumerate(["Clear fault", "Faint fault"]):
-        yield [title, *header], (row(name, faint) for name in FAULTS)
-    yield (
-        ["Sound model", "Offered a repair"],
-        (
-            [family, f"{np.mean([is_offered(family, seed) for seed in range(repeats)]):.1%}"]
-            for family in SOUND
-        ),
-    )
+        rows = [
+            [name, fault.sizes[faint], later(tenths, shares, name, faint, repeats)]
+            for name, fault in FAULTS.items()
+        ]
+        yield [title, *header], rows
+    rows = [[family, later(percent, offered, family, repeats)] for family in SOUND]
+    yield ["Sound model", "Offered a repair"], rows

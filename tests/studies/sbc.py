@@ -6,6 +6,7 @@ among the draws. A correct sampler gives uniform ranks. The prior's scales are h
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ SCALES = OutcomeScales(center=1.0, sd=0.4, noise=1.0, least_noise=0.01)
 ON_LINK = SCALES._replace(center=0.0)
 KEPT = 49  # draws to rank among, thinned to be nearly independent
 LEVEL = 0.001
+REPEATS = {"exact": 1000, "marginal": 500, "independence": 300, "nuts": 100}
 _NAMED = "sd(", "cor(", "sigma:", "rho"
 
 
@@ -247,23 +249,18 @@ def _quantities(draws, X, y):
     return np.column_stack([beta[:, [0, 1, -1]], *scales, misfit, np.abs(beta[:, 1:]).sum(axis=1)])
 
 
-def tables():
-    def rows():
-        for case in CASES:
-            repeats = {"exact": 1000, "gibbs": 500, "marginal": 500}.get(case.engine, 200)
-            p, ran = study(case, repeats, seed=1)
-            shape = f"{case.n:,}×{case.p}"
-            shape += case.terms and f", `{case.terms}`".replace("|", "\\|")
-            yield (
-                case.engine,
-                f"`{as_prior(case.prior)!r}`",
-                case.family,
-                shape,
-                repeats,
-                f"{ran:.0%}",
-                f"{p:.3f}",
-            )
-            if p < LEVEL:
-                raise SystemExit(f"{case} is miscalibrated")
+def judged(case, repeats):
+    p, ran = study(case, repeats, seed=1)
+    assert p > LEVEL, f"{case} is miscalibrated: p = {p:.2g}"
+    assert ran >= (0.8 if case.engine == "independence" else 0.95), f"{case} ran {ran:.0%}"
+    return [f"{ran:.0%}", f"{p:.3f}"]
 
-    yield ["Engine", "Prior", "Family", "Size", "Data sets", "Engine ran", "p"], rows()
+
+def tables():
+    def row(case):
+        repeats = REPEATS.get(case.engine, 200)
+        terms = case.terms and f", `{case.terms}`".replace("|", "\\|")
+        model = f"`{as_prior(case.prior)!r}`", case.family, f"{case.n:,}×{case.p}{terms}"
+        return [case.engine, *model, repeats, partial(judged, case, repeats)]
+
+    yield ["Engine", "Prior", "Family", "Size", "Data sets", "Engine ran", "p"], map(row, CASES)
