@@ -223,3 +223,11 @@ def test_a_mode_claims_no_interaction():
 def test_levels_that_never_overlap_are_not_compared():
     told = pr.explain(pr.Model("y ~ x * late", DATA.assign(late=DATA.x > 5)).mle(), focus="late")
     assert "no like rows" in told.answer[0]
+
+
+def test_a_slope_whose_variance_is_estimated_as_zero_is_not_said_to_vary():
+    g, x = np.divmod(np.arange(40), 4)
+    noise = np.array([1, -1, -1, 1])[x] * (1 + g % 3)  # which tilts no group's line
+    fit = pr.Model("y ~ x + (x || g)", {"g": g, "x": x, "y": 3 * g + x + noise}).mle()
+    assert fit.estimates["sd(x|g)"] == 0
+    assert pr.explain(fit).sentences[1].startswith("The association of x may vary by g.")

@@ -13,6 +13,7 @@ from probreg.effects.agenda import Agenda, shortlist
 from probreg.effects.inputs import require_input
 from probreg.effects.linear import trials_of
 from probreg.effects.measuring import Measurer
+from probreg.effects.near_copies import near_copies
 from probreg.effects.ratios import ratio_name
 from probreg.effects.scenarios import averager_for, usual_groups
 from probreg.effects.sentences import Effect, Sentence, Writer
@@ -120,7 +121,9 @@ def _explanation(
     telling = Telling(measurer.linear, [*filter(None, [focus]), *shortlist(fit, others)], by)
     agenda = Agenda(measurer, telling, focus)
     with quietly():
-        writers = [Writer(agenda, topic) for topic in agenda.topics()]
+        topics = agenda.topics()
+        copies = list(near_copies(telling, (topic.name for topic in topics)))
+        writers = [Writer(agenda, topic, copies) for topic in topics]
         told = [each for writer in writers for each in writer.sentences()]
     if untold := len({*others, *telling.names}) - len(writers):
         more = "more input is" if untold == 1 else "more inputs are"

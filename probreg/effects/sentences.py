@@ -1,7 +1,8 @@
 """The sentences about one input, and a record of each number in them."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,13 +14,15 @@ from probreg.design.passes import lacks_rows
 from probreg.effects import noise, wording
 from probreg.effects.agenda import MOST_ASKED, Agenda, Topic, extremes
 from probreg.effects.measuring import Measured
+from probreg.effects.near_copies import NearCopies
 from probreg.effects.ratios import ratio_name
 from probreg.effects.subgroups import Subgroups
 from probreg.effects.telling import MOST_LEVELS, Change
-from probreg.support.errors import ProbregError
+from probreg.fits.mixed_mle import MixedMLE
+from probreg.support.errors import ProbregError, listing
 from probreg.support.formatting import plain
 
-_MOST_VARYING = 3
+_MOST_VARYING, _MOST_COPIES_NAMED = 3, 4
 _TURN = 0.2  # a curve turns if it goes against its general way by this share of its height
 # The extremes were picked by their size, which an interval would ignore.
 _NO_INTERVAL = np.array([1, np.nan, np.nan])
@@ -52,9 +55,29 @@ class Effect(NamedTuple):
 class Writer:
     agenda: Agenda
     topic: Topic
+    copies: Sequence[NearCopies]
     effects: list[Effect] = field(default_factory=list)
 
     def sentences(self) -> Iterator[Sentence]:
+        """What near copies do together comes first, unless the reader asked about one of them."""
+        parts = [self._together(), self._alone()]
+        for part in parts[::-1] if self.topic.name == self.agenda.focus else parts:
+            yield from part
+
+    def _together(self) -> Iterator[Sentence]:
+        name = self.topic.name
+        copies = next((each for each in self.copies if each.lead == name), None)
+        if copies is None:
+            return
+        text = _likeness(copies)
+        with suppress(ProbregError):  # a saved fit may lack the rows to average over
+            change = copies.change(self.agenda.telling)
+            if not (found := self.agenda.measurer.measure(name, change)).obstacles[0]:
+                size = self._state(change, found.values[0], ratios=found.ratios[0])
+                text += f" {_subject(change.words)} is associated with {size}."
+        yield Sentence(text, "effect", name)
+
+    def _alone(self) -> Iterator[Sentence]:
         name, telling = self.topic.name, self.agenda.telling
         effect = partial(Sentence, kind="effect", about=name)
         if reason := self._without_a_term():
@@ -152,7 +175,9 @@ class Writer:
             )
         elif stated and (name != self.agenda.focus or self.agenda.telling.takes_steps(name)):
             beside = "".join(f"; {words} with {size}" for words, size in stated[1:])
-            yield f"{_subject(stated[0][0])} is associated with {stated[0][1]}{beside}."
+            is_copy = any(name == each.lead or name in each.slopes for each in self.copies)
+            subject = _subject(stated[0][0]) + " with its near copies held fixed" * is_copy
+            yield f"{subject} is associated with {stated[0][1]}{beside}."
         else:
             yield from (f"{_subject(words)} is associated with {size}." for words, size in stated)
         if not stated:
@@ -246,7 +271,9 @@ class Writer:
             which = " and ".join(labels)
             found = measurer.measure(name, change, groups="new")
             size = self._state(change, found.values[0], f"a new {which}", ratios=found.ratios[0])
-            yield f"The association of {name} varies by {which}. For a new one, it is {size}."
+            is_doubtful = isinstance(measurer.fit, MixedMLE) and measurer.fit.boundary
+            varies = "may vary" if is_doubtful else "varies"
+            yield f"The association of {name} {varies} by {which}. For a new one, it is {size}."
 
     def _jumps(self) -> Iterator[str]:
         name = self.topic.name
@@ -281,6 +308,17 @@ class Writer:
             f"{opening}, {outcome} {way} by {size}{interval} from one extreme to the "
             f"other{', any trend included' * bool(period)}, with {change.words}."
         )
+
+
+def _likeness(copies: NearCopies) -> str:
+    least = plain(math.floor(1000 * copies.least) / 1000)
+    is_opposed = min(copies.slopes.values()) < 0
+    if len(copies.slopes) == 1:
+        size = f"correlation {'-' * is_opposed}{least}"
+    else:
+        size = f"correlations of {least}{' or more' * (copies.least < 1)}{' in size' * is_opposed}"
+    named = listing(copies.slopes, _MOST_COPIES_NAMED)
+    return f"{copies.lead} moves almost as one with {named} ({size})."
 
 
 def _subject(words: str) -> str:
