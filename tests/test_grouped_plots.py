@@ -98,3 +98,16 @@ def test_plots_that_ignore_groups_refuse(fit, draw):
 def test_plots_of_groups_need_some(draw):
     with pytest.raises(pr.ProbregError, match="has no groups"):
         draw(pr.Model("Reaction ~ Days", SLEEP).mle())
+
+
+@pytest.mark.parametrize("group_sd", [0, 1])
+def test_a_sound_fit_has_level_residuals_on_the_boundary_and_off_it(group_sd):
+    rng, g = np.random.default_rng(0), np.arange(60) // 5
+    x, noise = rng.normal(size=(2, 60))
+    noise -= pd.Series(noise).groupby(g).transform("mean").to_numpy()
+    table = pd.DataFrame({"g": g, "x": x, "y": noise + group_sd * rng.normal(size=12)[g]})
+    fit = pr.Model("y ~ x + (1 | g)", table).mle()
+    assert bool(fit.boundary) == (group_sd == 0)
+    points = pr.plot.residuals(fit).axes[0].lines[0].get_xydata()
+    # REML makes them uncorrelated, but for the rows' unequal leverages.
+    assert abs(np.corrcoef(points.T)[0, 1]) < 0.02

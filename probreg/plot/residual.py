@@ -1,6 +1,7 @@
 """Residual plots. Past 20,000 rows they show a random sample, and the most extreme of all."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -76,10 +77,23 @@ def _trend(
     axes.plot(shown_as(grid), smooth.clip(y.min(), y.max()), color=ORANGE)
 
 
+def _predictions(found: Residuals, table: pd.DataFrame) -> np.ndarray:
+    """What to set these rows' residuals against, so that a sound fit's trend is level.
+
+    Group effects make the fitted values rise with the residuals, and leaving a row out of the
+    coefficients too would make them fall. So only the groups' share of that step is taken.
+    """
+    fitted, left_out = table["fitted"].to_numpy(), found.predicted(table)
+    if not found.fit.design.groups or not np.ptp(found.predicted(found.table)):
+        return left_out
+    share = max(1 - found.coefficients / found.parameters, 0)
+    return fitted + share * (left_out - fitted)
+
+
 def _trend_along_predictions(
     axes: Axes, found: Residuals, y: np.ndarray, quantile: float | None = None
 ) -> None:
-    x = found.predicted(found.table)
+    x = _predictions(found, found.table)
     if axes.get_xscale() == "log":
         _trend(axes, np.log(x), y, np.exp)
     else:
@@ -108,7 +122,7 @@ def _scatter(
     figure, axes = panel(*labels, note)
     shown = pd.concat([found.table, found.extremes]) if note else found.table
     height = transform or np.asarray
-    across = found.predicted if x == "predicted" else itemgetter(x)
+    across = partial(_predictions, found) if x == "predicted" else itemgetter(x)
     points(axes, across(shown), height(shown[y]))
     if x != "leverage" and found.fit.family.is_linked and found.fit.family.link == "log":
         spread_out(axes, np.asarray(across(shown)), "x")
@@ -152,7 +166,7 @@ def _standardised_label(fit: Fit) -> str:
 
 def _predicted_label(fit: Fit) -> str:
     label = "predicted probability" if fit.family.predicts == "probability" else _fitted_label(fit)
-    return label + ", from the other rows" * bool(fit.design.groups)
+    return label + ", less its own noise" * bool(fit.design.groups)
 
 
 @styled
