@@ -53,11 +53,9 @@ def bearing(
         return Bearing(NEITHER, "its interval allows for that")
     if check == "collinearity":
         return _of_collinearity(fit.design.fixed, answers.focus, answers.by)
-    if check == "prior_conflict":
-        return _of_the_prior(answers)
-    if check == "prior_sensitivity":
-        if answers.mle is None:
-            return Bearing(ESTIMATE, "a stronger or weaker prior moves the coefficients")
+    if check == "prior_sensitivity" and answers.mle is None:
+        return Bearing(ESTIMATE, "a stronger or weaker prior moves the coefficients")
+    if check in ("prior_conflict", "prior_sensitivity"):
         return _of_the_prior(answers)
     if check == "grouping":
         return _of_grouping(repaired(check))

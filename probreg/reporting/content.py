@@ -222,15 +222,15 @@ class Content:
             ranking.columns = ["elpd", "se", "gap to best", "its se", "weight"]
         bayesian = [fit for fit in self.fits.values() if isinstance(fit, BayesianFit)]
         bridges = dict.fromkeys(tuple(fit.bridge()) for fit in bayesian if fit.bridge())
-        gaps = None
+        gaps, of_models = None, self.comparison.model_differences()
         if (self.comparison.gaps["cause"] != CHANCE).any():
             gaps = self.comparison.gaps["gap"].unstack(0, sort=False)
             gaps = gaps[~gaps.index.isin(variation.curve_names(self.fits))]
             largest = gaps.abs().max(axis=1).nlargest(MOST_PARAMETERS).index
             gaps = gaps[gaps.index.isin(largest)].map(number, sd=0.1)
         return {
-            "lines": [*self.comparison.explanations(), *self.comparison.model_differences()],
-            "differ": gaps is not None or bool(self.comparison.model_differences()),
+            "lines": [*self.comparison.explanations(), *of_models],
+            "differ": gaps is not None or bool(of_models),
             "gaps": gaps,
             "bridges": list(bridges),
             "ranking": ranking,
@@ -267,7 +267,8 @@ class Content:
                 else "none dropped"
             )
             how = fit.provenance() if isinstance(fit, Posterior) else f"method {fit.method}"
-            facts = f"{fit.title}; {how}. {fit.nobs:,} rows used, {dropped}."
+            made = fit.title if fit.title.lower() == fit.method else f"{fit.title}; {how}"
+            facts = f"{made}. {fit.nobs:,} rows used, {dropped}."
             fits.append(
                 {
                     "name": name,

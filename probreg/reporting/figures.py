@@ -57,11 +57,15 @@ def effect(answers: Answers) -> Iterator[Shown]:
     return _show(f"The effect of {answers.focus}", caption, draw_answers, answers, _FIRST_SCREEN)
 
 
-def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
+def _input_to_draw(fit: Fit, focus: str | None) -> str | None:
+    """The focus if it is a number, or else the first of the numeric inputs."""
     inputs = numeric_inputs(fit) if fit.design.source is not None else []
-    if not inputs:
+    return focus if focus in inputs else next(iter(inputs), None)
+
+
+def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
+    if (var := _input_to_draw(fit, focus)) is None:
         return
-    var = focus if focus is not None and focus in inputs else inputs[0]
     terms = [term for term in fit.design.encoder.terms if var in term.inputs]
     bands = (
         " The dark band is the 95% interval of the mean"
@@ -102,16 +106,9 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
         )
         title = f"The slope of {var} as {along} changes"
         if fit.family.is_linked:  # on the outcome's scale, even one slope would bend
-            yield from _show(
-                f"{title}, on the {fit.family.link} scale",
-                caption,
-                plot.slope,
-                fit.on_link,
-                var,
-                along,
-            )
-        else:
-            yield from _show(title, caption, plot.slope, fit, var, along)
+            title += f", on the {fit.family.link} scale"
+        sloped = fit.on_link if fit.family.is_linked else fit
+        yield from _show(title, caption, plot.slope, sloped, var, along)
     is_related = fit.design.series or fit.design.formula.cluster  # which the bars would ignore
     if fit.nobs >= 100 and not (residuals_of(fit).obstacle or is_related):
         caption = (
@@ -123,9 +120,7 @@ def relationships(fit: Fit, focus: str | None) -> Iterator[Shown]:
 
 def fan(fits: dict[str, Fit], focus: str | None) -> Iterator[Shown]:
     for ladder in ladders(fits)[:1]:
-        first = next(iter(ladder.values()))
-        if inputs := numeric_inputs(first) if first.design.source is not None else []:
-            var = focus if focus in inputs else inputs[0]
+        if (var := _input_to_draw(next(iter(ladder.values())), focus)) is not None:
             caption = (
                 "Each with its 95% interval. Lines that spread apart mean that the outcome varies"
                 " more there. Healthy: they don't cross."
@@ -247,7 +242,8 @@ def further_checks(diagnosis: Diagnosis) -> Iterator[Shown]:
             fit,
             check="constant_variance",
         )
-    edge = "outside any dashed lines" if fit.family.reduces else "far to the right"
+    has_dashes = fit.family.reduces and not fit.design.groups
+    edge = "outside any dashed lines" if has_dashes else "far to the right"
     yield from _show(
         "Leverage",
         f"Rows to the right have unusual predictors. Healthy: none {edge}.",

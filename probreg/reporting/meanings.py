@@ -13,6 +13,7 @@ from probreg.fits import MLE, Fit, Mode, Posterior
 from probreg.fits.bayesian import sigma_reflects_lam
 from probreg.scoring import bayes_r2, loo
 from probreg.support.errors import quietly
+from probreg.support.formatting import percent
 
 
 def _link_meanings(fit: Fit) -> Iterator[str]:
@@ -54,9 +55,7 @@ def of_parameters(fits: dict[str, Fit]) -> list[str]:
 
 
 def _share(value: float) -> str:
-    if value <= 0:
-        return "none"
-    return "over 99%" if value > 0.99 else f"{value:.0%}"
+    return percent(value) if value > 0 else "none"
 
 
 def strength(fit: Fit) -> str:
@@ -77,11 +76,10 @@ def strength(fit: Fit) -> str:
         return ""
     with quietly():
         r2 = fit.r2 if isinstance(fit, MLE) else bayes_r2(fit)["estimate"]
+        left_out = np.nan if lacks_rows(fit.design) else loo(fit).r2
     kind = "R²" if isinstance(fit, MLE) else "Bayesian R²"
     spread = "variance" if fit.design.formula.intercept else "uncentred sum of squares"
     cluster = fit.design.formula.cluster
-    with quietly():
-        left_out = np.nan if lacks_rows(fit.design) else loo(fit).r2
     whole = f"of the {spread} of {outcome}"
     if pd.isna(r2) and isinstance(fit, Posterior):
         text = f"Under {fit.prior!r}, sigma reflects lam and not the noise, so there is no R²"

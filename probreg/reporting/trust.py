@@ -104,16 +104,16 @@ class Trust:
             return None
         name = next((each for each, fit in posteriors.items() if fit.run.problems), None)
         name = name or (self.lead if self.lead in posteriors else next(iter(posteriors)))
-        values, note = posteriors[name].by_parameter()[1], ""
-        shown, fit = np.arange(len(values)), posteriors[name]
+        fit, note = posteriors[name], ""
+        values = fit.by_parameter()[1]
+        shown = np.arange(len(values))
         if not fit.run.problems:  # which may lie with a smooth's basis coefficients
             shown = np.delete(shown, slice(len(fit.fixed), len(fit.kept)))
         if len(shown) > MOST_PARAMETERS:
             note = f"The {MOST_PARAMETERS} slowest to mix of {len(shown):,} parameters."
             slowest = np.argsort(statistics(values[shown], ["ess_bulk"])["ess_bulk"])
             shown = np.sort(shown[slowest[:MOST_PARAMETERS]])
-        summary = posteriors[name].summary_of(shown)
-        table = rounded_summary(summary).drop(columns=["lower", "upper"])
+        table = rounded_summary(fit.summary_of(shown)).drop(columns=["lower", "upper"])
         table.columns = ["mean", "sd", "MCSE", "bulk ESS", "tail ESS", "R-hat"]
         return {
             "name": name,
@@ -121,5 +121,5 @@ class Trust:
             "note": note,
             "figures": []
             if "convergence" in self.diagnoses[name].warnings
-            else list(figures.chains(name, posteriors[name])),
+            else list(figures.chains(name, fit)),
         }

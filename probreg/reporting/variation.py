@@ -13,13 +13,9 @@ from probreg.fits import Fit, Posterior
 from probreg.fits.mixed_mle import MixedMLE
 from probreg.formula.groups import GroupCoder
 from probreg.support.errors import listing
-from probreg.support.formatting import plain
+from probreg.support.formatting import percent, plain
 
 _MOST_TERMS, _MOST_CORRELATIONS = 4, 3
-
-
-def _percent(share: float) -> str:
-    return "over 99%" if share > 0.99 else "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def _value(fit: Fit, label: str) -> str:
@@ -61,8 +57,8 @@ def of_groups(fit: Fit) -> Iterator[str]:
     if not (fit.family.is_additive and fit.family.describes_outcomes):
         return
     parts = [
-        f"{_percent(share)}"
-        + ("" if np.isnan(lower) else f" ({_percent(lower)} to {_percent(upper)})")
+        f"{percent(share)}"
+        + ("" if np.isnan(lower) else f" ({percent(lower)} to {percent(upper)})")
         + f" lies between levels of {name}"
         for name, (share, lower, upper) in fit.variance_shares()[:-1].iterrows()
     ]

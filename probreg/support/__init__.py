@@ -1,1 +1,1 @@
-"""Plumbing that every layer shares."""
+"""Helpers that every layer shares."""

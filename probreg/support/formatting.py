@@ -81,6 +81,11 @@ def plain(value: float, digits: int = 3) -> str:
     return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
 
 
+def percent(share: float) -> str:
+    """A share for a sentence, which rounding never turns into none or all."""
+    return "over 99%" if share > 0.99 else "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else MISSING if math.isnan(p) else f"{p:.3f}"
 
