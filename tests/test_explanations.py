@@ -231,3 +231,9 @@ def test_a_slope_whose_variance_is_estimated_as_zero_is_not_said_to_vary():
     fit = pr.Model("y ~ x + (x || g)", {"g": g, "x": x, "y": 3 * g + x + noise}).mle()
     assert fit.estimates["sd(x|g)"] == 0
     assert pr.explain(fit).sentences[1].startswith("The association of x may vary by g.")
+
+
+def test_the_last_value_that_a_step_starts_from_is_round():
+    x = np.linspace(0, np.pi, 50)
+    fit = pr.Model("y ~ poly(x, 2)", {"x": x, "y": np.exp(x)}).mle()
+    assert pr.explain(fit).sentences[0].startswith("One unit more of x (from x ≤ 2.14) is")

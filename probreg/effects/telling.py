@@ -164,7 +164,7 @@ class Telling:
             many = f"{plain(size)} {unit}{'s' * (unit in ('day', 'unit'))}"
             words = f"{f'one {unit}' if size == 1 else many} more of {name}"
             overshoots = inside or (size > MOST_OVERSHOOT * span and not self.is_straight(name))
-            top, cuts = float(f"{high - size:.12g}") if overshoots else np.inf, self._jumps(name)
+            top, cuts = _last_start(high, size) if overshoots else np.inf, self._jumps(name)
             caveats = (
                 [f"from {name} ≤ {wording.value_text(design, name, top)}"] if overshoots else []
             )
@@ -211,6 +211,12 @@ class Telling:
         whole = design.stored.get(name, PLAIN).whole or design.formula.mentioned[name] == "date"
         within = max(period / 100, 1) if whole and period > 2 else period / 100
         return period, self._points(name, np.unique([wording.rounded(x, within) for x in values]))
+
+
+def _last_start(high: float, size: float) -> float:
+    """The greatest round value from which a step of this size stays within `high`."""
+    unit = 10.0 ** math.floor(math.log10(size / 100) + 1e-9)
+    return float(f"{math.floor((high - size) / unit + 1e-6) * unit:.12g}")
 
 
 def _baseline_first(level: object) -> tuple:
