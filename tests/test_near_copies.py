@@ -59,3 +59,10 @@ def test_a_focus_keeps_its_own_effect_first(data):
 def test_columns_far_from_zero_are_not_copies_for_lack_of_an_intercept(data):
     fit = pr.Model("y ~ 0 + I(a + 100) + I(other + 100)", data).mle()
     assert together(pr.explain(fit)).empty
+
+
+@pytest.mark.parametrize("labels", [(False, True), ("no", "yes")])
+def test_a_factor_is_never_moved_along_a_line(data, labels):
+    is_high = data["a"] > 0
+    split = data.assign(f=np.take(labels, is_high), x=10 * is_high + data["other"])
+    assert "near copies" not in " ".join(pr.explain(pr.Model("y ~ x + f", split).mle()).sentences)

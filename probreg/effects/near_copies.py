@@ -51,10 +51,10 @@ def _has_one_slope(telling: Telling, name: str) -> bool:
     terms = telling.averager.reading([name])
     if len(terms) != 1 or terms[0].inputs != (name,) or terms[0].columns.stop is None:
         return False
-    is_logged = name in telling.design.ranges and telling.design.ranges[name][0] > 0
-    return telling.takes_steps(name) and (
-        telling.is_straight(name) or (is_logged and telling.is_straight(name, per_log=True))
-    )
+    if name not in telling.design.ranges:
+        return False
+    is_positive = telling.design.ranges[name][0] > 0
+    return telling.is_straight(name) or (is_positive and telling.is_straight(name, per_log=True))
 
 
 def near_copies(telling: Telling, leads: Iterable[str]) -> Iterator[NearCopies]:
@@ -67,7 +67,7 @@ def near_copies(telling: Telling, leads: Iterable[str]) -> Iterator[NearCopies]:
     length = np.where(data.constant, np.inf, data.length)[:-1]
     covered: set[str] = set()
     for lead in leads:
-        if lead in covered or not _has_one_slope(telling, lead):
+        if lead in covered or not (_has_one_slope(telling, lead) and telling.takes_steps(lead)):
             continue
         own = _column(telling, lead) - 1
         correlations = (data.X[:, own] / length[own]) @ data.X / length
