@@ -104,6 +104,7 @@ def test_groups_are_left_out_exactly_at_given_variances(
     monkeypatch.setattr(by_cell, "_MOST_OTHER_EFFECTS", crossed_effects)
     monkeypatch.setattr(crossed, "_MOST_HAT_ROWS", 13)  # some groups have more rows, some fewer
     monkeypatch.setattr(by_group, "_REFIT_EVERY_GROUP", 0)
+    monkeypatch.setattr(by_group, "_MOST_LOSS", np.inf)
     fit = pr.Model(formula, table, weights="w").mle()
     found, (y, X, V), squares = pr.loo(fit, by=table[by].sort_index()), dense(fit), 0
     assert found.method.startswith("the closed form")
@@ -181,3 +182,27 @@ def test_a_group_with_its_own_coefficient_is_withheld(table):
     assert pr.loo(fit, by="g").elpd == pr.loo(fit, by=table["g"]).elpd
     with pytest.raises(pr.ProbregError, match="g has no value in row 50"):
         pr.loo(fit, by=table["g"].drop(50))
+
+
+def _with_one_group_shifted(shift):
+    rng, g = np.random.default_rng(0), np.arange(200) // 5
+    x, noise = rng.normal(size=(2, len(g)))
+    y = x + rng.normal(size=40)[g] + noise + shift * (g == 0)
+    return pd.DataFrame({"x": x, "g": g, "y": y})
+
+
+@pytest.mark.parametrize("shift", [10, 1e4])
+def test_an_outlying_group_is_scored_at_the_other_groups_variances(shift):
+    data = _with_one_group_shifted(shift)
+    fit, without = (pr.Model("y ~ x + (1 | g)", each).mle() for each in (data, data[5:]))
+    X, sd = np.column_stack([np.ones(5), data.x[:5]]), without.parameters["sd(Intercept|g)"]
+    shape = without.sigma**2 * np.eye(5) + sd**2 + X @ np.asarray(without.cov) @ X.T
+    expected = stats.multivariate_t(X @ without.coef, shape, df=193).logpdf(data.y[:5])
+    assert pr.loo(fit, by="g").pointwise.iloc[0] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("shift", [1e8, 1e9])
+def test_groups_whose_spread_hides_the_noise_have_no_scores(shift):
+    fit = pr.Model("y ~ x + (1 | g)", _with_one_group_shifted(shift)).mle()
+    with pytest.warns(pr.ProbregWarning, match="millions of times the noise"):
+        assert pr.loo(fit, by="g").pointwise.isna().all()

@@ -8,8 +8,10 @@ from scipy.special import log_softmax, logsumexp
 
 from probreg.design.held_out import HeldOut
 from probreg.design.remainder import by_level
-from probreg.fits import MLE, Fit
+from probreg.fits import MLE, Fit, Posterior
 from probreg.fits.left_out_groups import left_out_groups
+from probreg.fits.left_out_groups.base import LeftOutGroups, relative_roots
+from probreg.fits.mixed_mle import MixedMLE
 from probreg.model.fitting import refit
 from probreg.scoring.pareto import pareto_limit, smoothed
 from probreg.scoring.scorers import CALM, MOST_REFITS, Importance
@@ -18,6 +20,8 @@ from probreg.support.progress import progress_bar
 
 _REFIT_EVERY_GROUP = 30  # levels, up to which one of them weighs much in an MLE's variances
 _SCREENED_LEVELS = 200
+_MOST_VARIANCE_RATIO = 1e14  # of a level's effect, to the noise in its mean
+_WIDENING, _MOST_LOSS = 0.02, 0.5  # of a variance, in proportion; of a level's log density
 _MOST_SPREAD = 0.7  # of a log density over a few points, up to which they can stand for the draws
 
 
@@ -41,6 +45,8 @@ def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
     has_variances = isinstance(fit, MLE) and (is_mixed or not fit.family.reduces)
     every = has_variances and count <= _REFIT_EVERY_GROUP
     method = "refitting" if every or unweighted else Importance.method
+    if loses_digits(fit):
+        return GroupScores(elpd, k, squares, method, 0)
     if len(wanted) and not every and not unweighted:
         found = groups.densities(fit, wanted)
         if groups.is_exact:
@@ -52,6 +58,8 @@ def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
             method = "the closed form" + f", {where}" * is_mixed
             log_weights = log_softmax(-found.log_density, axis=1)
             is_unreliable = found.log_density.std(axis=1) > _MOST_SPREAD
+            if isinstance(fit, MixedMLE):
+                is_unreliable |= _sways_variances(fit, groups, wanted, found.log_density[:, 0])
         else:
             log_weights, k[wanted] = _weights(found.log_density)
             is_unreliable = k[wanted] > pareto_limit(log_weights.shape[1])
@@ -80,6 +88,39 @@ def score_groups(fit: Fit, held: HeldOut) -> GroupScores:
     refitted = int(np.isfinite(elpd[doubtful]).sum())
     method += f" and {folds}-fold cross-validation" if refitted > folds else ""
     return GroupScores(elpd, k, squares, method, refitted)
+
+
+def loses_digits(fit: Fit) -> bool:
+    """Whether groups differ by so much more than the noise that it is lost in their squares."""
+    design = fit.design
+    if not (design.groups and fit.family.reduces) or design.formula.models_noise:
+        return False
+    sigma = fit.run.sites["sigma"].ravel() if isinstance(fit, Posterior) else np.ones(1)
+    roots = zip(design.groups, relative_roots(fit, slice(None), sigma), strict=False)
+    ratios = [np.median((root**2).sum(axis=(1, 2))) / len(coder.levels) for coder, root in roots]
+    return max(ratios) * design.reduction.weight > _MOST_VARIANCE_RATIO
+
+
+def _sways_variances(
+    fit: MixedMLE, groups: LeftOutGroups, wanted: np.ndarray, log_density: np.ndarray
+) -> np.ndarray:
+    """The levels that would score much worse at variances estimated without them.
+
+    To first order a level loses its squared score for a log variance over the information, which
+    is at most half the number of levels.
+    """
+    loss = np.zeros(len(wanted))
+    for at, coder in enumerate(fit.design.groups):
+        roots, count = list(fit.variances.roots), len(coder.levels)
+        root = roots[at][0]
+        # A level's mean varies by its noise too, so this widens even a variance of zero.
+        of_noise = np.eye(len(root)) * count / fit.design.reduction.weight
+        columns = np.hstack([(1 + _WIDENING) ** 0.5 * root, np.sqrt(_WIDENING * of_noise)])
+        roots[at] = np.linalg.qr(columns.T, "r").T[None]
+        wider = replace(fit, variances=fit.variances._replace(roots=roots))
+        score = (groups.densities(wider, wanted).log_density[:, 0] - log_density) / _WIDENING
+        loss += score**2 / (count / 2)
+    return loss > _MOST_LOSS
 
 
 def _weights(log_density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from probreg.design.sources import Partitioned
 from probreg.fits import MLE, Fit
 from probreg.fits.base import once_per_fit, require_fit
 from probreg.model.fitting import refit
-from probreg.scoring.by_group import score_groups
+from probreg.scoring.by_group import loses_digits, score_groups
 from probreg.scoring.scorers import MOST_REFITS, ClosedForm, Scores, held_out, scorer_for
 from probreg.support.errors import ProbregError, listing, warn
 from probreg.support.formatting import Readable, number
@@ -105,11 +105,17 @@ def loo(fit: Fit, by: By | None = None) -> Loo:
     by = design.formula.cluster if by is None else by
     if by is not None:
         found = loo_of_groups(fit, HeldOut.of(design, by))
-        if len(found.withheld):
+        if loses_digits(fit):
+            warn(
+                "The elpd is withheld, because the groups differ by millions of times the noise, "
+                "which rounding then hides. Look for a group that is in other units, or miscoded."
+            )
+        elif len(found.withheld):
             warn(
                 f"The elpd is withheld, because the other levels of {found.by} can't predict "
-                f"{listing(found.withheld)}. A level can't have a coefficient to itself: use a "
-                "group-level term or a shrinkage prior. `pointwise` holds the scores of the rest."
+                f"{listing(found.withheld)}. If a level has a coefficient to itself, use a "
+                "group-level term or a shrinkage prior; if not, look in it for an extreme outlier. "
+                "`pointwise` holds the scores of the rest."
             )
         return found
     found = quiet_loo(fit)
