@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array
 from scipy.optimize import minimize
 
+from probreg.engines import conflict_leaps
 from probreg.engines.robust import mode_jumps
 from probreg.engines.robust.modes import Modes
 from probreg.engines.target import Target, compiled, log_densities, split, starting_point
 from probreg.engines.whiten import Whitened
+from probreg.priors.independent import Independent
 from probreg.support.errors import ProbregError
 
 _LIKELIHOOD = ("y", "_unseen_rows")
@@ -79,6 +81,15 @@ def _derivatives(form: tuple[Hashable, bool], numbers: list, z: Array) -> tuple:
     return *jax.value_and_grad(loss)(z), jax.hessian(loss)(z), target.parameters(z)
 
 
+def _conflict_modes(program: Whitened, start: dict[str, float]) -> list[np.ndarray]:
+    """The modes that matter, if a prior's conflict with the data makes several."""
+    slopes, has_scales = program.plain.fixed.prior.slopes, program.plain.family.parameters
+    if not (has_scales and isinstance(slopes, Independent) and conflict_leaps.has_conflict(slopes)):
+        return []
+    leaps = conflict_leaps.prepare(program, start, slopes, ())
+    return list(leaps.modes) if leaps else []
+
+
 def maximise(
     program: Whitened, start: dict[str, float], with_prior: bool, modes: Modes | None = None
 ) -> dict[str, np.ndarray]:
@@ -88,7 +99,8 @@ def maximise(
         z, is_white = starting_point(form, numbers, start)
         z = z + is_white  # away from least squares, on which the whitening is centred
         derivatives = partial(compiled(_derivatives, (form, with_prior), numbers, z), numbers)
-        z, found = newton(derivatives, z)
+        starts = [z, *_conflict_modes(program, start)] if with_prior else [z]
+        z, found = min((newton(derivatives, z) for z in starts), key=lambda each: each[1].value)
         if jumps := mode_jumps.prepare(program, start, modes):
             z = jumps.highest(z, lambda z: newton(derivatives, z)[0], lambda z: derivatives(z)[0])
             found = newton(derivatives, z)[1]

@@ -312,7 +312,9 @@ class Problem:
             return None
         from probreg.engines import conflict_leaps
 
-        if not conflict_leaps.has_conflict(slopes, self.design):
+        counts = [len(each.levels) for each in self.design.groups]
+        counts += [each.width for each in self.design.encoder.smooths]
+        if not conflict_leaps.has_conflict(slopes, counts):
             return None
         sds = [site for each in self.spreads for site in each.sd_sites]
         return conflict_leaps.prepare(self.fastest_program, self.start, slopes, sds)

@@ -92,4 +92,11 @@ def distinct_minima(
             found.append(minimise(f, starts[at], within=within))
             taken += [starts[at], found[-1].x]
     found.sort(key=lambda each: each.value)
-    return [a for at, a in enumerate(found) if all(a.value - b.value > 0.01 for b in found[:at])]
+    return [a for at, a in enumerate(found) if all(_are_distinct(f, a, b) for b in found[:at])]
+
+
+def _are_distinct(f: Batched, higher: Minimum, lower: Minimum) -> bool:
+    """Minima of one depth are two only if the function rises between them."""
+    if higher.value - lower.value > 0.01:
+        return True
+    return bool(f((higher.x + lower.x)[None] / 2)[0] > higher.value + 1)
