@@ -91,3 +91,13 @@ def test_one_definition_works_throughout(options, engine, scalars, tmp_path):
     pr.save_fit(fit, tmp_path / "fit.nc")
     opened = pr.load_fit(tmp_path / "fit.nc", options.get("family"))
     assert opened.predict(kind="observation").equals(predicted)
+
+
+def test_a_built_in_familys_subclass_keeps_its_own_default_prior():
+    class NearlyKnown(pr.families.NegativeBinomial):
+        def default_prior(self, name):
+            return dist.LogNormal(3, 0.001)
+
+    y = np.random.default_rng(0).negative_binomial(5, 0.5, 50)
+    fit = pr.Model("y ~ 1", {"y": y}, family=NearlyKnown()).sample(seed=0)
+    assert np.log(fit.parameters["theta"]) == pytest.approx(3, abs=0.001)

@@ -29,7 +29,7 @@ from probreg.engines.robust.energy import RobustEnergy
 from probreg.engines.robust.likelihoods import HeavyTailed, LeastAbsolute, Robust
 from probreg.families import Family, Gaussian, Laplace, Quantile, StudentT
 from probreg.families.additive import DF_PRIOR
-from probreg.families.linked import LOG_NORMAL
+from probreg.families.linked import LOG_NORMAL, Linked
 from probreg.linalg.reduction import Reduction
 from probreg.priors.base import JointPrior, OutcomeScales, Prior
 from probreg.priors.independent import ByName, Independent
@@ -186,7 +186,8 @@ class Problem:
         """Of one of the family's parameters."""
         if name in self.parameter_priors:
             return self.parameter_priors[name]
-        if self.family.is_linked:
+        # The built-in defaults need no NumPyro. A subclass may have its own.
+        if type(self.family).default_prior is Linked.default_prior:
             return LogNormal(*LOG_NORMAL)
         if type(self.family) is StudentT and name == "df":
             return Gamma(*DF_PRIOR)

@@ -257,4 +257,5 @@ class StudentT(Additive):
         return None if name == "sigma" else shifted_gamma(*DF_PRIOR)
 
     def describe_prior(self, name: str) -> str:
-        return "1 + Gamma(shape 2, rate 0.1)"
+        shape, scale, least = DF_PRIOR
+        return f"{least:g} + Gamma(shape {shape:g}, rate {1 / scale:g})"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
 Parameters = Mapping[str, np.ndarray]  # each of shape (draws,)
-_MULTIPLIED = 16
+_MULTIPLIED = 16  # rows that share a logarithm in `sum_of_logs`
 
 
 class Family(ABC):

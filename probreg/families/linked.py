@@ -132,7 +132,7 @@ class Counted(LinkedOutcomes):
         weights: np.ndarray,
         shares: np.ndarray,
     ) -> np.ndarray:
-        """Stride out from the guess until the answer is bracketed, and then bisect."""
+        """The least count whose cdf is `tail` or more: bracket it from the guess, then bisect."""
         low, high = np.full(len(guess), -1.0), np.full(len(guess), np.inf)
         trial, stride = np.round(np.nan_to_num(guess).clip(0, 1e17)), 1.0
         while len(at := np.flatnonzero((high - low > 1.5 + 1e-12 * low) & (low < 1e18))):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Link(NamedTuple):
-    """`inverse` is a part of the program. `apply` and `mean` are it and its inverse, in NumPy."""
+    """`apply` is the link and `mean` its inverse, in NumPy. `inverse` is `mean` in JAX."""
 
     apply: Callable[[np.ndarray], np.ndarray]
     inverse: Callable[[Array], Array]
