@@ -116,7 +116,7 @@ def _sways_variances(
         # A level's mean varies by its noise too, so this widens even a variance of zero.
         of_noise = np.eye(len(root)) * count / fit.design.reduction.weight
         columns = np.hstack([(1 + _WIDENING) ** 0.5 * root, np.sqrt(_WIDENING * of_noise)])
-        roots[at] = np.linalg.qr(columns.T, "r").T[None]
+        roots[at] = np.linalg.qr(columns.T).R.T[None]
         wider = replace(fit, variances=fit.variances._replace(roots=roots))
         score = (groups.densities(wider, wanted).log_density[:, 0] - log_density) / _WIDENING
         loss += score**2 / (count / 2)
