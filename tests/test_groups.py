@@ -421,3 +421,10 @@ def test_a_column_cannot_be_both_the_weights_and_the_groups():
     rows = {"y": [1, 3, 2, 5, 4, 7], "w": [1, 1, 2, 2, 3, 3]}
     with pytest.raises(pr.ProbregError, match="'w' is both the weights and a set of labels"):
         pr.Model("y ~ (1 | w)", rows, weights="w")
+
+
+def test_an_input_that_only_varies_is_assumed_to_have_no_typical_association():
+    fit = pr.Model("Reaction ~ 1 + (Days | Subject)", pr.datasets.load("sleepstudy")).mle()
+    text = " ".join(str(pr.explain(fit, focus="Days")).split())
+    assert "the model assumes that it has no association in a typical group" in text
+    assert "is associated with no difference" not in text

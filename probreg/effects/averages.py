@@ -254,7 +254,7 @@ class Averager:
             given = tuple((name, setting[name]) for name in inputs if name in setting)
             return _Factor(variables, contrasted, widths, given)
 
-        constant = set_inputs(setting)
+        constant = set_inputs({name: setting[name] for name in term.inputs if name in setting})
         is_set = [all(name in constant for name in each.columns) for each in term.variables]
         fixed, averaged = (
             [at for at, each in enumerate(is_set) if each == wanted] for wanted in (True, False)

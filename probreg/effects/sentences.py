@@ -114,6 +114,11 @@ class Writer:
             return "it names groups, whose own effects are in `group_effects`"
         return "it is only in the offset, so its part is assumed and not estimated"
 
+    def _only_varies(self) -> bool:
+        formula, name = self.agenda.measurer.fit.design.formula, self.topic.name
+        is_fixed = any(name in each.columns for each in formula.predictors)
+        return not is_fixed and any(name in each.columns for each in formula.varying)
+
     def _state(
         self,
         change: Change,
@@ -165,7 +170,12 @@ class Writer:
                 unknown.append((change.words, obstacle))
             else:
                 stated.append((change.words, size))
-        if stated and self.topic.many_levels:
+        if stated and self._only_varies() and not any(each.values[0].any() for each in found):
+            yield (
+                f"{name} is only in a group-level term, so the model assumes that it has no "
+                "association in a typical group. Add it outside the bar to estimate one."
+            )
+        elif stated and self.topic.many_levels:
             heights = self.agenda.heights(name)
             known = np.isfinite(heights).sum()
             which = f"{known:,} that can be compared" if known < len(heights) else "them"

@@ -223,9 +223,9 @@ class MixedMLE(MLE):
             exact = "take the estimate as exact"
             intervals = "allow for that only roughly" if self._kenward_roger else exact
             lines.append(
-                f"On the boundary: {'; '.join(self.boundary)}. The data show no more variation "
-                f"than that, which doesn't rule it out, and the intervals {intervals}. "
-                "`sample()` shows how much there could be, and allows for it."
+                f"On the boundary: {'; '.join(self.boundary)}. That fits the data best, but other "
+                f"values may fit nearly as well, and the intervals {intervals}. "
+                "`sample()` shows which values are plausible, and allows for them."
             )
         fixed = self.design.fixed
         lines += [f"aliased: {each}" for each in fixed.rank.aliases(fixed.slope_names)[:8]]
