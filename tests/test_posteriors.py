@@ -350,3 +350,9 @@ def test_a_robust_familys_energy_in_numpy_is_the_programs(family):
     nudges = 1e-6 * np.eye(x.shape[1])
     slopes = [(energy.evaluate(x + d)[0] - energy.evaluate(x - d)[0]) / 2e-6 for d in nudges]
     np.testing.assert_allclose(energy.gradients(x), np.transpose(slopes), atol=1e-4)
+
+
+def test_nuts_needs_no_long_trajectories_to_learn_that_sigma_is_narrow():
+    fit = pr.Model("y ~ .", simulated(200_000, 2)).sample(400, warmup=15, seed=0, method="nuts")
+    # A warm-up this short adapts no mass matrix. With a unit one, a transition takes hundreds.
+    assert fit.run.statistics["n_steps"].mean() < 16

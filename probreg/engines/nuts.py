@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,12 +31,20 @@ _TARGET_ACCEPT, _CAUTIOUS_ACCEPT = 0.9, 0.99
 _MOST_STEPS_PER_CALL = 100
 _UNKNOWN_ENERGY = 1e300
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
+_PROBES, _NUDGE, _LEAST_UNIT = 16, 1e-3, 1e-4
 
 
-def _kernel(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> tuple:
+class _Given(NamedTuple):
+    """The program's numbers, and the units in which the chains measure its unconstrained vector."""
+
+    numbers: list
+    units: np.ndarray
+
+
+def _kernel(form: tuple, given: _Given, z: Array, key: Array, accept: Array) -> tuple:
     program_form, warmup = form
-    target = Target(program_form, numbers)
-    initialise, step = hmc(potential_fn=target.energy)
+    target = Target(program_form, given.numbers)
+    initialise, step = hmc(potential_fn=lambda z: target.energy(z * given.units))
     # A start that any first step improves on spares compiling the gradient a second time.
     state = initialise(
         ParamInfo(z, jnp.asarray(_UNKNOWN_ENERGY), jnp.zeros_like(z)),
@@ -49,13 +58,13 @@ def _kernel(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> 
 
 
 @partial(jax.jit, static_argnums=0)
-def _initialise(form: tuple, numbers: list, z: Array, key: Array, accept: Array) -> HMCState:
-    return _kernel(form, numbers, z, key, accept)[1]
+def _initialise(form: tuple, given: _Given, z: Array, key: Array, accept: Array) -> HMCState:
+    return _kernel(form, given, z, key, accept)[1]
 
 
 @partial(jax.jit, static_argnums=0)
-def _advance(form: tuple, numbers: list, state: HMCState, steps: Array, accept: Array) -> tuple:
-    target, _, step = _kernel(form, numbers, state.z, state.rng_key, accept)
+def _advance(form: tuple, given: _Given, state: HMCState, steps: Array, accept: Array) -> tuple:
+    target, _, step = _kernel(form, given, state.z, state.rng_key, accept)
 
     def record(state: HMCState) -> tuple[dict, dict]:
         statistics = {
@@ -64,7 +73,7 @@ def _advance(form: tuple, numbers: list, state: HMCState, steps: Array, accept: 
             "n_steps": state.num_steps,
             "acceptance_rate": state.accept_prob,
         }
-        return target.parameters(state.z), statistics
+        return target.parameters(state.z * given.units), statistics
 
     def advance(index: Array, carried: tuple) -> tuple:
         state = step(carried[0])
@@ -103,14 +112,25 @@ def _sample(
         program_form, numbers = split(program)
         form = program_form, warmup
         centre, _ = starting_point(program_form, numbers, start)
-        starts = centre + rng.uniform(-1, 1, (request.chains, len(centre)))
+        given, keys = _Given(numbers, np.ones(len(centre))), new_keys(rng, request.chains)
+        initialise = compiled(_initialise, form, given, centre, keys[0], accept)
+        state = initialise(given, centre, keys[0], accept)
+        advance = compiled(_advance, form, given, state, np.int64(1), accept)
+        units = _units(partial(advance, given), state, accept, rng)
+        # Far wider apart than the posterior, so that any failure to mix will show.
+        starts = centre + rng.uniform(-1, 1, (request.chains, len(centre))) * np.sqrt(units)
         for each in jumps:
             starts = starts if isinstance(each, Jumps) else each.spread(starts)
-        keys = new_keys(rng, request.chains)
-        initialise = compiled(_initialise, form, numbers, starts[0], keys[0], accept)
-        states = [initialise(numbers, z, key, accept) for z, key in zip(starts, keys, strict=True)]
-        advance = compiled(_advance, form, numbers, states[0], np.int64(1), accept)
-        states = [_started(partial(advance, numbers), each, accept) for each in states]
+        given = _Given(numbers, units)
+        states = [
+            _started(partial(advance, given), initialise(given, z, key, accept), accept)
+            for z, key in zip(starts / units, keys, strict=True)
+        ]
+        if not all(each.potential_energy < _UNKNOWN_ENERGY for each in states):
+            raise ProbregError(
+                "The model's density isn't finite where NUTS starts. Check that the priors' "
+                "parameters are valid, and that a prior function returns finite slopes."
+            )
 
     # The mass matrix must describe one mode, not the gaps between them: no jumps while it adapts.
     windows = build_adaptation_schedule(warmup)
@@ -123,9 +143,11 @@ def _sample(
             while done < total and not stop.is_set():
                 began, steps = perf_counter(), min(steps, total - done)
                 for each in jumps if done not in settling else ():
-                    at = each.sweep(np.asarray(state.z), rng)
-                    state = state._replace(z=at.z, potential_energy=at.energy, z_grad=at.gradient)
-                state, recorded = advance(numbers, state, np.int64(steps), accept)
+                    at = each.sweep(np.asarray(state.z) * units, rng)
+                    state = state._replace(
+                        z=at.z / units, potential_energy=at.energy, z_grad=at.gradient * units
+                    )
+                state, recorded = advance(given, state, np.int64(steps), accept)
                 pieces.append(
                     jax.tree.map(lambda each, n=steps: np.array(np.asarray(each)[:n]), recorded)
                 )
@@ -145,6 +167,24 @@ def _sample(
     return Run("nuts", draws, statistics, warmup, troubles=troubles)
 
 
+def _units(
+    advance: Callable, state: HMCState, accept: np.float64, rng: np.random.Generator
+) -> np.ndarray:
+    """Rough posterior sds, from the Hessian's diagonal by Hutchinson's estimator.
+
+    With many rows, sigma and the other scales are far narrower than the whitened sites. Until its
+    mass matrix had learned that, NUTS would take hundreds of steps in each transition.
+    """
+    centre = np.asarray(state.z)
+    signs = rng.choice([-1.0, 1.0], (_PROBES, len(centre)))
+    points = np.vstack([centre, centre + _NUDGE * signs])
+    gradients = np.array([_started(advance, state._replace(z=z), accept).z_grad for z in points])
+    products = signs * (gradients[1:] - gradients[0]) / _NUDGE
+    # An entry that the other entries' curvature could explain keeps a unit of 1.
+    least = products.mean(axis=0) - 2 * products.std(axis=0) / _PROBES**0.5
+    return np.nan_to_num(least).clip(1, _LEAST_UNIT**-2) ** -0.5
+
+
 def _started(advance: Callable, state: HMCState, accept: np.float64) -> HMCState:
     """With its energy and gradient, from one transition that has no momentum and stays put."""
     tuning = state.adapt_state
@@ -152,11 +192,6 @@ def _started(advance: Callable, state: HMCState, accept: np.float64) -> HMCState
     tuning = tuning._replace(step_size=np.float64(1e-300), mass_matrix_sqrt=massless)
     still = state._replace(adapt_state=tuning)
     found = advance(still, np.int64(1), accept)[0]
-    if not found.potential_energy < _UNKNOWN_ENERGY:
-        raise ProbregError(
-            "The model's density isn't finite where NUTS starts. Check that the priors' "
-            "parameters are valid, and that a prior function returns finite slopes."
-        )
     return state._replace(potential_energy=found.potential_energy, z_grad=found.z_grad)
 
 
