@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -14,7 +15,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from statsmodels.othermod.betareg import BetaModel
-from support import assert_rate, simulated
+from support import assert_rate, ignoring_warnings, simulated
 
 import probreg as pr
 from probreg.cli import main
@@ -250,7 +251,9 @@ def test_the_manuals_table_of_combinations_is_true(column, family, sampling):
             arguments = {"formula": "y ~ x0 + x1", "family": family} | options
             arguments["data"] = data.pipe(options.get("data", pd.DataFrame))
             try:
-                fit = getattr(pr.Model(**arguments), method)(**dict(*errors))
+                # These runs have no seed, and on 40 rows R-hat may stray just past its limit.
+                with ignoring_warnings() if sampling else nullcontext():
+                    fit = getattr(pr.Model(**arguments), method)(**dict(*errors))
             except pr.ProbregError:
                 assert table[label][column] == "no", (label, options)
             else:

@@ -97,7 +97,7 @@ def test_split_levels_share_the_draws_as_quadrature_does(prior, log_prior):
     a, b = (softmax(each, axis=1)[:, means > 4].sum(axis=1) for each in grids[:2])
 
     model = pr.Model("y ~ 0 + g", data, family=T3, prior=prior, sigma_prior=SIGMA_PRIOR)
-    upper = model.sample(1000, 2, seed=0).draws["beta"].to_numpy() > 4
+    upper = model.sample(1000, 4, seed=0).draws["beta"].to_numpy() > 4
     assert_share(upper[..., 0], weights @ a)
     assert_share(upper[..., 1], weights @ b)
     assert_share(upper[..., 0] == upper[..., 1], weights @ (a * b + (1 - a) * (1 - b)))
