@@ -51,7 +51,7 @@ class Worst(NamedTuple):
         if self.r_hat > MOST_R_HAT:
             found.append(
                 f"{self.parts} disagree on {names[self.r_hat_at]} "
-                f"(R-hat {self.r_hat:.3f}, above {MOST_R_HAT})."
+                f"(R-hat {self.r_hat:#.4g}, above {MOST_R_HAT})."
             )
         if self.ess < LEAST_ESS:
             found.append(
@@ -67,7 +67,8 @@ def worst(values: np.ndarray) -> Worst:
     if draws < LEAST_DRAWS:
         return Worst(np.nan, 0, np.nan, 0, chains)
     found = statistics(values, ["r_hat", "ess_bulk"])
-    r_hat, ess = (np.nan_to_num(found[k], nan=v) for k, v in (("r_hat", 1), ("ess_bulk", np.inf)))
+    r_hat = np.nan_to_num(found["r_hat"], nan=1, posinf=np.inf)
+    ess = np.nan_to_num(found["ess_bulk"], nan=np.inf)
     return Worst(
         float(r_hat.max()), int(r_hat.argmax()), float(ess.min()), int(ess.argmin()), chains
     )

@@ -31,7 +31,8 @@ _TARGET_ACCEPT, _CAUTIOUS_ACCEPT = 0.9, 0.99
 _MOST_STEPS_PER_CALL = 100
 _UNKNOWN_ENERGY = 1e300
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
-_PROBES, _NUDGE, _LEAST_UNIT = 16, 1e-3, 1e-4
+_PROBES, _NUDGE, _LEAST_UNIT, _MOST_PASSES = 16, 1e-3, 1e-12, 4
+_WIDEST_START = 30  # in units
 
 
 class _Given(NamedTuple):
@@ -118,7 +119,8 @@ def _sample(
         advance = compiled(_advance, form, given, state, np.int64(1), accept)
         units = _units(partial(advance, given), state, accept, rng)
         # Far wider apart than the posterior, so that any failure to mix will show.
-        starts = centre + rng.uniform(-1, 1, (request.chains, len(centre))) * np.sqrt(units)
+        reach = np.minimum(np.sqrt(units), _WIDEST_START * units)
+        starts = centre + rng.uniform(-1, 1, (request.chains, len(centre))) * reach
         for each in jumps:
             starts = starts if isinstance(each, Jumps) else each.spread(starts)
         given = _Given(numbers, units)
@@ -176,13 +178,19 @@ def _units(
     mass matrix had learned that, NUTS would take hundreds of steps in each transition.
     """
     centre = np.asarray(state.z)
-    signs = rng.choice([-1.0, 1.0], (_PROBES, len(centre)))
-    points = np.vstack([centre, centre + _NUDGE * signs])
-    gradients = np.array([_started(advance, state._replace(z=z), accept).z_grad for z in points])
-    products = signs * (gradients[1:] - gradients[0]) / _NUDGE
-    # An entry that the other entries' curvature could explain keeps a unit of 1.
-    least = products.mean(axis=0) - 2 * products.std(axis=0) / _PROBES**0.5
-    return np.nan_to_num(least).clip(1, _LEAST_UNIT**-2) ** -0.5
+    units = np.ones(len(centre))
+    for _ in range(_MOST_PASSES):
+        signs = rng.choice([-1.0, 1.0], (_PROBES, len(centre)))
+        points = np.vstack([centre, centre + _NUDGE * units * signs])
+        found = np.array([_started(advance, state._replace(z=z), accept).z_grad for z in points])
+        products = signs * units * (found[1:] - found[0]) / _NUDGE
+        # An entry that the other entries' curvature could explain keeps its unit.
+        least = products.mean(axis=0) - 2 * products.std(axis=0) / _PROBES**0.5
+        narrowing = np.nan_to_num(least).clip(1) ** -0.5
+        units = (units * narrowing).clip(_LEAST_UNIT)
+        if narrowing.min() > _NUDGE:  # or the nudges were many sds long, and hid the other entries
+            break
+    return units
 
 
 def _started(advance: Callable, state: HMCState, accept: np.float64) -> HMCState:

@@ -20,6 +20,7 @@ from probreg.engines.robust import tilted
 from probreg.formula.encoding import Encoder
 from probreg.formula.expressions import Column, Variable
 from probreg.priors.base import JointPrior
+from probreg.priors.independent import Independent
 from probreg.priors.noise import LogSigmaPrior
 from probreg.priors.scalar import Exponential, LogNormal
 from probreg.program import Program
@@ -51,6 +52,18 @@ class Whitener:
             return Whitened.of(program, problem.noise or problem.data.rough_sigma, self._seeing)
         groups, seeing, _ = self.among_groups
         return Whitened.of(program, problem.noise or groups.noise, seeing, groups)
+
+    def with_bounded(self, start: dict) -> dict:
+        """The start, with that of any slopes whose priors are bounded."""
+        problem = self.problem
+        if not (isinstance(slopes := problem.joint.slopes, Independent) and slopes.bounded):
+            return start
+        from probreg.engines.bounded_start import bounded_start
+
+        has_groups = problem.design.formula.has_variances
+        seeing = (self.among_groups.seeing if has_groups else self._seeing) or problem.joint
+        sites, sigma = bounded_start(seeing.slopes, problem.noise or start["sigma"])  # type: ignore[arg-type]
+        return start | sites | ({} if problem.noise else {"sigma": sigma})
 
     @cached_property
     def _seeing(self) -> JointPrior | None:

@@ -214,7 +214,7 @@ class Problem:
             and (not isinstance(slopes, Shrinkage) or slopes.tau.is_proper)
         )
 
-    @property
+    @cached_property
     def start(self) -> dict[str, float]:
         start, slopes = (
             {"sigma": self.data.rough_sigma, **self.likelihood.pilot.start},
@@ -223,11 +223,9 @@ class Problem:
         # From its prior's scale, tau could shrink the slopes into another mode of the likelihood.
         if isinstance(slopes, Shrinkage) and slopes.lam is None:
             start["tau"] = float(RidgeProfile.of(slopes).modes[0])
-        return (
-            start | self._whitener.among_groups.start
-            if self.design.formula.has_variances
-            else start
-        )
+        if self.design.formula.has_variances:
+            start |= self._whitener.among_groups.start
+        return self._whitener.with_bounded(start)
 
     def program_on(self, rows: Rows) -> Program:
         return self._program_of(self.design.fixed.block(rows), rows)

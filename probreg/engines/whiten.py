@@ -26,7 +26,7 @@ from probreg.priors.noise import LOG_SIGMA, SCALE
 from probreg.program import Program, Smooth, Varying
 
 SLOPES, INTERCEPT, PREFIX = "_white_slopes", "_white_intercept", "_white_"
-NOISE = PREFIX + "log_sigma"
+NOISE, BOUNDED = PREFIX + "log_sigma", PREFIX + "bounded"
 _MOST_JOINTLY_WHITENED = 40
 
 
@@ -198,7 +198,7 @@ class Whitened:
                 else own.sample
             )
             site = _White(own.log_prob, draw, own.support, own.event_shape)
-            theta = theta.at[at].set(numpyro.sample(f"{PREFIX}bounded{number}", site))
+            theta = theta.at[at].set(numpyro.sample(f"{BOUNDED}{number}", site))
         rest = Density(
             lambda values: slopes.log_prob(theta.at[free].set(values), with_bounded=False),
             (lambda key: prior.sample(key)[free]) if can_draw(prior) else None,
