@@ -33,6 +33,8 @@ _UNKNOWN_ENERGY = 1e300
 _MOST_DENSE = 60  # parameters, for a dense mass matrix
 _PROBES, _NUDGE, _LEAST_UNIT, _MOST_PASSES = 16, 1e-3, 1e-12, 4
 _WIDEST_START = 30  # in units
+_NARROW = 0.1
+_FAR = 0.4  # in Newton's step along one entry; that of too small a log sigma tends to 0.5
 
 
 class _Given(NamedTuple):
@@ -190,7 +192,9 @@ def _units(
         units = (units * narrowing).clip(_LEAST_UNIT)
         if narrowing.min() > _NUDGE:  # or the nudges were many sds long, and hid the other entries
             break
-    return units
+    # A prior function's slopes start far from the posterior, where the curvature would mislead.
+    is_far = (units < _NARROW) & (np.abs(found[0]) * units**2 > _FAR)
+    return np.ones(len(centre)) if is_far.any() else units
 
 
 def _started(advance: Callable, state: HMCState, accept: np.float64) -> HMCState:
