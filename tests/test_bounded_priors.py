@@ -49,3 +49,13 @@ def test_a_narrow_slope_matches_the_mle_in_every_kind_of_model(formula, y, optio
     mle = pr.Model(formula, data, **options).mle().summary().loc["x"]
     fit = pr.Model(formula, data, prior={"x": dist.HalfNormal(100)}, **options).sample(seed=0)
     assert fit.coef["x"] == pytest.approx(mle["estimate"], abs=mle["sd"] / 2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "prior", [dist.Gamma(1e-3, 1e-3), dist.InverseGamma(1e-3, 1e-3), dist.HalfCauchy(1e-4)]
+)
+def test_a_heavy_tail_yields_to_the_rows(prior):
+    line = stats.linregress(X, 40 * X + E)
+    fit = pr.Model("y ~ x", {"x": X, "y": 40 * X + E}, prior={"x": prior}).sample(seed=0)
+    assert fit.coef["x"] == pytest.approx(line.slope, abs=line.stderr / 2)
